@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(Kiln VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KILN_BUILD_COMPILER "Build the compiler, which needs MLIR" ON)
+option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections)
+
+include(third_party/dependencies.cmake)
+
+add_subdirectory(runtime)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+if(KILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(dsl_examples)
+  add_subdirectory(tests)
+endif()

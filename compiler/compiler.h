@@ -1,0 +1,98 @@
+// The compiler as the JIT sees it: trace once per class of arguments, plan per shape, lower per schedule.
+// No MLIR type appears here. All of it may be called from several threads at once.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/launch_description.h"
+#include "kiln/parameter.h"
+#include "kiln/schedule.h"
+#include "kiln/target.h"
+
+namespace kiln::compiler {
+
+/// What generated code may assume of an argument.
+struct ArgumentClass {
+  Argument::Kind kind = Argument::Kind::tensor;
+  DType dtype = fp32;
+  int rank = 0;
+  int dense = -1;     ///< The dimension that may be taken to have stride 1, if any.
+  int alignment = 1;  ///< Bytes, up to 16, that divide the base and every other stride that matters.
+  bool whole = false;     ///< The dense dimension's bytes are a multiple of `alignment`.
+  bool mappable = false;  ///< A tensor map can describe it.
+
+  bool operator==(const ArgumentClass&) const = default;
+};
+
+/// Allocates nothing.
+ArgumentClass classify(const Argument& argument);
+
+struct Parameter {
+  std::string name;                ///< Any text.
+  Access access = Access::in;
+  std::vector<std::string> sizes;  ///< Declared names, or none. Sizes of one name are equal at every launch.
+};
+
+struct Signature {
+  std::string name;  ///< Any text.
+  std::vector<Parameter> parameters;
+};
+
+/// A schedule with every key set, and the cost model's estimate for it.
+struct Candidate {
+  Schedule schedule;
+  double microseconds = 0;
+};
+
+struct Machine {
+  Target target = Target::sm_90a;
+  int sms = 0;
+};
+
+struct Program {
+  std::string entry;
+  std::string source;
+  LaunchDescription launch;
+};
+
+/// Receives the IR after tracing (as pass "trace") and after each pass.
+using IrObserver = std::function<void(std::string_view pass, std::string_view ir)>;
+
+/// The names of the passes, in order.
+std::vector<std::string> pass_names();
+
+class TracedKernel {
+ public:
+  /// Runs `body`, which calls the user's function with a `detail::Position` for each parameter.
+  TracedKernel(const Signature& signature, const std::function<void()>& body, std::span<const Argument> arguments);
+  ~TracedKernel();
+  TracedKernel(const TracedKernel&) = delete;
+  TracedKernel& operator=(const TracedKernel&) = delete;
+
+  /// Whether this trace serves `arguments`: the same classes, and the same value for each size that the
+  /// kernel made a constant. Allocates nothing.
+  [[nodiscard]] bool accepts(std::span<const Argument> arguments) const;
+
+  /// Names what the kernel computes for this class of arguments, whatever file and line it stands on.
+  [[nodiscard]] const std::string& fingerprint() const;
+
+  /// The legal completions of `request`, fastest first by the cost model. Throws `UserError`, with the legal
+  /// values, if there is none.
+  [[nodiscard]] std::vector<Candidate> plan(const Schedule& request, const Machine& machine,
+                                            std::span<const Argument> arguments) const;
+
+  /// `schedule` is one that `plan` returned. The program serves all arguments that `accepts` does.
+  [[nodiscard]] Program lower(const Schedule& schedule, Target target, const IrObserver& observer = {}) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln::compiler

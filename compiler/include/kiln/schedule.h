@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace kiln {
+
+/// How a kernel runs. Kiln chooses whatever is left out.
+struct Schedule {
+  enum class Mma : std::uint8_t { sync, wgmma, tcgen05 };
+  enum class Work : std::uint8_t { grid, persistent, clc, splitk, streamk };
+  enum class Store : std::uint8_t { tma, direct };
+
+  std::vector<int> tile;                                ///< `tile=128x256x64`: axes in order of appearance.
+  std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`
+  std::optional<int> stages;
+  std::optional<Mma> mma;
+  std::optional<bool> specialize;
+  std::vector<int> cluster;  ///< `cluster=2x1`
+  std::optional<bool> pair;
+  std::optional<Work> work;
+  int splits = 0;  ///< The N of `work=splitk:N`.
+  std::optional<Store> store;
+  std::optional<int> group;
+  std::optional<int> sms;
+  std::optional<int> warps;       ///< Warps that compute on one tile.
+  std::optional<bool> turns;      ///< Two teams of consumers take tiles in turn.
+  std::optional<bool> swap;       ///< The MMA computes the transposed product.
+  std::optional<bool> repack;     ///< Unaligned inputs are first copied to aligned ones.
+  std::optional<bool> dependent;  ///< Programmatic dependent launch.
+
+  /// Reads `key=value` items. Throws `UserError` with the legal values.
+  static Schedule parse(std::string_view text);
+
+  /// This schedule, with each key that `other` sets replaced.
+  [[nodiscard]] Schedule with(const Schedule& other) const;
+
+  /// The text that `parse` reads back, with the keys in a fixed order.
+  [[nodiscard]] std::string str() const;
+
+  bool operator==(const Schedule&) const = default;
+};
+
+}  // namespace kiln

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kiln/dtype.h"
+
+struct CUstream_st;
+
+namespace kiln {
+
+/// The same type as `cudaStream_t` and `CUstream`. The simulator runs each launch at once and ignores it.
+using Stream = CUstream_st*;
+
+struct DeviceInfo {
+  std::string name;
+  int major = 0;  ///< Compute capability.
+  int minor = 0;
+  int sms = 0;
+  int shared_bytes_per_cta = 0;
+  bool simulated = false;
+};
+
+/// A compiled kernel. A GPU loads the cubin; the simulator interprets the PTX.
+struct Binary {
+  std::string entry;
+  std::string cubin;
+  std::string ptx;     ///< With `.loc` lines that point into `source`.
+  std::string source;  ///< The CUDA text, from which the simulator's reports take roles and the user's lines.
+};
+
+/// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first. Out-of-bounds elements read as zero.
+struct TensorMapFields {
+  void* base = nullptr;
+  DType dtype = fp32;
+  int rank = 0;
+  std::array<std::uint64_t, 5> sizes{};
+  std::array<std::uint64_t, 5> stride_bytes{};  ///< Entry 0 is unused: the innermost dimension is dense.
+  std::array<std::uint32_t, 5> box{};
+  int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+};
+
+struct alignas(128) TensorMap {
+  std::array<std::byte, 128> opaque;
+};
+
+/// Bytes that a launch may touch. The simulator reports any access outside them; a GPU ignores them.
+struct MemoryRange {
+  std::string_view name;
+  void* begin = nullptr;
+  std::size_t bytes = 0;
+  bool writable = false;
+};
+
+struct LaunchShape {
+  std::array<std::uint32_t, 3> grid{1, 1, 1};
+  std::array<std::uint32_t, 3> block{1, 1, 1};
+  std::array<std::uint32_t, 3> cluster{1, 1, 1};
+  std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
+  bool dependent = false;          ///< May start early: the kernel runs `griddepcontrol.wait` itself.
+};
+
+/// A kernel loaded on one device. Its methods may be called from several threads at once.
+class Function {
+ public:
+  virtual ~Function() = default;
+
+  /// How many clusters of this shape the device runs at once. The grid is ignored.
+  virtual int resident_clusters(const LaunchShape& shape) = 0;
+
+  /// `parameters` holds one pointer to each parameter's value, as for `cuLaunchKernel`.
+  virtual void launch(const LaunchShape& shape, std::span<void*> parameters, std::span<const MemoryRange> memory,
+                      Stream stream) = 0;
+};
+
+/// A GPU or the simulator. The simulator's memory is host memory, so any host pointer is valid there.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  /// The result is aligned to 256 bytes.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release(void* memory) noexcept = 0;
+  /// Copies in any direction between host and device, and returns when the copy is done.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void fill(void* memory, std::uint8_t byte, std::size_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  virtual void encode(const TensorMapFields& fields, TensorMap& map) = 0;
+  virtual std::unique_ptr<Function> load(const Binary& binary) = 0;
+};
+
+}  // namespace kiln
