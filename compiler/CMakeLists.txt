@@ -9,4 +9,44 @@ if(NOT KILN_BUILD_COMPILER)
   return()
 endif()
 
+add_library(kiln_schedule STATIC jit/schedule.cpp)
+target_link_libraries(kiln_schedule PUBLIC kiln_compiler_headers PRIVATE kiln_runtime fmt::fmt)
+
+# Everything between compiler.h and the public API. It includes no MLIR.
+add_library(kiln_jit STATIC
+  jit/builder.cpp
+  jit/cache.cpp
+  jit/declaration.cpp
+  jit/default_device.cpp
+  jit/definition.cpp
+  jit/kernel.cpp
+  jit/repack.cpp
+  jit/stock.cpp
+  tune/contest.cpp
+  tune/records.cpp
+  tune/reference.cpp
+  tune/shortlist.cpp
+  tune/tuner.cpp)
+target_link_libraries(kiln_jit PUBLIC kiln_schedule kiln_nvrtc PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+target_include_directories(kiln_jit SYSTEM PRIVATE ${KILN_XXHASH_INCLUDE_DIR})
+target_compile_definitions(kiln_jit PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+# It runs once per shape, and builds in half the time at this level.
+target_compile_options(kiln_jit PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+
 include(lowering.cmake OPTIONAL)
+if(NOT TARGET kiln_compiler)
+  return()
+endif()
+
+# The product. Each file in kernels/ registers a stock kernel.
+file(GLOB stock_kernels CONFIGURE_DEPENDS kernels/*.cpp)
+add_library(kiln SHARED jit/copy_kernel.cpp ${stock_kernels})
+add_library(Kiln::kiln ALIAS kiln)
+target_link_libraries(kiln PUBLIC kiln_compiler_headers PRIVATE kiln_compiler)
+foreach(part kiln_jit kiln_schedule kiln_nvrtc kiln_runtime kiln_sim)
+  target_sources(kiln PRIVATE $<TARGET_OBJECTS:${part}>)
+  target_link_libraries(kiln PRIVATE ${part})
+endforeach()
+target_link_options(kiln PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions)
+set_target_properties(kiln PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -2,10 +2,25 @@ add_library(kiln_runtime_headers INTERFACE)
 target_include_directories(kiln_runtime_headers INTERFACE include ${PROJECT_SOURCE_DIR})
 
 add_library(kiln_runtime STATIC
+  array.cpp
+  compare.cpp
+  cuda/cublas.cpp
+  cuda/driver.cpp
+  cuda/function.cpp
+  cuda/gpu.cpp
+  cuda/recording.cpp
   files.cpp
+  formula.cpp
+  launcher.cpp
+  notice.cpp
   npy.cpp
   numbers.cpp
-  shared_library.cpp)
+  overlap.cpp
+  parallel.cpp
+  shared_library.cpp
+  tensor.cpp
+  text.cpp
+  workspace.cpp)
 target_link_libraries(kiln_runtime
   PUBLIC kiln_runtime_headers Threads::Threads
   PRIVATE kiln_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})

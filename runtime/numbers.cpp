@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -12,6 +11,7 @@
 
 #include "kiln/error.h"
 #include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace kiln {
 namespace {
@@ -139,9 +139,8 @@ double epsilon_of(DType type) {
   }
 }
 
-DType parse_dtype(std::string_view name) {
-  std::string lower(name);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+std::optional<DType> find_dtype(std::string_view name) {
+  std::string lower = lower_case(name);
   if (lower.starts_with("torch.")) lower.erase(0, 6);
   constexpr std::pair<std::string_view, DType> aliases[] = {
       {"bfloat16", bf16},      {"float16", fp16},    {"half", fp16}, {"f16", fp16},
@@ -149,12 +148,16 @@ DType parse_dtype(std::string_view name) {
       {"float8_e4m3fn", e4m3}, {"float8_e5m2", e5m2}};
   for (const auto& [alias, type] : aliases)
     if (lower == alias) return type;
+  for (int i = 0; i <= static_cast<int>(fp64); ++i)
+    if (lower == name_of(static_cast<DType>(i))) return static_cast<DType>(i);
+  return std::nullopt;
+}
+
+DType parse_dtype(std::string_view name) {
+  if (const std::optional<DType> type = find_dtype(name)) return *type;
   std::string known;
-  for (int i = 0; i <= static_cast<int>(fp64); ++i) {
-    const auto type = static_cast<DType>(i);
-    if (lower == name_of(type)) return type;
-    known += fmt::format("{}{}", i > 0 ? ", " : "", name_of(type));
-  }
+  for (int i = 0; i <= static_cast<int>(fp64); ++i)
+    known += fmt::format("{}{}", i > 0 ? ", " : "", name_of(static_cast<DType>(i)));
   throw UserError(fmt::format("{} is not an element type; the types are {}", in_quotes(name), known));
 }
 

@@ -49,6 +49,13 @@ Status dispatch(int argc, char** argv) {
     Command command(*app.add_subcommand(name, summary), status);
     define(command);
   };
+#ifdef KILN_HAS_COMPILER
+  add("list", "List the stock kernels", define_list);
+  add("run", "Run a kernel on .npy files or on random inputs", define_run);
+  add("emit", "Print a kernel's CUDA, PTX, cubin or IR", define_emit);
+  add("tune", "Rank a kernel's schedules, and record the best", define_tune);
+  add("bench", "Time kernels against cuBLAS", define_bench);
+#endif
 #ifdef KILN_HAS_SIM_COMMAND
   add("sim", "Run and check a .ptx or .cu file in the simulator", define_sim);
 #endif

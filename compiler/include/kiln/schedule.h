@@ -16,7 +16,7 @@ struct Schedule {
   enum class Store : std::uint8_t { tma, direct };
 
   std::vector<int> tile;                                ///< `tile=128x256x64`: axes in order of appearance.
-  std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`
+  std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`, with the name in lower case.
   std::optional<int> stages;
   std::optional<Mma> mma;
   std::optional<bool> specialize;
@@ -35,6 +35,9 @@ struct Schedule {
 
   /// Reads `key=value` items. Throws `UserError` with the legal values.
   static Schedule parse(std::string_view text);
+
+  /// Like `parse`, but a value may list alternatives, as in `stages=3|4`. Returns every combination.
+  static std::vector<Schedule> parse_space(std::string_view text);
 
   /// This schedule, with each key that `other` sets replaced.
   [[nodiscard]] Schedule with(const Schedule& other) const;

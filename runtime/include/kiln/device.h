@@ -3,12 +3,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "kiln/dtype.h"
+#include "kiln/error.h"
 
 struct CUstream_st;
 
@@ -74,8 +76,17 @@ class Function {
   virtual int resident_clusters(const LaunchShape& shape) = 0;
 
   /// `parameters` holds one pointer to each parameter's value, as for `cuLaunchKernel`.
-  virtual void launch(const LaunchShape& shape, std::span<void*> parameters, std::span<const MemoryRange> memory,
-                      Stream stream) = 0;
+  virtual void launch(const LaunchShape& shape, std::span<void*> parameters,
+                      std::span<const MemoryRange> memory, Stream stream) = 0;
+};
+
+/// Launches that were recorded as a CUDA graph.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  /// Runs them, waits, and returns the microseconds that they took on the device.
+  virtual double replay() = 0;
 };
 
 /// A GPU or the simulator. The simulator's memory is host memory, so any host pointer is valid there.
@@ -95,6 +106,37 @@ class Device {
 
   virtual void encode(const TensorMapFields& fields, TensorMap& map) = 0;
   virtual std::unique_ptr<Function> load(const Binary& binary) = 0;
+
+  /// False if a kernel certainly cannot touch `memory`. Too slow to ask at every launch.
+  virtual bool reaches(const void* /*memory*/) { return true; }
+
+  /// Zeroes memory and waits for that. It takes no part in any stream capture.
+  virtual void clear(void* memory, std::size_t bytes) {
+    fill(memory, 0, bytes, nullptr);
+    synchronize(nullptr);
+  }
+
+  /// Identifies the capture that `stream` is in; 0 if there is none.
+  virtual std::uint64_t capture_of(Stream /*stream*/) { return 0; }
+
+  /// Holds `token` as long as the graph that `stream` is capturing, or any copy or launch of it, lives.
+  virtual void attach_to_capture(Stream /*stream*/, const std::shared_ptr<void>& /*token*/) {}
+
+  /// Records what `launches` puts on the stream that it is given.
+  virtual std::unique_ptr<Recording> record(const std::function<void(Stream)>& /*launches*/) {
+    throw DeviceError("timing needs a GPU, and this device is " + info().name);
+  }
 };
+
+/// The GPU of this thread's current CUDA context, or else GPU 0 in the primary context, which the CUDA
+/// runtime uses too. Throws `DeviceError` if there is no driver or no GPU.
+const std::shared_ptr<Device>& gpu();
+
+/// GPU number `ordinal`, in its primary context.
+const std::shared_ptr<Device>& gpu(int ordinal);
+
+/// `gpu()` if there is one. Otherwise the simulator, which is said once on standard error. The environment
+/// variable KILN_DEVICE overrides this: `gpu`, `sim`, or `sim:TARGET`.
+const std::shared_ptr<Device>& default_device();
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 // Elements of every `DType` on the host.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "kiln/dtype.h"
@@ -20,7 +21,10 @@ double round_to(DType type, double value);
 /// The distance from 1 to the next value that an MMA can tell from it; 0 for an integer type.
 double epsilon_of(DType type);
 
-/// Reads Kiln's names and those of NumPy and PyTorch, in any case. Throws `UserError` with the known names.
+/// Reads Kiln's names and those of NumPy and PyTorch, in any case.
+std::optional<DType> find_dtype(std::string_view name);
+
+/// Like `find_dtype`, but throws `UserError` with the known names.
 DType parse_dtype(std::string_view name);
 
 }  // namespace kiln

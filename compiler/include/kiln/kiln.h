@@ -1,0 +1,8 @@
+// All of Kiln: the language, and the host API that compiles and launches it.
+#pragma once
+
+#include "kiln/error.h"
+#include "kiln/kernel.h"
+#include "kiln/language.h"
+#include "kiln/simulator.h"
+#include "kiln/stock.h"

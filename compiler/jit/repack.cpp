@@ -1,0 +1,53 @@
+#include "compiler/jit/repack.h"
+
+#include "compiler/compiler.h"
+
+namespace kiln::detail {
+namespace {
+
+alignas(Workspace::alignment) std::byte nowhere;
+
+Tensor with_aligned_pitch(Tensor tensor, int dense) {
+  const int bytes = size_of(tensor.dtype);
+  // Long rows start at a cache line, so that no row of a box straddles two.
+  const std::int64_t unit = (tensor.sizes[dense] * bytes >= 1024 ? 128 : 16) / bytes;
+  std::int64_t stride = (std::max<std::int64_t>(tensor.sizes[dense], 1) + unit - 1) / unit * unit;
+  tensor.strides[dense] = 1;
+  for (int i = tensor.rank - 1; i >= 0; --i) {
+    if (i == dense) continue;
+    tensor.strides[i] = stride;
+    stride *= std::max<std::int64_t>(tensor.sizes[i], 1);
+  }
+  tensor.data = &nowhere;
+  return tensor;
+}
+
+}  // namespace
+
+Repacking::Repacking(const Declaration& declaration, std::span<const Argument> originals)
+    : originals_(originals) {
+  for (std::size_t i = 0; i < originals.size(); ++i) {
+    repacked_[i] = originals[i];
+    dense_[i] = -1;
+    if (declaration.parameters[i].access != Access::in || originals[i].tensor.rank < 2) continue;
+    const compiler::ArgumentClass kind = compiler::classify(originals[i]);
+    if (kind.mappable) continue;
+    dense_[i] = kind.dense >= 0 ? kind.dense : kind.rank - 1;
+    repacked_[i].tensor = with_aligned_pitch(originals[i].tensor, dense_[i]);
+    bytes_ += Workspace::padded(repacked_[i].tensor.extent());
+  }
+}
+
+void Repacking::copy(const std::shared_ptr<Device>& device, Workspace& workspace) {
+  auto* next = static_cast<std::byte*>(workspace.take(Workspace::Part::repacked, bytes_));
+  for (std::size_t i = 0; i < originals_.size(); ++i) {
+    Tensor& to = repacked_[i].tensor;
+    if (dense_[i] < 0 || to.extent() == 0) continue;
+    to.data = next;
+    next += Workspace::padded(to.extent());
+    launch_copy(device, workspace.stream(), originals_[i].tensor.transposed(dense_[i], -1),
+                to.transposed(dense_[i], -1));
+  }
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kiln/kiln.h"
+
+namespace kiln {
+namespace {
+
+void softmax(In x, Out y) {
+  for (auto m : tiles(x.size(0))) {
+    Tile top = full({m}, -infinity, fp32);
+    Tile total = zeros({m}, fp32);
+    for (auto n : reduction(x.size(1))) {
+      Tile v = cast(x(m, n), fp32);
+      Tile t = max(top, max(v, n));
+      total = total * exp(top - t) + sum(exp(v - t), n);
+      top = t;
+    }
+    for (auto n : loop(x.size(1))) y(m, n) = exp(x(m, n) - top) / total;
+  }
+}
+
+double reference(const Element& element) {
+  const HostArray& x = element.tensors[0];
+  const std::int64_t row = element.at[0];
+  double top = -HUGE_VAL;
+  for (std::int64_t n = 0; n < x.size(1); ++n) top = std::max(top, x(row, n));
+  double total = 0;
+  for (std::int64_t n = 0; n < x.size(1); ++n) total += std::exp(x(row, n) - top);
+  return std::exp(x[element.at] - top) / total;
+}
+
+Kernel make(const Settings& settings) {
+  Declaration declaration("softmax(x[rows,cols], y[rows,cols])");
+  declaration.set_types(settings.type("dtype"), {"y"});
+  declaration.reference = reference;
+  return jit(softmax, declaration);
+}
+
+const bool registered = register_stock({
+    .name = "softmax",
+    .summary = "y = softmax of each row of x, computed in fp32",
+    .options = {Family::dtype_option()},
+    .sizes = {{"rows", 256}, {"cols", 1024}},
+    .make = make,
+});
+
+}  // namespace
+}  // namespace kiln

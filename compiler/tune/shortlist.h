@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kiln/tuning.h"
+
+namespace kiln::detail {
+
+/// The `count` schedules most worth measuring, out of `ranked`, which has the fastest first. They are the
+/// model's best, the best of each way to distribute work, and then fast ones that are unlike those taken:
+/// where the model errs on one schedule, it errs on its neighbours too.
+std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t count);
+
+}  // namespace kiln::detail

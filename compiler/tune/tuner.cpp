@@ -1,0 +1,225 @@
+// Kernel::tune: draw candidates, compile them in parallel, check them, time them, and record the winner.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <ostream>
+#include <set>
+
+#include "compiler/jit/definition.h"
+#include "compiler/tune/contest.h"
+#include "compiler/tune/shortlist.h"
+#include "runtime/parallel.h"
+#include "runtime/stopwatch.h"
+#include "runtime/text.h"
+
+namespace kiln {
+namespace {
+
+using detail::ArgumentList;
+using detail::Contestant;
+
+/// How many are timed together. A larger field is first thinned out in heats of this size.
+constexpr std::size_t heat_size = 16;
+
+struct Entrant : Contestant {
+  Schedule schedule;
+  double estimate = 0;
+  std::size_t place = 0;  ///< In the order of entry, which breaks ties.
+  std::string faults;     ///< From ptxas.
+  bool finalist = true;
+};
+
+void show_on_terminal(const std::string& phase, std::size_t done, std::size_t total) {
+  if (!isatty(STDERR_FILENO)) return;
+  const std::string line = done < total ? fmt::format("kiln: {} {}/{}", phase, done, total) : "";
+  std::fprintf(stderr, "\r%s\033[K", line.c_str());
+}
+
+class Tuner {
+ public:
+  Tuner(const Kernel& kernel, const std::shared_ptr<Device>& device, const TuneOptions& options,
+        ArgumentList arguments)
+      : kernel_(kernel.on(device).with_workspace(nullptr, 0).with_records("")),
+        device_(device),
+        options_(options),
+        arguments_(arguments),
+        progress_(options.progress ? options.progress : show_on_terminal) {}
+
+  /// The fastest first, and failures last.
+  std::vector<Entrant> run() {
+    draw();
+    compile();
+    if (!device_->info().simulated) measure();
+    std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
+      return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
+                        entrant.place);
+    });
+    return std::move(entrants_);
+  }
+
+ private:
+  void enter(const Estimate& estimate) {
+    const std::string name = estimate.schedule.str();
+    if (entered_.insert(name).second)
+      entrants_.push_back({Contestant::of(name, kernel_.with(estimate.schedule)), estimate.schedule,
+                           estimate.microseconds, entrants_.size()});
+  }
+
+  void draw() {
+    if (options_.space.empty()) {
+      const std::vector<Estimate> all = kernel_.candidates(arguments_);
+      for (const Estimate& estimate : options_.exhaustive ? all : detail::shortlist(all, options_.candidates))
+        enter(estimate);
+    }
+    for (const std::string& text : options_.space) {
+      for (const Schedule& schedule : Schedule::parse_space(text)) {
+        try {
+          const std::vector<Estimate> all = kernel_.with(schedule).candidates(arguments_);
+          for (const Estimate& estimate : std::span(all).first(options_.exhaustive ? all.size() : 1))
+            enter(estimate);
+        } catch (const UserError& error) {
+          entrants_.push_back(
+              {{.name = schedule.str(), .failure = fmt::format("refused: {}", error.what())}});
+        }
+      }
+    }
+  }
+
+  void compile() {
+    std::mutex mutex;
+    std::size_t done = 0;
+    const bool wants_cublas = kernel_.declaration().is_gemm && !device_->info().simulated;
+    Contestant cublas;
+    // Loading cuBLAS takes as long as a compilation, so it is one of the jobs.
+    parallel_for(entrants_.size() + 1, [&](std::size_t job) {
+      if (job == 0) {
+        if (wants_cublas) cublas = Contestant::cublas(device_, arguments_);
+        return;
+      }
+      if (entrants_[job - 1].failure.empty()) compile(entrants_[job - 1]);
+      const std::scoped_lock lock(mutex);
+      progress_("compiling", ++done, entrants_.size());
+    });
+    if (std::ranges::any_of(entrants_,
+                            [](const Entrant& e) { return e.failure.empty() && e.faults.empty(); })) {
+      for (Entrant& entrant : entrants_)
+        if (!entrant.faults.empty()) entrant.failure = "ptxas: " + entrant.faults;
+    }
+    if (wants_cublas) entrants_.push_back({std::move(cublas)});
+  }
+
+  void compile(Entrant& entrant) const {
+    try {
+      entrant.faults = kernel_.with(entrant.schedule).compile(target_of(device_->info()), arguments_).faults;
+    } catch (const Error& error) {
+      entrant.failure = fmt::format("does not compile: {}", error.what());
+    }
+  }
+
+  std::vector<Contestant*> remaining() {
+    std::vector<Contestant*> field;
+    for (Entrant& entrant : entrants_)
+      if (entrant.failure.empty() && entrant.finalist) field.push_back(&entrant);
+    return field;
+  }
+
+  void measure() {
+    detail::Contest contest(device_, kernel_.declaration(), arguments_);
+    contest.check(remaining(),
+                  [&](std::size_t done, std::size_t total) { progress_("checking", done, total); });
+    std::vector<Contestant*> field = remaining();
+    const std::size_t total = field.size();
+    progress_("timing", 0, total);
+    if (total > heat_size) {
+      for (std::size_t first = 0; first < total; first += heat_size) {
+        contest.time(std::span(field).subspan(first, std::min(heat_size, total - first)), 1);
+        progress_("timing", first, total);
+      }
+      field = remaining();
+      std::ranges::sort(field, {}, &Contestant::microseconds);
+      for (std::size_t place = heat_size; place < field.size(); ++place)
+        static_cast<Entrant*>(field[place])->finalist = field[place]->name == detail::cublas_name;
+    }
+    contest.time(remaining(), 5);
+    progress_("timing", total, total);
+  }
+
+  Kernel kernel_;
+  const std::shared_ptr<Device>& device_;
+  const TuneOptions& options_;
+  ArgumentList arguments_;
+  decltype(TuneOptions::progress) progress_;
+  std::vector<Entrant> entrants_;
+  std::set<std::string> entered_;
+};
+
+}  // namespace
+
+Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) const {
+  const Stopwatch watch;
+  const std::shared_ptr<Device>& device = device_for(call);
+  Tuning tuning{.device = device->info().name, .measured = !device->info().simulated};
+  if (options.candidates == 0) throw UserError("tuning needs at least one candidate");
+  if (device->capture_of(stream_) != 0)
+    throw UserError("a kernel cannot be tuned while its stream is being captured");
+  const detail::RecordKey key = definition_->record_key(*request_, device->info(), call.arguments);
+  const std::string records = request_->records_path();
+  if (!records.empty()) detail::read_records(records);  // A bad file is refused before any time is spent.
+  device->synchronize(stream_);
+
+  const std::vector<Entrant> ranking = Tuner(*this, device, options, call.arguments).run();
+  for (const Entrant& entrant : ranking)
+    tuning.rows.push_back(
+        {entrant.name, entrant.microseconds, entrant.estimate, entrant.failure, entrant.wrong});
+  const auto winner = std::ranges::find_if(ranking, [&](const Entrant& entrant) {
+    return entrant.failure.empty() && (options.allow_cublas || entrant.name != detail::cublas_name);
+  });
+  if (winner == ranking.end()) {
+    const std::string message =
+        fmt::format("no schedule of {} can be chosen:\n{}", declaration().name, trimmed(tuning.str()));
+    if (std::ranges::any_of(ranking, &Entrant::wrong)) throw HazardError(message);
+    throw UserError(message);
+  }
+  tuning.chosen = winner->name;
+  const detail::Record record{key, winner->name, winner->microseconds};
+  definition_->adopt(record);
+  if (tuning.measured && !records.empty()) {
+    try {
+      detail::save_record(records, record);
+      tuning.records = records;
+    } catch (const UserError& error) {
+      throw UserError(fmt::format("{}; the best schedule was \"{}\"", error.what(), tuning.chosen));
+    }
+  }
+  tuning.seconds = watch.seconds();
+  return tuning;
+}
+
+std::string Tuning::str() const {
+  const auto time_of = [&](const Row& row) { return measured ? row.microseconds : row.estimate; };
+  const auto number = [](double value) { return value > 0 ? fmt::format("{:.1f}", value) : "-"; };
+  std::string text =
+      measured
+          ? fmt::format("Measured on {}.\n", device)
+          : fmt::format("No GPU: nothing was run, and this is the cost model's ranking for {}.\n", device);
+  text += fmt::format("  {:>9} {:>7} {:>9}  schedule\n", "us", "of best", "model us");
+  for (const Row& row : rows) {
+    const bool ranked = row.failure.empty() && time_of(row) > 0;
+    text += fmt::format("{} {:>9} {:>7} {:>9}  {}\n", !chosen.empty() && row.schedule == chosen ? '*' : ' ',
+                        row.failure.empty() ? number(row.microseconds) : "failed",
+                        ranked ? fmt::format("{:.1f}%", 100 * time_of(rows.front()) / time_of(row)) : "-",
+                        number(row.estimate), row.schedule);
+    for (const std::string_view line : split(row.failure, "\n"))
+      if (!line.empty()) text += fmt::format("{:33}{}\n", "", line);
+  }
+  if (!chosen.empty())
+    text += fmt::format("* chosen in {:.1f} s{}\n", seconds,
+                        records.empty() ? "" : ", and recorded in " + records);
+  return text;
+}
+
+std::ostream& operator<<(std::ostream& out, const Tuning& tuning) { return out << tuning.str(); }
+
+}  // namespace kiln

@@ -1,0 +1,226 @@
+#include "runtime/cuda/gpu.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+namespace kiln {
+namespace cuda {
+namespace {
+
+CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
+CUtensorMapDataType map_type(DType type) {
+  switch (type) {
+    case fp16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case bf16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case tf32:  // The map type TFLOAT32 would round each element as it is copied.
+    case fp32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case fp64: return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+    case int32: return CU_TENSOR_MAP_DATA_TYPE_INT32;
+    case int64: return CU_TENSOR_MAP_DATA_TYPE_INT64;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  }
+}
+
+CUtensorMapSwizzle map_swizzle(int bytes) {
+  switch (bytes) {
+    case 0: return CU_TENSOR_MAP_SWIZZLE_NONE;
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: throw InternalError(fmt::format("no tensor map has a swizzle of {} bytes", bytes));
+  }
+}
+
+/// Drivers up to CUDA 13.1 may set bit 85 for a tensor under 128 KiB, which makes Blackwell fault near its
+/// end.
+void mend_small_map(const TensorMapFields& fields, TensorMap& map) {
+  std::uint64_t extent = fields.sizes[0] * size_of(fields.dtype);
+  for (int i = 1; i < fields.rank; ++i) extent += (fields.sizes[i] - 1) * fields.stride_bytes[i];
+  if (extent < (128U << 10)) map.opaque[85 / 8] &= ~std::byte{1 << 85 % 8};
+}
+
+}  // namespace
+
+Gpu::Gpu(CUcontext context) : context_(context) {
+  const ContextScope scope(context_);
+  CUdevice device = 0;
+  check(api_.cuCtxGetDevice(&device), "finding the context's device");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api_.cuDeviceGetAttribute(&value, which, device), "reading its properties");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(api_.cuDeviceGetName(name.data(), name.size() - 1, device), "reading its name");
+  info_ = {.name = name.data(),
+           .major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+           .minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+           .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+           .shared_bytes_per_cta = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  reads_host_memory_ = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0;
+}
+
+void* Gpu::allocate(std::size_t bytes) {
+  const OutsideCapture scope(context_);
+  CUdeviceptr memory = 0;
+  const CUresult result = api_.cuMemAlloc(&memory, std::max<std::size_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    api_.cuMemGetInfo(&free, &total);
+    throw DeviceError(fmt::format("{} is out of memory: {} MiB were asked for, and {} of its {} MiB are free",
+                                  info_.name, (bytes >> 20) + (bytes % (1 << 20) != 0), free >> 20,
+                                  total >> 20));
+  }
+  check(result, "allocating memory");
+  return reinterpret_cast<void*>(memory);
+}
+
+void Gpu::release(void* memory) noexcept {
+  const OutsideCapture scope(context_);
+  if (memory) api_.cuMemFree(address_of(memory));
+}
+
+void Gpu::copy(void* to, const void* from, std::size_t bytes) {
+  if (bytes == 0) return;
+  const ContextScope scope(context_);
+  check(api_.cuMemcpyAsync(address_of(to), address_of(from), bytes, nullptr), "copying memory");
+  synchronize(nullptr);
+}
+
+void Gpu::fill(void* memory, std::uint8_t byte, std::size_t bytes, Stream stream) {
+  if (bytes == 0) return;
+  const ContextScope scope(context_);
+  check(api_.cuMemsetD8Async(address_of(memory), byte, bytes, stream), "filling memory");
+}
+
+void Gpu::synchronize(Stream stream) {
+  const ContextScope scope(context_);
+  check(api_.cuStreamSynchronize(stream), "running a stream's work");
+}
+
+void Gpu::encode(const TensorMapFields& fields, TensorMap& map) {
+  static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(TensorMap) >= alignof(CUtensorMap));
+  static constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
+  const ContextScope scope(context_);
+  check(api_.cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank,
+                                    fields.base, fields.sizes.data(), &fields.stride_bytes[1],
+                                    fields.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                    map_swizzle(fields.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "encoding a tensor map");
+  if (info_.major >= 10 && api_.version <= 13010) mend_small_map(fields, map);
+}
+
+bool Gpu::reaches(const void* memory) {
+  if (reads_host_memory_) return true;
+  const OutsideCapture scope(context_);
+  unsigned type = 0;
+  return api_.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(memory)) !=
+         CUDA_ERROR_INVALID_VALUE;
+}
+
+Stream Gpu::side_stream() {
+  std::call_once(side_stream_made_, [&] {
+    check(api_.cuStreamCreate(&side_stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
+  });
+  return side_stream_;
+}
+
+void Gpu::clear(void* memory, std::size_t bytes) {
+  const OutsideCapture scope(context_);
+  fill(memory, 0, bytes, side_stream());
+  synchronize(side_stream());
+}
+
+std::uint64_t Gpu::capture_of(Stream stream) {
+  if (!stream) return 0;  // The legacy stream cannot be captured.
+  const ContextScope scope(context_);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  check(api_.cuStreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr, nullptr),
+        "examining a stream");
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
+}
+
+void Gpu::attach_to_capture(Stream stream, const std::shared_ptr<void>& token) {
+  const OutsideCapture scope(context_);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+  check(api_.cuStreamGetCaptureInfo(stream, &status, nullptr, &graph, nullptr, nullptr, nullptr),
+        "examining a stream");
+  auto holder = std::make_unique<std::shared_ptr<void>>(token);
+  const CUhostFn drop = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
+  CUuserObject object = nullptr;
+  check(api_.cuUserObjectCreate(&object, holder.get(), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+        "tying a workspace to a graph");
+  [[maybe_unused]] const auto* const owned_by_object = holder.release();
+  check(api_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE),
+        "tying a workspace to a graph");
+}
+
+namespace {
+
+/// A context's id, unlike its handle, changes when the device is reset.
+using ContextId = unsigned long long;
+
+struct Registry {
+  std::mutex mutex;
+  std::map<ContextId, std::shared_ptr<Device>> devices;
+  std::map<int, CUcontext> primary_contexts;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: other static objects may use a device.
+  return *instance;
+}
+
+const std::shared_ptr<Device>& device_of(CUcontext context, ContextId id) {
+  thread_local ContextId last_id = 0;
+  thread_local const std::shared_ptr<Device>* last = nullptr;
+  if (last && last_id == id) return *last;
+  const std::scoped_lock lock(registry().mutex);
+  std::shared_ptr<Device>& device = registry().devices[id];
+  if (!device) device = std::make_shared<Gpu>(context);
+  last_id = id;
+  last = &device;
+  return device;
+}
+
+CUcontext primary_context(int ordinal, ContextId& id) {
+  const Driver& api = driver();
+  const std::scoped_lock lock(registry().mutex);
+  CUcontext& context = registry().primary_contexts[ordinal];
+  if (context && api.cuCtxGetId(context, &id) == CUDA_SUCCESS) return context;
+  int count = 0;
+  check(api.cuDeviceGetCount(&count), "counting devices");
+  if (ordinal < 0 || ordinal >= count)
+    throw DeviceError(fmt::format("there is no GPU number {}: the driver sees {}", ordinal, count));
+  CUdevice device = 0;
+  check(api.cuDeviceGet(&device, ordinal), "opening the device");
+  check(api.cuDevicePrimaryCtxRetain(&context, device), "opening its primary context");
+  check(api.cuCtxGetId(context, &id), "opening its primary context");
+  return context;
+}
+
+}  // namespace
+}  // namespace cuda
+
+const std::shared_ptr<Device>& gpu(int ordinal) {
+  cuda::ContextId id = 0;
+  CUcontext context = cuda::primary_context(ordinal, id);
+  return cuda::device_of(context, id);
+}
+
+const std::shared_ptr<Device>& gpu() {
+  const cuda::Driver& api = cuda::driver();
+  CUcontext context = nullptr;
+  cuda::ContextId id = 0;
+  cuda::check(api.cuCtxGetCurrent(&context), "finding the current context");
+  if (context && api.cuCtxGetId(context, &id) == CUDA_SUCCESS) return cuda::device_of(context, id);
+  return gpu(0);
+}
+
+}  // namespace kiln

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <mutex>
+
+#include "kiln/device.h"
+#include "runtime/cuda/driver.h"
+
+namespace kiln::cuda {
+
+/// A GPU, in one context. It lives until the process ends.
+class Gpu final : public Device {
+ public:
+  explicit Gpu(CUcontext context);
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  void* allocate(std::size_t bytes) override;
+  void release(void* memory) noexcept override;
+  void copy(void* to, const void* from, std::size_t bytes) override;
+  void fill(void* memory, std::uint8_t byte, std::size_t bytes, Stream stream) override;
+  void synchronize(Stream stream) override;
+  void encode(const TensorMapFields& fields, TensorMap& map) override;
+  std::unique_ptr<Function> load(const Binary& binary) override;
+  bool reaches(const void* memory) override;
+  void clear(void* memory, std::size_t bytes) override;
+  std::uint64_t capture_of(Stream stream) override;
+  void attach_to_capture(Stream stream, const std::shared_ptr<void>& token) override;
+  std::unique_ptr<Recording> record(const std::function<void(Stream)>& launches) override;
+
+  [[nodiscard]] CUcontext context() const { return context_; }
+
+ private:
+  /// A stream of Kiln's own, which waits for no other.
+  Stream side_stream();
+
+  const Driver& api_ = driver();
+  CUcontext context_;
+  DeviceInfo info_;
+  bool reads_host_memory_ = false;
+  std::once_flag side_stream_made_;
+  Stream side_stream_ = nullptr;
+};
+
+}  // namespace kiln::cuda

@@ -1,0 +1,267 @@
+// Times Kiln and cuBLAS by the method of tools/bench/peers.py.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <thread>
+
+#include "compiler/tune/contest.h"
+#include "compiler/tune/shortlist.h"
+#include "runtime/files.h"
+#include "runtime/parallel.h"
+#include "runtime/stopwatch.h"
+#include "runtime/text.h"
+#include "tools/kiln/bench.h"
+#include "tools/kiln/command.h"
+#include "tools/kiln/problem.h"
+
+namespace kiln::cli {
+namespace {
+
+using detail::Contestant;
+
+// The column floor_us holds every card against an H100's peaks, as the peers' script does.
+constexpr double peak_flops = 835e12;
+constexpr double peak_bytes = 3.0e12;
+
+struct BenchOptions {
+  std::vector<std::string> agenda;
+  std::vector<std::string> schedules;
+  std::string csv;
+  std::uint64_t seed = 0;
+  std::uint64_t first = 0;
+  bool model = false;
+  bool exhaustive = false;
+  bool tables = false;
+};
+
+std::string csv_field(const std::string& text) {
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
+  std::string field = "\"";
+  for (const char c : text) field.append(c == '"' ? 2 : 1, c);
+  return field + '"';
+}
+
+std::vector<Variant> variants_of(const BenchOptions& options) {
+  const Search search = options.model        ? Search::model
+                        : options.exhaustive ? Search::exhaustive
+                                             : Search::tuned;
+  std::vector<Variant> variants;
+  for (const std::string& text : options.schedules)
+    for (const Schedule& schedule : Schedule::parse_space(text))
+      variants.push_back({schedule.str(), schedule.str(), search});
+  if (variants.empty()) variants.push_back({.search = search});
+  return variants;
+}
+
+class Bench {
+ public:
+  explicit Bench(const BenchOptions& options) : options_(options) {}
+
+  Status run() {
+    if (options_.model && options_.exhaustive) throw UserError("--model and --exhaustive exclude each other");
+    Agenda agenda = read_agenda(options_.agenda, options_.seed);
+    if (options_.first > 0 && options_.first < agenda.workloads.size())
+      agenda.workloads.resize(options_.first);
+    const std::vector<Variant> usual = variants_of(options_);
+    for (Workload& workload : agenda.workloads) {
+      static_cast<void>(
+          Problem(workload.kernel, workload.settings));  // A mistake is refused before any work.
+      if (workload.variants.empty()) workload.variants = usual;
+    }
+    if (agenda.startup) note(measure_startup());
+    if (!agenda.workloads.empty()) {
+      device_ = gpu();
+      note(fmt::format("{}, {} SMs", device_->info().name, device_->info().sms));
+      compile_ahead(agenda.workloads);
+      for (const Workload& workload : agenda.workloads) measure(workload);
+      summarize_search();
+    }
+    if (agenda.latency)
+      for (const std::string& line : measure_latency()) note(line);
+    return status_;
+  }
+
+ private:
+  static void say(const std::string& line) {
+    fmt::print("{}\n", line);
+    std::fflush(stdout);
+  }
+
+  /// The file is whole after each row, so a run that is cut short keeps what it measured.
+  void save(const std::string& line) {
+    csv_ += line + '\n';
+    if (!options_.csv.empty()) write_file(options_.csv, csv_);
+  }
+
+  void note(const std::string& line) {
+    save("# " + line);
+    say(line);
+  }
+
+  /// A kernel of its own, so that what one variant compiled or tuned does not sway another's choice.
+  [[nodiscard]] Kernel kernel_for(const Workload& workload, const Variant& variant) const {
+    return Problem(workload.kernel, workload.settings)
+        .kernel()
+        .with(variant.schedule)
+        .with_records("")
+        .on(device_);
+  }
+
+  /// Fills the cache on all cores, where one workload alone would leave most of them idle.
+  void compile_ahead(const std::vector<Workload>& workloads) const {
+    const Stopwatch watch;
+    const Target target = target_of(device_->info());
+    std::vector<std::function<void()>> jobs;
+    for (const Workload& workload : workloads) {
+      const std::vector<Argument> layout = Problem(workload.kernel, workload.settings).layout();
+      for (const Variant& variant : workload.variants) {
+        if (variant.search == Search::exhaustive) continue;  // It keeps all cores busy by itself.
+        const Kernel kernel = kernel_for(workload, variant);
+        const std::size_t count = variant.search == Search::model ? 1 : TuneOptions().candidates;
+        ignoring_errors([&] {
+          for (const Estimate& estimate : detail::shortlist(kernel.candidates(layout), count))
+            jobs.emplace_back(
+                [=] { static_cast<void>(kernel.with(estimate.schedule).compile(target, layout)); });
+        });
+      }
+    }
+    parallel_for(jobs.size(), [&](std::size_t i) { ignoring_errors(jobs[i]); });
+    fmt::print(stderr, "kiln: prepared {} schedules in {:.1f} s\n", jobs.size(), watch.seconds());
+  }
+
+  static void ignoring_errors(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): it comes again, and is shown, in its workload's row.
+    }
+  }
+
+  struct Row : Contestant {
+    std::string schedule;
+  };
+
+  Row prepare(const Workload& workload, const Variant& variant, const Operands& operands) {
+    Row row{{.name = std::string(trimmed("kiln " + variant.label))}};
+    try {
+      const Kernel kernel = kernel_for(workload, variant);
+      if (variant.search != Search::model && kernel.candidates(operands.arguments).size() > 1) {
+        const Tuning tuning =
+            kernel.tune({.exhaustive = variant.search == Search::exhaustive}, operands.arguments);
+        const bool wrong = std::ranges::any_of(tuning.rows, &Tuning::Row::wrong);
+        if (wrong) status_ = Status::failed;
+        if (wrong || options_.tables)
+          say(fmt::format("{}, {}: {}", workload.name, row.name, trimmed(tuning.str())));
+        tried_[variant.label] += tuning.rows.size() - 1;
+      }
+      row.schedule = kernel.schedule(operands.arguments);
+      const std::string faults = kernel.compile(target_of(device_->info()), operands.arguments).faults;
+      if (!faults.empty()) row.schedule += fmt::format(" [{}]", faults);
+      row.launch = Contestant::of(row.name, kernel).launch;
+    } catch (const Error& error) {
+      if (!is_alive()) throw;
+      row.failure = error.what();
+      row.wrong = dynamic_cast<const HazardError*>(&error) != nullptr;
+    }
+    return row;
+  }
+
+  [[nodiscard]] bool is_alive() const {
+    bool alive = false;
+    ignoring_errors([&] {
+      device_->synchronize(nullptr);
+      alive = true;
+    });
+    return alive;
+  }
+
+  void measure(const Workload& workload) {
+    const Problem problem(workload.kernel, workload.settings);
+    const Declaration& declaration = problem.kernel().declaration();
+    const Operands operands = problem.allocate(device_, options_.seed);
+    std::deque<Row> rows;
+    std::vector<Contestant*> field;
+    if (declaration.is_gemm)
+      field.push_back(&rows.emplace_back(Row{Contestant::cublas(device_, operands.arguments)}));
+    for (const Variant& variant : workload.variants)
+      field.push_back(&rows.emplace_back(prepare(workload, variant, operands)));
+
+    detail::Contest contest(device_, declaration, operands.arguments);
+    contest.check(field);
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(200));  // The peers' script lets the card cool as long.
+    contest.time(field, 7);
+
+    const double flops = declaration.flops ? declaration.flops(declaration.match(operands.arguments)) : 0;
+    const auto bytes = static_cast<double>(contest.bytes());
+    const double cublas = declaration.is_gemm ? rows.front().microseconds : 0;
+    say(workload.name);
+    for (const Row& row : rows) {
+      if (!row.failure.empty()) {
+        say(fmt::format("  {}: {}", row.name, row.failure));
+        if (row.wrong) status_ = Status::failed;
+        if (row.name.starts_with("kiln") && status_ == Status::success) status_ = Status::refused;
+        continue;
+      }
+      const double us = row.microseconds;
+      say(fmt::format("  {:9.2f} us {:4.0f} TFLOP/s {:5.2f} TB/s {:>6}  {}{}{}", us, flops / us / 1e6,
+                      bytes / us / 1e6, cublas > 0 ? fmt::format("{:.3f}x", cublas / us) : "", row.name,
+                      row.schedule.empty() ? "" : ": ", row.schedule));
+      save(fmt::format("{},{},{:.2f},{:.0f},{:.2f},{:.1f}", csv_field(workload.name), csv_field(row.name), us,
+                       flops / us / 1e6, bytes / us / 1e6,
+                       std::max(flops / peak_flops, bytes / peak_bytes) * 1e6));
+    }
+    note_search(rows);
+  }
+
+  /// Keeps each search's speed relative to the exhaustive one's.
+  void note_search(const std::deque<Row>& rows) {
+    const auto best = std::ranges::find(rows, "kiln exhaustive", &Row::name);
+    if (best == rows.end() || !best->failure.empty()) return;
+    for (const Row& row : rows)
+      if (row.failure.empty()) speeds_[row.name].push_back(best->microseconds / row.microseconds);
+  }
+
+  void summarize_search() {
+    for (const auto& [name, speeds] : speeds_) {
+      double logs = 0;
+      for (const double speed : speeds) logs += std::log(speed);
+      const auto count = static_cast<double>(speeds.size());
+      note(fmt::format(
+          "{}: {:.1f}% of the exhaustive search's speed (geometric mean of {} shapes; the worst is {:.1f}%), "
+          "with {:.0f} schedules timed per shape",
+          name, 100 * std::exp(logs / count), speeds.size(), 100 * std::ranges::min(speeds),
+          static_cast<double>(tried_[name.substr(name.find(' ') + 1)]) / count));
+    }
+  }
+
+  const BenchOptions& options_;
+  std::shared_ptr<Device> device_;
+  std::string csv_ = "workload,peer,us,tflops,tb_per_s,floor_us\n";
+  std::map<std::string, std::vector<double>> speeds_;
+  std::map<std::string, std::size_t> tried_;
+  Status status_ = Status::success;
+};
+
+}  // namespace
+
+void define_bench(Command& command) {
+  const auto options = std::make_shared<BenchOptions>();
+  command.option(
+      "SUITE", options->agenda,
+      "spine, shapes, rowwise, streamk, search, latency, or workloads such as: gemm 512x512x512 act=silu");
+  command.option("--csv", options->csv, "A file for the timings");
+  command.option("--schedule", options->schedules,
+                 "A row with these keys pinned; repeat it, or list alternatives with '|'");
+  command.flag("--model", options->model, "Take the cost model's schedule instead of tuning");
+  command.flag("--exhaustive", options->exhaustive, "Tune over every legal schedule");
+  command.flag("--tables", options->tables, "Print each tuning's table");
+  command.option("--first", options->first, "Measure only this many of the workloads; 0 for all");
+  command.option("--seed", options->seed, "Of the inputs, and of the shapes of 'search'");
+  command.action([options] { return Bench(*options).run(); });
+}
+
+}  // namespace kiln::cli

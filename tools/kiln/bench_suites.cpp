@@ -1,0 +1,141 @@
+// The workloads that `kiln bench` knows by name.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <functional>
+#include <map>
+#include <random>
+
+#include "kiln/stock.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
+#include "tools/kiln/bench.h"
+
+namespace kiln::cli {
+namespace {
+
+using Workloads = std::vector<Workload>;
+
+Workloads plain(const std::string& kernel, std::initializer_list<std::string> shapes) {
+  Workloads workloads;
+  for (const std::string& shape : shapes)
+    workloads.push_back({fmt::format("{} {}", kernel, shape), kernel, shape});
+  return workloads;
+}
+
+Workloads spine() {
+  Workloads workloads = plain(
+      "gemm", {"2048x2048x2048", "4096x4096x4096", "8192x8192x8192", "4096x14336x4096", "4096x4096x14336"});
+  workloads.push_back({"bias+silu 4096x4096x2112", "gemm", "4096x4096x2112 bias=on act=silu"});
+  return workloads;
+}
+
+Workloads shapes() {
+  Workloads workloads = plain(
+      "gemm", {"1024x1024x1024", "2560x512x8192", "2560x512x32768", "2560x512x131072", "2304x2048x16384",
+               "4352x1024x16384", "1280x3584x18944", "256x256x65536", "512x4096x14336", "128x4096x4096",
+               "16x14336x4096", "1x4096x14336", "4000x4000x4000", "4095x4097x4093"});
+  workloads.push_back(
+      {"addmm 131072x64x147 torch.float16", "gemm", "131072x64x147 bias=on b.dense=n dtype=fp16"});
+  workloads.push_back(
+      {"addmm 131072x64x147 torch.float32", "gemm", "131072x64x147 bias=on b.dense=n dtype=tf32"});
+  return workloads;
+}
+
+/// Stream-K against whole tiles, on the whole card and on twelve SMs, where 20 tiles fall on 6 clusters.
+Workloads streamk() {
+  Workloads workloads = plain("gemm", {"2560x512x32768", "2560x512x131072"});
+  for (Workload& workload : workloads) {
+    for (const char* schedule : {"work=streamk", "tile=128x128x64 work=persistent",
+                                 "tile=128x256x64 work=persistent", "tile=256x128x64 work=persistent"})
+      workload.variants.push_back({schedule, schedule});
+    for (const char* work : {"streamk", "persistent"}) {
+      const std::string schedule = fmt::format("sms=12 tile=128x256x64 cluster=2x1 work={}", work);
+      workload.variants.push_back({schedule, schedule, Search::model});
+    }
+  }
+  return workloads;
+}
+
+/// Sizes are multiples of 8, spread evenly over their logarithms.
+Workloads search(std::uint64_t seed) {
+  std::mt19937_64 bits(seed);
+  const auto draw = [&](double least, double most) {
+    const double fraction = static_cast<double>(bits() >> 11) * 0x1p-53;
+    return static_cast<int>(least * std::pow(most / least, fraction)) / 8 * 8;
+  };
+  Workloads workloads;
+  while (workloads.size() < 30) {
+    const int m = draw(16, 8192);
+    const int n = draw(128, 8192);
+    const int k = draw(256, 16384);
+    Workload workload = plain("gemm", {fmt::format("{}x{}x{}", m, n, k)}).front();
+    workload.variants = {
+        {"model", "", Search::model}, {"tuned", "", Search::tuned}, {"exhaustive", "", Search::exhaustive}};
+    workloads.push_back(std::move(workload));
+  }
+  return workloads;
+}
+
+/// A kernel's name and what followed it: each list of sizes is a workload, and the settings apply to all.
+struct AdHoc {
+  std::string kernel;
+  std::vector<std::string> shapes;
+  std::string settings;
+
+  void add_to(Workloads& workloads) {
+    if (kernel.empty()) return;
+    if (shapes.empty()) shapes.emplace_back();
+    for (const std::string& shape : shapes) {
+      const std::string all(trimmed(shape + settings));
+      workloads.push_back({std::string(trimmed(kernel + " " + all)), kernel, all});
+    }
+    *this = {};
+  }
+};
+
+}  // namespace
+
+Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed) {
+  Agenda agenda;
+  const auto add = [&](const Workloads& more) {
+    agenda.workloads.insert(agenda.workloads.end(), more.begin(), more.end());
+  };
+  const std::map<std::string, std::function<void()>> suites{
+      {"spine", [&] { add(spine()); }},
+      {"shapes", [&] { add(shapes()); }},
+      {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
+      {"streamk", [&] { add(streamk()); }},
+      {"search", [&] { add(search(seed)); }},
+      {"latency", [&] { agenda.latency = true; }},
+      {"startup", [&] { agenda.startup = true; }}};
+
+  const std::string text =
+      arguments.empty() ? "spine shapes rowwise" : plain_text(fmt::format("{}", fmt::join(arguments, " ")));
+  AdHoc pending;
+  for (const std::string_view word : words(text, ",;")) {
+    const std::string lower = lower_case(word);
+    const bool is_shape = word[0] >= '0' && word[0] <= '9';
+    if (is_shape || word.find('=') != std::string_view::npos) {
+      if (pending.kernel.empty()) pending.kernel = "gemm";
+      if (is_shape) pending.shapes.push_back(lower);
+      if (!is_shape) pending.settings.append(" ").append(word);
+      continue;
+    }
+    pending.add_to(agenda.workloads);
+    if (suites.contains(lower)) {
+      suites.at(lower)();
+    } else if (stock_families().contains(lower)) {
+      pending.kernel = lower;
+    } else {
+      std::vector<std::string> names;
+      for (const auto& [name, suite] : suites) names.push_back(name);
+      throw UserError(fmt::format("{} is neither a stock kernel nor a suite; the suites are {}",
+                                  in_quotes(word), fmt::join(names, ", ")));
+    }
+  }
+  pending.add_to(agenda.workloads);
+  return agenda;
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,190 @@
+#include "tools/kiln/problem.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/jit/assignments.h"
+#include "runtime/files.h"
+#include "runtime/launcher.h"
+#include "runtime/text.h"
+
+namespace kiln::cli {
+namespace {
+
+alignas(256) std::byte nowhere;
+
+std::int64_t parse_size(std::string_view name, std::string_view text) {
+  const std::optional<std::int64_t> size = parse_integer(text);
+  if (!size || *size < 0 || *size > max_size)
+    throw UserError(fmt::format("{} cannot be {}; it takes a whole number from 0 to {}", name,
+                                in_quotes(text), max_size));
+  return *size;
+}
+
+/// Row-major, except that `dense` is moved to the end.
+Tensor dense_along(DType type, Shape shape, int dense) {
+  if (shape.empty()) return Tensor::row_major(&nowhere, type, shape);
+  std::swap(shape.at(dense < 0 ? dense + shape.size() : dense), shape.back());
+  return Tensor::row_major(&nowhere, type, shape).transposed(dense, -1);
+}
+
+}  // namespace
+
+Problem::Problem(std::string_view kernel, std::string_view settings,
+                 const std::map<std::string, std::string>& files)
+    : given_(detail::parse_assignments(settings)), kernel_(choose_kernel(stock_family(kernel), files)) {
+  const Family& family = stock_family(kernel);
+  const Declaration& declaration = kernel_.declaration();
+  for (const auto& [name, file] : files_) {
+    const Declaration::Parameter& parameter = declaration.parameters[declaration.index_of(name)];
+    if (parameter.access != Access::in && parameter.access != Access::in_out)
+      throw UserError(fmt::format("{} is not an input tensor of {}", name, declaration.name));
+    take_sizes_of_file(parameter, file);
+  }
+  for (const Declaration::Parameter& parameter : declaration.parameters)
+    layout_.push_back(parameter.access == Access::scalar ? make_scalar(parameter)
+                                                         : make_tensor(family, parameter));
+  refuse_leftovers(family);
+}
+
+Kernel Problem::choose_kernel(const Family& family, const std::map<std::string, std::string>& files) {
+  Settings settings = family.take_options(given_);
+  take_sizes(family);
+  settings.sizes = sizes_;
+  for (const auto& [name, path] : files) {
+    files_[name] = read_npy(path);
+    settings.ranks[name] = static_cast<int>(files_[name].shape.size());
+  }
+  return family.make(settings);
+}
+
+void Problem::take_sizes(const Family& family) {
+  if (const auto joined = given_.extract("")) {
+    const std::string text = lower_case(joined.mapped());
+    const std::vector<std::string_view> parts = split(text, "x*");
+    if (parts.size() < 2 || parts.size() > family.sizes.size() || !parse_integer(parts[0]))
+      throw UserError(
+          fmt::format("{} is neither NAME=VALUE nor sizes such as 512x256", in_quotes(joined.mapped())));
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      sizes_[family.sizes[i].first] = parse_size(family.sizes[i].first, parts[i]);
+  }
+  for (const auto& [name, usual] : family.sizes) {
+    const auto item = given_.extract(name);
+    if (!item) continue;
+    const std::int64_t size = parse_size(name, item.mapped());
+    if (sizes_.try_emplace(name, size).first->second != size)
+      throw UserError(fmt::format("{} is given twice, as {} and {}", name, sizes_[name], size));
+  }
+}
+
+void Problem::take_sizes_of_file(const Declaration::Parameter& parameter, const Npy& file) {
+  if (!parameter.sizes) return;
+  const std::vector<std::string>& names = *parameter.sizes;
+  const std::string mismatch = fmt::format("{}[{}] cannot take an array of shape ({})", parameter.name,
+                                           fmt::join(names, ","), fmt::join(file.shape, ", "));
+  if (names.size() != file.shape.size())
+    throw UserError(fmt::format("{}: it has rank {}, not {}", mismatch, file.shape.size(), names.size()));
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::int64_t known = sizes_.try_emplace(names[i], file.shape[i]).first->second;
+    if (known != file.shape[i])
+      throw UserError(fmt::format("{}: {} is {}, not {}", mismatch, names[i], known, file.shape[i]));
+  }
+}
+
+Argument Problem::make_scalar(const Declaration::Parameter& parameter) {
+  std::optional<double> value = parameter.value;
+  if (const auto item = given_.extract(lower_case(parameter.name))) value = parse_real(item.mapped());
+  const bool whole = parameter.dtype && !is_float(*parameter.dtype);
+  if (!value || (whole && round_to(*parameter.dtype, *value) != *value))
+    throw UserError(fmt::format("give {0}={1}", parameter.name, whole ? "INTEGER" : "NUMBER"));
+  if (whole) return {.kind = Argument::Kind::integer, .integer = static_cast<std::int64_t>(*value)};
+  return {.kind = Argument::Kind::real, .real = *value};
+}
+
+Argument Problem::make_tensor(const Family& family, const Declaration::Parameter& parameter) {
+  const DType type = parameter.dtype.value_or(fp32);
+  const auto dense = given_.extract(lower_case(parameter.name) + ".dense");
+  if (const auto file = files_.find(parameter.name); file != files_.end()) {
+    if (dense)
+      throw UserError(
+          fmt::format("{} keeps the order of its file, so it takes no {}", parameter.name, dense.key()));
+    return {.tensor = (file->second.fortran_order ? Tensor::column_major : Tensor::row_major)(
+                &nowhere, type, file->second.shape)};
+  }
+  if (!parameter.sizes)
+    throw UserError(fmt::format("{} has no declared sizes, so it needs a file", parameter.name));
+  const std::vector<std::string>& names = *parameter.sizes;
+  Shape shape;
+  for (const std::string& name : names) {
+    const auto usual = std::ranges::find(family.sizes, name, &decltype(family.sizes)::value_type::first);
+    if (usual != family.sizes.end()) sizes_.insert(*usual);
+    shape.push_back(sizes_.contains(name) ? sizes_[name] : parse_size("the size of " + parameter.name, name));
+  }
+  if (!dense) return {.tensor = dense_along(type, shape, parameter.dense)};
+  const auto dimension = std::ranges::find(names, lower_case(dense.mapped()));
+  if (dimension == names.end())
+    throw UserError(fmt::format("{} cannot be {}; it takes {}", dense.key(), in_quotes(dense.mapped()),
+                                fmt::join(names, ", ")));
+  return {.tensor = dense_along(type, shape, static_cast<int>(dimension - names.begin()))};
+}
+
+void Problem::refuse_leftovers(const Family& family) const {
+  if (given_.empty()) return;
+  std::vector<std::string> known;
+  for (const auto& [name, usual] : family.sizes) known.push_back(name);
+  for (const Family::Option& option : family.options) known.push_back(option.name);
+  for (const Declaration::Parameter& parameter : kernel_.declaration().parameters)
+    known.push_back(parameter.name + (parameter.access == Access::scalar ? "" : ".dense"));
+  throw UserError(fmt::format("{} takes no {}; it takes {}, and schedule keys go in --schedule", family.name,
+                              in_quotes(given_.begin()->first), fmt::join(known, ", ")));
+}
+
+Operands Problem::allocate(const std::shared_ptr<Device>& device, std::uint64_t seed) const {
+  Operands operands{.arguments = layout_};
+  for (std::size_t i = 0; i < layout_.size(); ++i) {
+    const Declaration::Parameter& parameter = kernel_.declaration().parameters[i];
+    if (parameter.access == Access::scalar) continue;
+    Tensor& tensor = operands.arguments[i].tensor;
+    const auto file = files_.find(parameter.name);
+    const bool random = parameter.access != Access::out && file == files_.end();
+    tensor.data = operands.arrays
+                      .emplace_back(random ? Array::random(tensor.dtype, {tensor.count()},
+                                                           seed * max_arguments + i, device)
+                                           : Array(tensor.dtype, {tensor.count()}, device))
+                      .tensor()
+                      .data;
+    if (file == files_.end() || tensor.count() == 0) continue;
+    try {
+      device->copy(tensor.data, file->second.to(tensor.dtype).data(), tensor.extent());
+    } catch (const UserError& error) {
+      throw UserError(fmt::format("the file of {}: {}", parameter.name, error.what()));
+    }
+  }
+  return operands;
+}
+
+std::string Problem::str() const {
+  std::vector<std::string> tensors;
+  for (std::size_t i = 0; i < layout_.size(); ++i) {
+    if (layout_[i].kind == Argument::Kind::tensor)
+      tensors.push_back(
+          fmt::format("{}: {}", kernel_.declaration().parameters[i].name, layout_[i].tensor.str()));
+  }
+  return fmt::format("{}({})", kernel_.declaration().name, fmt::join(tensors, ", "));
+}
+
+std::map<std::string, std::string> parse_files(std::string_view option,
+                                               const std::vector<std::string>& items) {
+  std::map<std::string, std::string> files;
+  for (const std::string& item : items) {
+    const std::size_t equals = item.find('=');
+    if (equals == 0 || equals == std::string::npos || equals + 1 == item.size())
+      throw UserError(fmt::format("{} takes ARGUMENT=FILE.npy, not {}", option, in_quotes(item)));
+    if (!files.try_emplace(item.substr(0, equals), item.substr(equals + 1)).second)
+      throw UserError(fmt::format("{} names {} twice", option, in_quotes(item.substr(0, equals))));
+  }
+  return files;
+}
+
+}  // namespace kiln::cli
