@@ -1,19 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 
 #include "kiln/device.h"
 
 namespace kiln {
 
 struct SimulatorOptions {
-  DeviceInfo device{.name = "simulated H100", .major = 9, .minor = 0, .sms = 132, .shared_bytes_per_cta = 232448};
+  DeviceInfo device{
+      .name = "simulated H100", .major = 9, .minor = 0, .sms = 132, .shared_bytes_per_cta = 232448};
   /// 0 completes asynchronous work as late as the rules allow; any other value draws an interleaving.
   std::uint64_t seed = 0;
+  /// Warp instructions that one cluster may execute. `KILN_SIM_MAX_STEPS` overrides it.
+  std::uint64_t max_steps = 100'000'000;
+  /// Threads in one launch. `KILN_SIM_MAX_THREADS` overrides it.
+  std::uint64_t max_threads = std::uint64_t{1} << 26;
+  /// False skips the checks that track ordering. Bad addresses, bad descriptors and deadlocks still throw.
+  bool checks = true;
+  /// For PTX from other compilers: fences that published kernels are known to omit draw only a warning.
+  bool foreign = false;
+  /// Receives each warning once per launch. Empty sends them to standard error.
+  std::function<void(const std::string&)> warn;
+  /// Receives what the kernel prints. Empty sends it to standard output.
+  std::function<void(const std::string&)> print;
 };
 
-/// A device that interprets PTX on the host. A launch throws `HazardError` at the first fault it finds.
+/// A device that interprets PTX on the host. Loading throws `UserError` for PTX that it cannot run, and a
+/// launch throws `HazardError` at the first fault it finds.
 std::shared_ptr<Device> make_simulator(const SimulatorOptions& options = {});
 
 }  // namespace kiln

@@ -1,0 +1,223 @@
+// `tcgen05.mma`, in one CTA or a pair, and `tcgen05.commit`.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "runtime/sim/instructions/lanewise.h"
+#include "runtime/sim/instructions/mbarrier.h"
+#include "runtime/sim/instructions/tensor_core.h"
+#include "runtime/sim/instructions/tensor_memory.h"
+
+namespace kiln::sim {
+namespace {
+
+struct Operands {
+  u32 group = 1;
+  MmaKind kind = MmaKind::f16;
+  Address accumulator;
+  std::optional<Address> a_in_tensor_memory;
+  Row a_descriptor = 0;
+  Row b_descriptor = 0;
+  Row shape = 0;
+  std::vector<Row> disabled_lanes;
+  Predicate keep;
+  int shrink = 0;  ///< The old accumulator is divided by 2 to this power.
+};
+
+/// One thread's one MMA.
+class Issue {
+ public:
+  Issue(Warp& warp, int lane, const Operands& operands)
+      : warp_(warp),
+        lane_(lane),
+        operands_(operands),
+        mma_(InstructionDescriptor::from_bits(value(operands.shape), operands.kind, operands.group)),
+        rows_(mma_.m / operands.group) {
+    if (!mma_.error.empty()) {
+      warp.fault(lane, fmt::format("bad descriptor: {:#010x} for the instruction: {}", value(operands.shape),
+                                   mma_.error));
+    }
+    if (operands.group == 2) peer_of(warp, lane);
+    LaneQueues& queues = warp.queues(warp.tensor_mmas);
+    done_ = {queues.first_slot + lane, ++queues.lanes[lane].issued};
+  }
+
+  void run() {
+    Product& product = Product::start(mma_.m, mma_.n, 32 / mma_.a.bytes());
+    Access read(warp_, lane_, Stamp::async_proxy, done_);
+    const u32 columns = mma_.n / operands_.group;
+    for (u32 half = 0; half < operands_.group; ++half) {
+      if (operands_.a_in_tensor_memory) {
+        read_a_from_tensor_memory(product, half);
+      } else {
+        product.read_a(read, cta(half), matrix(operands_.a_descriptor, 'A', mma_.a_major), mma_.a_major,
+                       mma_.a, 0, rows_, half * rows_);
+      }
+      product.read_b(read, cta(half), matrix(operands_.b_descriptor, 'B', mma_.b_major), mma_.b_major, mma_.b,
+                     columns, half * columns);
+    }
+    product.multiply(mma_.negate_a != mma_.negate_b ? -1 : 1);
+    accumulate(product);
+  }
+
+ private:
+  [[nodiscard]] u32 value(Row row) const { return static_cast<u32>(warp_.read(row)[lane_]); }
+
+  Cta& cta(u32 half) {
+    return operands_.group == 1 ? warp_.cta : warp_.cluster.ctas[(warp_.cta.rank & ~1U) + half];
+  }
+
+  MatrixDescriptor matrix(Row row, char operand, Major major) {
+    const u64 bits = warp_.read(row)[lane_];
+    MatrixDescriptor result = MatrixDescriptor::from_tcgen05(bits);
+    if (result.error.empty() && major == Major::mn && operands_.kind == MmaKind::tf32) {
+      result.error = "an MN-major tf32 operand needs the swizzle with 32-byte units";
+    }
+    if (!result.error.empty()) {
+      warp_.fault(lane_, fmt::format("bad descriptor: {:#018x} for {}: {}", bits, operand, result.error));
+    }
+    return result;
+  }
+
+  /// Checks `columns` of every lane that the instruction uses in one CTA, and returns the first of them.
+  TensorCell touch(const Address& address, u32 half, u32 columns, int flags, bool needs_data) {
+    const auto bits = static_cast<u32>(value(address.base) + address.offset);
+    const TensorCell origin{half, bits >> 16, bits & 0xFFFF};
+    // Only a single CTA's 64 rows leave lanes free: they take one half of each warp's 32.
+    const bool sparse = mma_.m == 64;
+    if (origin.lane != 0 && (!sparse || origin.lane != 16)) {
+      warp_.fault(lane_, fmt::format("tensor-memory lanes: an MMA with M = {} cannot start at lane {}",
+                                     mma_.m, origin.lane));
+    }
+    require_allocated(warp_, lane_, cta(half), origin.column, columns);
+    Access access(warp_, lane_, flags | Stamp::mma, done_);
+    access.needs_data = needs_data;
+    for (u32 first = origin.lane; first < TensorMemory::lanes; first += 32) {
+      access.touch_tensor_memory(cta(half), first, sparse ? 16 : 32, origin.column, columns);
+    }
+    return origin;
+  }
+
+  void read_a_from_tensor_memory(Product& product, u32 half) {
+    if (mma_.a_major == Major::mn)
+      warp_.fault(lane_, "bad descriptor: an A in tensor memory must be K-major");
+    const TensorCell origin = touch(*operands_.a_in_tensor_memory, half, 8, 0, true);
+    const ElementReader read(mma_.a);
+    const u32 packed = 32 / mma_.a.bits;
+    // A 4-bit element sits in the middle of its byte.
+    const int padding = mma_.a.format == formats::e2m1 ? 2 : 0;
+    for (u32 row = half * rows_; row < (half + 1) * rows_; ++row) {
+      const u32 lane = origin.lane + accumulator_cell(operands_.group, mma_.m, mma_.n, row, 0).lane;
+      const u32* cells = cta(half).tensor.row(lane) + origin.column;
+      for (u32 k = 0; k < product.k; ++k) {
+        product.a[row * product.k + k] = read(cells[k / packed] >> (k % packed * mma_.a.bits + padding));
+      }
+    }
+  }
+
+  void accumulate(const Product& product) {
+    const bool keep = (warp_.test(operands_.keep) >> lane_ & 1) != 0;
+    const u32 run = operands_.group == 2 && mma_.m == 128 ? mma_.n / 2 : mma_.n;
+    TensorCell origin;
+    for (u32 half = 0; half < operands_.group; ++half)
+      origin = touch(operands_.accumulator, half, run, Stamp::write, keep);
+    const bool plain = mma_.d.format == formats::f32 && operands_.shrink == 0;
+    for (u32 first = 0; first < mma_.m * mma_.n; first += run) {
+      const TensorCell at = accumulator_cell(operands_.group, mma_.m, mma_.n, first / mma_.n, first % mma_.n);
+      const u32 lane = origin.lane + at.lane;
+      const auto& disabled = operands_.disabled_lanes;
+      if (!disabled.empty() && (value(disabled[at.cta * 4 + lane / 32]) >> (lane % 32) & 1) != 0) continue;
+      u32* cells = cta(at.cta).tensor.row(lane) + origin.column;
+      const float* sums = &product.sums[first];
+      if (!keep) std::fill_n(cells, run, 0);
+      if (plain) {
+        for (u32 i = 0; i < run; ++i) cells[i] = static_cast<u32>(bits_of(as_float(cells[i]) + sums[i]));
+      } else {
+        for (u32 i = 0; i < run; ++i)
+          cells[i] = add_to_accumulator(shrunk(cells[i]), mma_.d, sums[i], mma_.d, mma_.saturate);
+      }
+    }
+  }
+
+  [[nodiscard]] u32 shrunk(u32 bits) const {
+    if (operands_.shrink == 0) return bits;
+    return static_cast<u32>(
+        encode(std::ldexp(decode(bits, mma_.d.format), -operands_.shrink), mma_.d.format));
+  }
+
+  Warp& warp_;
+  int lane_;
+  const Operands& operands_;
+  InstructionDescriptor mma_;
+  u32 rows_;  ///< Of A in each CTA.
+  Tick done_;
+};
+
+void multiply(Decoder& d) {
+  static const std::map<std::string_view, MmaKind> kinds = {{"kind::f16", MmaKind::f16},
+                                                            {"kind::tf32", MmaKind::tf32},
+                                                            {"kind::f8f6f4", MmaKind::f8f6f4},
+                                                            {"kind::i8", MmaKind::i8}};
+  if (!d.take_any({"ws", "sp", "block_scale", "ashift"}).empty()) d.unsupported();
+  Operands operands{cta_group(d),
+                    kinds.at(d.require({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8"}))};
+  // The collector only caches A, so the result is the same without it.
+  d.take_any({"collector::a::fill", "collector::a::use", "collector::a::lastuse", "collector::a::discard"});
+  operands.accumulator = d.address(Space::generic);
+  if (d.peek().kind == Operand::address) {
+    operands.a_in_tensor_memory = d.address(Space::generic);
+  } else {
+    operands.a_descriptor = d.source(types::b64);
+  }
+  operands.b_descriptor = d.source(types::b64);
+  operands.shape = d.source();
+  if (d.peek().kind == Operand::list) operands.disabled_lanes = d.sources(std::size_t{4} * operands.group);
+  operands.keep = d.predicate();
+  if (d.operands_left() != 0 && operands.kind <= MmaKind::tf32) {
+    const u64 shrink = d.immediate();
+    if (shrink > 15) d.refuse("the accumulator's scale must be 0 to 15");
+    operands.shrink = static_cast<int>(shrink);
+  }
+  d.instruction.run = [operands](Warp& warp, Mask lanes) {
+    for (const int lane : LanesOf(lanes)) Issue(warp, lane, operands).run();
+    return Flow::next;
+  };
+}
+
+void commit(Decoder& d) {
+  cta_group(d);
+  d.require({"mbarrier::arrive::one"});
+  d.require({"b64"});
+  // Without a state space, compilers pass a shared address as often as a generic one.
+  d.space();
+  const Address address = d.address(Space::cluster);
+  const std::optional<Row> multicast =
+      d.take("multicast::cluster") ? std::optional(d.source()) : std::nullopt;
+  d.instruction.run = [=](Warp& warp, Mask lanes) {
+    LaneQueues& queues = warp.queues(warp.tensor_mmas);
+    for (const int lane : LanesOf(lanes)) {
+      const Place place = locate(warp, lane, address, mbarrier_extent);
+      const Tick done{queues.first_slot + lane, ++queues.lanes[lane].issued};
+      Knowledge known = warp.release_relaxed(Mask{1} << lane);
+      known.advance(warp.cluster.index, {&done, 1});
+      known.tensor_fenced.join(known.finished);
+      const Mask ranks =
+          multicast ? static_cast<Mask>(warp.read(*multicast)[lane] & 0xFFFF) : Mask{1} << place.cta->rank;
+      for (const u32 rank : LanesOf(ranks)) {
+        arrive_later(warp, lane,
+                     mbarrier_at(warp, lane, locate_in(warp, lane, rank, place.address, mbarrier_extent)),
+                     done, known);
+      }
+    }
+    return Flow::next;
+  };
+}
+
+}  // namespace
+
+void add_tcgen05_mma_opcodes(Opcodes& opcodes) {
+  opcodes["tcgen05.mma"] = multiply;
+  opcodes["tcgen05.commit"] = commit;
+}
+
+}  // namespace kiln::sim
