@@ -14,3 +14,7 @@ function(kiln_test name)
 endfunction()
 
 add_subdirectory(sim)
+add_subdirectory(runtime)
+if(KILN_BUILD_COMPILER)
+  add_subdirectory(jit)
+endif()

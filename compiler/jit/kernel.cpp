@@ -105,24 +105,21 @@ DeviceInfo Kernel::machine_for(Target target) const {
 void Kernel::launch(const detail::Call& call) const {
   const std::shared_ptr<Device>& device = device_for(call);
   const std::shared_ptr<const detail::Route> route = definition_->route(request_, device, call.arguments);
-  if (!route->was_launched) {
-    // Memory that a graph allocates does not exist yet while the graph is captured.
-    if (device->capture_of(stream_) == 0) check_reachable(declaration(), *device, call.arguments);
-    route->was_launched = true;
-  }
+  if (route->launcher) route->launcher->check(call.arguments);
+  // Memory that a graph allocates does not exist yet while the graph is captured.
+  if (!route->was_launched && device->capture_of(stream_) == 0)
+    check_reachable(declaration(), *device, call.arguments);
   Workspace workspace(route->cublas ? route->cublas->pool() : route->launcher->pool(), stream_, workspace_);
   if (route->cublas) {
     route->cublas->launch(call.arguments, workspace);
-    return;
-  }
-  route->launcher->check(call.arguments);
-  if (route->repacks) {
+  } else if (route->repacks) {
     detail::Repacking repacking(declaration(), call.arguments);
     repacking.copy(device, workspace);
     route->launcher->launch(repacking.arguments(), workspace);
   } else {
     route->launcher->launch(call.arguments, workspace);
   }
+  if (!route->was_launched) route->was_launched = true;
 }
 
 std::size_t Kernel::workspace_bytes_for(const detail::Call& call) const {

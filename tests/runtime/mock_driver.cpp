@@ -1,0 +1,267 @@
+#include "tests/runtime/mock_driver.h"
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+using kiln::mock::controls;
+using kiln::mock::submit;
+using kiln::mock::Work;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+struct CUctx_st {
+  unsigned long long id;
+};
+struct CUgraph_st {
+  std::vector<Work> nodes;
+  std::vector<std::shared_ptr<void>> objects;
+  cuuint64_t id = 0;
+};
+struct CUgraphExec_st : CUgraph_st {};
+struct CUstream_st {
+  CUgraph capture = nullptr;
+};
+struct CUevent_st {
+  double microseconds = 0;
+};
+struct CUuserObject_st {
+  std::shared_ptr<void> value;
+};
+
+namespace {
+
+CUctx_st primary{1};
+std::array<CUctx_st, 16> others;
+std::atomic<int> contexts_made = 0;
+std::atomic<int> captures = 0;
+std::atomic<cuuint64_t> capture_ids = 0;
+std::atomic<double> clock_microseconds = 0;
+std::mutex memory_mutex;
+
+std::map<CUdeviceptr, std::size_t>& allocations() {
+  static auto* const all = new std::map<CUdeviceptr, std::size_t>;
+  return *all;
+}
+
+thread_local std::array<CUcontext, 16> context_stack{};
+thread_local int context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUcontext current() { return context_depth > 0 ? context_stack.at(context_depth - 1) : nullptr; }
+
+CUgraph capture_of(CUstream stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) > 2 ? stream->capture : nullptr;
+}
+
+/// For calls that are not ordered in a stream.
+CUresult unordered() {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  return captures > 0 && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED
+             ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+             : CUDA_SUCCESS;
+}
+
+template <class T, class Value>
+CUresult give(T* out, Value value) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+CUresult destroy(T* object) {
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+}  // namespace
+
+kiln::mock::Controls& kiln::mock::controls() {
+  static auto* const instance = new Controls;
+  return *instance;
+}
+
+CUcontext kiln::mock::new_context() {
+  const int index = contexts_made++;
+  return &(others.at(index) = {100ULL + index});
+}
+
+CUresult kiln::mock::submit(CUstream stream, const Work& work) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (work && capture_of(stream)) stream->capture->nodes.push_back(work);
+  if (work && !capture_of(stream)) clock_microseconds += work();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) { return give(version, controls().version); }
+CUresult cuInit(unsigned) { return controls().init_result; }
+CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "CUDA_ERROR_MOCK"); }
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  return give(text, error == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected" : "a mock error");
+}
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
+CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::strncpy(name, "Mock H100", length);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    default: return give(value, 0);
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, &primary); }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
+CUresult cuCtxGetDevice(CUdevice* device) { return current() ? give(device, 0) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxPushCurrent(CUcontext context) { return give(&context_stack.at(context_depth++), context); }
+CUresult cuCtxPopCurrent(CUcontext* context) { return give(context, context_stack.at(--context_depth)); }
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (const CUresult refusal = unordered()) return refusal;
+  if (bytes > controls().capacity - controls().allocated) return CUDA_ERROR_OUT_OF_MEMORY;
+  void* memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
+  std::memset(memory, 0x5a, bytes);
+  *address = reinterpret_cast<CUdeviceptr>(memory);
+  controls().allocated += bytes;
+  const std::scoped_lock lock(memory_mutex);
+  return give(&allocations()[*address], bytes);
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  if (const CUresult refusal = unordered()) return refusal;
+  const std::scoped_lock lock(memory_mutex);
+  controls().allocated -= allocations().extract(address).mapped();
+  std::free(pointer(address));
+  return CUDA_SUCCESS;
+}
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  *free = controls().capacity - controls().allocated;
+  return give(total, controls().capacity);
+}
+CUresult cuPointerGetAttribute(void*, CUpointer_attribute, CUdeviceptr address) {
+  const std::scoped_lock lock(memory_mutex);
+  auto block = allocations().upper_bound(address);
+  if (block == allocations().begin()) return CUDA_ERROR_INVALID_VALUE;
+  --block;
+  return address < block->first + block->second ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return submit(stream, [=] {
+    std::memcpy(pointer(to), pointer(from), bytes);
+    return 0;
+  });
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  return submit(stream, [=] {
+    std::memset(pointer(to), byte, bytes);
+    return 0;
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st); }
+CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuStreamSynchronize(CUstream stream) {
+  return capture_of(stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : unordered();
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  ++captures;
+  return give(&stream->capture, new CUgraph_st{.id = capture_ids++});
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  --captures;
+  *graph = stream->capture;
+  return give(&stream->capture, nullptr);
+}
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                CUgraph* graph, const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
+  if (!capture_of(stream)) return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+  if (id) *id = stream->capture->id;
+  if (graph) *graph = stream->capture;
+  return give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* value, CUhostFn drop, unsigned, unsigned) {
+  return give(object, new CUuserObject_st{{value, drop}});
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned, unsigned) {
+  graph->objects.push_back(object->value);
+  return destroy(object);
+}
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  return give(executable, new CUgraphExec_st{*graph});
+}
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+  for (const Work& node : executable->nodes) clock_microseconds += node();
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
+
+CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, new CUevent_st); }
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return give(&event->microseconds, clock_microseconds.load());
+}
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return give(milliseconds, static_cast<float>((end->microseconds - start->microseconds) / 1e3));
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  if (const CUresult refusal = unordered()) return refusal;
+  if (controls().load_result != CUDA_SUCCESS) return controls().load_result;
+  ++controls().modules;
+  return give(module, reinterpret_cast<CUmodule>(&primary));
+}
+CUresult cuModuleUnload(CUmodule) {
+  --controls().modules;
+  return CUDA_SUCCESS;
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
+  return give(function, reinterpret_cast<CUfunction>(module));
+}
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) { return give(value, 0); }
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
+  return give(blocks, 1);
+}
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* config) {
+  const unsigned size = config->attrs[0].value.clusterDim.x;
+  return config->gridDimX % size == 0 ? give(clusters, static_cast<int>(132 / size))
+                                      : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void** parameters, void**) {
+  ++controls().launches;
+  return submit(config->hStream, controls().on_launch ? controls().on_launch({*config, parameters}) : Work());
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void* base,
+                                const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+  bool legal = base && reinterpret_cast<std::uintptr_t>(base) % 16 == 0 &&
+               reinterpret_cast<std::uintptr_t>(map) % 64 == 0;
+  kiln::mock::Map fields{.base = base};
+  for (unsigned i = 0; i < rank; ++i) {
+    fields.sizes[i] = sizes[i];
+    if (i > 0) fields.strides[i - 1] = strides[i - 1];
+    legal = legal && sizes[i] >= 1 && sizes[i] <= 1ULL << 32 && box[i] >= 1 && box[i] <= 256 &&
+            (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
+  }
+  std::memcpy(map, &fields, sizeof fields);
+  return legal ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,53 @@
+// A stand-in for libcuda.so.1. Its memory is the host's, and it enforces the driver's rules on contexts,
+// stream capture and tensor maps. A program that links it finds it when Kiln loads the driver.
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+
+namespace kiln::mock {
+
+struct Launch {
+  const CUlaunchConfig& config;
+  void** parameters;
+
+  template <class T>
+  [[nodiscard]] const T& parameter(int index) const {
+    return *static_cast<const T*>(parameters[index]);
+  }
+};
+
+/// What a tensor map of the mock's holds.
+struct Map {
+  void* base;
+  std::uint64_t sizes[5];
+  std::uint64_t strides[4];
+};
+
+/// What a launch does, when it runs or when its graph does. Returns its microseconds.
+using Work = std::function<double()>;
+
+struct Controls {
+  int version = 13000;
+  CUresult init_result = CUDA_SUCCESS;
+  CUresult load_result = CUDA_SUCCESS;
+  std::size_t capacity = std::size_t{4} << 30;
+  std::function<Work(const Launch&)> on_launch;
+
+  std::atomic<std::size_t> allocated = 0;
+  std::atomic<int> modules = 0;
+  std::atomic<int> launches = 0;
+};
+
+Controls& controls();
+
+/// Runs `work` now, or adds it to the graph that `stream` is capturing.
+CUresult submit(CUstream stream, const Work& work);
+
+/// A context that is not the primary one.
+CUcontext new_context();
+
+}  // namespace kiln::mock
