@@ -3,6 +3,8 @@ project(Kiln VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KILN_BUILD_COMPILER "Build the compiler, which needs MLIR" ON)
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_FUZZ "Build the fuzzers, which need clang" OFF)
+set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +17,13 @@ set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 add_link_options(-Wl,--gc-sections)
+if(KILN_SANITIZE)
+  add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -DKILN_SANITIZED)
+  add_link_options(-fsanitize=${KILN_SANITIZE})
+endif()
+if(KILN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 
 include(third_party/dependencies.cmake)
 

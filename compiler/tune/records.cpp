@@ -86,7 +86,7 @@ Json parse_document(const std::string& text) {
   };
   Json document;
   try {
-    document = Json::parse(text, shallow, true, /*ignore_comments=*/true);
+    document = Json::parse(text, shallow);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();  // It starts with "[json.exception.KIND] ".
     throw UserError(fmt::format("it is damaged: {}", message.substr(message.find(' ') + 1, 200)));

@@ -1,0 +1,6 @@
+add_library(pretend_gpu MODULE pretend_gpu.cpp)
+target_link_libraries(pretend_gpu PRIVATE kiln)
+set_target_properties(pretend_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
+
+add_test(NAME command_test
+  COMMAND ${PROJECT_SOURCE_DIR}/build/venv/bin/python ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:kiln_command> $<TARGET_FILE:pretend_gpu>)
