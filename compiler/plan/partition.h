@@ -1,0 +1,123 @@
+// Which worker computes which K blocks of which tile.
+//
+// Full waves are whole tiles. Only the tiles of the last, under-filled wave are cut, and all at the same K, so
+// that neighbours read the same operands at the same time and share them in L2. Workers that such a cut
+// leaves over share the tiles' remainders, end to end.
+//
+// `Integer` is a number for the cost model and the tests, and an expression for the kernel. Division must
+// never see a zero, since the kernel evaluates both sides of a `pick`.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace kiln::compiler {
+
+inline std::int64_t pick(bool condition, std::int64_t yes, std::int64_t no) { return condition ? yes : no; }
+
+template <class Integer>
+Integer ceil_div(const Integer& a, const Integer& b) {
+  return (a + (b - 1)) / b;
+}
+
+template <class Integer>
+struct Piece {
+  Integer tile;
+  Integer begin;  ///< K blocks. A piece is empty only if the whole loop is.
+  Integer end;
+  Integer index;  ///< Among its tile's pieces, in K order.
+  Integer count;  ///< 1 for a whole tile.
+};
+
+/// What it costs to save one partial sum and to read it back, in K blocks.
+struct SplitCosts {
+  int piece = 0;
+};
+
+template <class Integer>
+class Partition {
+ public:
+  /// `splits` is the N of `splitk:N`, or 0 for Stream-K.
+  Partition(const Integer& tiles, const Integer& blocks, const Integer& workers, int splits, SplitCosts costs)
+      : blocks_(blocks), workers_(workers), whole_(tiles - tiles % workers), cut_(tiles % workers) {
+    using std::max;
+    using std::min;
+    const Integer one = 1;
+    const Integer divisor = max(cut_, one);
+    if (splits > 0) {
+      ways_ = max(min(Integer(splits), blocks), one);
+      return;
+    }
+    // One worker adds up a tile's pieces, so past sqrt(blocks / cost) ways more of them only add time.
+    const Integer ratio = blocks / std::max(costs.piece, 1);
+    Integer root = max(min(ratio, Integer(16)), one);
+    for (int step = 0; step < 3; ++step) root = max((root + ratio / root) / 2, one);
+    const Integer wanted = workers / divisor;
+    ways_ = max(min(min(wanted, root), blocks), one);
+    // Each remainder costs its worker one more piece, which the even share is lengthened to pay for.
+    const Integer spare = pick(ways_ == wanted, workers - ways_ * cut_, Integer(0));
+    const Integer share = ceil_div((blocks + costs.piece) * cut_, workers);
+    const Integer rest = blocks - ways_ * share;
+    rest_ = pick(min(rest - costs.piece, spare) > 0, rest, Integer(0));
+    run_ = max(max(ceil_div(rest_ * cut_, max(spare, one)), rest_), one);
+  }
+
+  /// Tiles from this one on are cut.
+  [[nodiscard]] const Integer& first_cut_tile() const { return whole_; }
+  /// No tile has more pieces.
+  [[nodiscard]] Integer most_pieces() const { return ways_ + 2; }
+
+  [[nodiscard]] Integer pieces_of(const Integer& worker) const {
+    using std::max;
+    const Integer even = ceil_div(max(ways_ * cut_ - worker, Integer(0)), workers_);
+    const auto [from, to] = remainders_of(worker);
+    const Integer width = max(rest_, Integer(1));
+    return whole_ / workers_ + even + pick(to > from, ceil_div(to, width) - from / width, Integer(0));
+  }
+
+  /// Piece `step` of `worker`, for a `step` below `pieces_of(worker)`.
+  [[nodiscard]] Piece<Integer> piece(const Integer& worker, const Integer& step) const {
+    using std::max;
+    using std::min;
+    const Integer item = step * workers_ + worker;
+    const auto whole = item < whole_;
+    const Integer position = item - whole_;
+    const auto even = position < ways_ * cut_;
+
+    const Integer divisor = max(cut_, Integer(1));
+    const Integer width = max(rest_, Integer(1));
+    const auto [from, to] = remainders_of(worker);
+    const Integer tile = pick(even, position % divisor, from / width + step - whole_ / workers_);
+    const Integer first_run = tile * rest_ / run_;
+    const Integer runs = pick(rest_ > 0, (tile * rest_ + rest_ - 1) / run_ - first_run + 1, Integer(0));
+
+    const Integer way = position / divisor;
+    const Integer front = blocks_ - rest_;
+    const auto cut_at = [&](const Integer& at) { return at * (front / ways_) + min(at, front % ways_); };
+    return {
+        .tile = pick(whole, item, whole_ + tile),
+        .begin = pick(whole, Integer(0), pick(even, cut_at(way), front + max(from - tile * rest_, Integer(0)))),
+        .end = pick(whole, blocks_, pick(even, cut_at(way + 1), front + min(to - tile * rest_, rest_))),
+        .index = pick(whole, Integer(0), pick(even, way, ways_ + from / run_ - first_run)),
+        .count = pick(whole, Integer(1), ways_ + runs),
+    };
+  }
+
+ private:
+  /// The span of the concatenated remainders that `worker` computes. It may be empty.
+  [[nodiscard]] std::pair<Integer, Integer> remainders_of(const Integer& worker) const {
+    using std::min;
+    const Integer spare = worker - ways_ * cut_;
+    return {spare * run_, pick(spare < 0, spare * run_, min(spare * run_ + run_, rest_ * cut_))};
+  }
+
+  Integer blocks_;
+  Integer workers_;
+  Integer whole_;     ///< Tiles in full waves.
+  Integer cut_;       ///< Tiles in the last wave.
+  Integer ways_ = 1;  ///< Even pieces per cut tile.
+  Integer rest_ = 0;  ///< Blocks per cut tile that the even pieces leave.
+  Integer run_ = 1;   ///< Blocks per spare worker.
+};
+
+}  // namespace kiln::compiler

@@ -1,0 +1,54 @@
+// What each chip can do. Nothing else in the compiler compares architecture numbers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "kiln/target.h"
+
+namespace kiln::compiler {
+
+enum class Feature : std::uint8_t {
+  mma_sync,       ///< With `cp.async` and `ldmatrix`.
+  fp8_mma_sync,   ///< With the fp8 conversions.
+  tma,            ///< With mbarrier transaction counts, `elect.sync` and `stmatrix`.
+  multicast,      ///< Clusters whose TMA multicast is fast.
+  dependent_launch,
+  setmaxnreg,
+  wgmma,
+  tcgen05,        ///< With tensor memory and two-CTA MMA.
+  tcgen05_int8,
+  launch_control,
+};
+
+struct Chip {
+  Target target;
+  std::string_view name;
+  std::string_view product;  ///< A typical device; the figures below are its own.
+  int major;
+  int minor;
+  bool specific;  ///< Code for it runs on this compute capability alone.
+  unsigned features;
+  int shared_bytes;  ///< Per CTA.
+  int threads_per_sm;
+  int sms;
+  /// For the cost model: clock, dense 16-bit tensor-core rate, and memory bandwidth.
+  double gigahertz;
+  int macs_per_clock;
+  double gigabytes_per_second;
+
+  [[nodiscard]] bool has(Feature feature) const { return ((features >> static_cast<unsigned>(feature)) & 1U) != 0; }
+};
+
+const Chip& chip_of(Target target);
+
+std::string_view name_of(Feature feature);
+
+/// "sm_100a, sm_103a or sm_110a"
+std::string targets_with(Feature feature);
+
+/// A preprocessor condition that holds when nvcc or NVRTC compiles for a target with `feature`.
+std::string preprocessor_test(Feature feature);
+
+}  // namespace kiln::compiler
