@@ -1,0 +1,80 @@
+#include "compiler/analysis/access.h"
+
+#include "compiler/analysis/scalars.h"
+
+namespace kiln::compiler {
+
+StringAttr range_axis(Value index) {
+  return index.getDefiningOp<tile::RangeOp>() ? axes_of(index.getType())[0] : StringAttr();
+}
+
+Value start_of(Value index) {
+  if (auto range = index.getDefiningOp<tile::RangeOp>()) return range.getStart();
+  return is_tile(index) ? Value() : index;
+}
+
+TensorAccess TensorAccess::of(Operation* op) {
+  const auto make = [](auto access, Type shape) {
+    return TensorAccess{access.getView(), access.getIndices(), access.getLimits(), shape};
+  };
+  if (auto load = dyn_cast<tile::LoadOp>(op)) return make(load, load.getType());
+  if (auto store = dyn_cast<tile::StoreOp>(op)) return make(store, store.getValue().getType());
+  auto copy = llvm::cast<sched::CopyOp>(op);
+  return make(copy, copy.getShape());
+}
+
+StringAttr TensorAccess::dense_axis() const {
+  if (type().getDense() < 0) return {};
+  const StringAttr axis = range_axis(indices[type().getDense()]);
+  const auto along = [&](Value index) { return has_axis(index.getType(), axis); };
+  return axis && llvm::count_if(indices, along) == 1 ? axis : StringAttr();
+}
+
+int TensorAccess::row_alignment() const {
+  const int bytes = element_bytes(type());
+  if (!dense_axis()) return bytes;
+  return std::max(bytes, std::min(type().getAlignment(), known_divisor(start_of(indices[type().getDense()])) * bytes));
+}
+
+bool TensorAccess::whole_vectors(int bytes) const {
+  if (bytes == element_bytes(type())) return true;
+  if (bytes > row_alignment()) return false;
+  const Value limit = limits[type().getDense()];
+  auto size = limit.getDefiningOp<tile::SizeOp>();
+  const bool own = size && size.getView() == view && std::cmp_equal(size.getDimension(), type().getDense());
+  return (own && type().getWhole()) || known_divisor(limit) * element_bytes(type()) >= bytes;
+}
+
+bool TensorAccess::is_box() const {
+  if (!type().getMappable() || !dense_axis() || row_alignment() < 16) return false;
+  llvm::DenseSet<StringAttr> axes;
+  for (const auto& [index, limit] : llvm::zip(indices, limits)) {
+    // A tensor map has no empty dimension, and a limit that is clamped at zero may be one.
+    if (!start_of(index) || !formula_of(limit) || limit.getDefiningOp<arith::MaxSIOp>()) return false;
+    if (range_axis(index) && !axes.insert(range_axis(index)).second) return false;
+  }
+  return true;
+}
+
+bool is_prefetchable(tile::LoadOp load) {
+  return !depends_on(load.getResult(), is_computed) && !controlled_by(load, is_computed);
+}
+
+tile::LoadOp staged_load(Value operand) {
+  auto load = operand.getDefiningOp<tile::LoadOp>();
+  return load && is_prefetchable(load) ? load : tile::LoadOp();
+}
+
+StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
+  auto load = staged_load(operand);
+  const StringAttr dense = load ? TensorAccess::of(load).dense_axis() : StringAttr();
+  return dense && dense == mn && element_bytes(operand.getType()) == 2 ? mn : k;
+}
+
+bool fits_tma(tile::LoadOp load, StringRef contiguous) {
+  const TensorAccess access = TensorAccess::of(load);
+  const auto fill = number_of(load.getFill());
+  return access.is_box() && access.dense_axis() == contiguous && fill && *fill == 0 && !std::signbit(*fill);
+}
+
+}  // namespace kiln::compiler

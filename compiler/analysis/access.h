@@ -1,0 +1,45 @@
+// How a load, a copy or a store walks its tensor.
+#pragma once
+
+#include "compiler/dialect/queries.h"
+
+namespace kiln::compiler {
+
+struct TensorAccess {
+  Value view;
+  SmallVector<Value> indices;
+  SmallVector<Value> limits;
+  Type shape;  ///< The tile that is moved.
+
+  /// Of a `tile.load`, a `tile.store` or a `sched.copy`.
+  static TensorAccess of(Operation* op);
+
+  [[nodiscard]] tile::ViewType type() const { return llvm::cast<tile::ViewType>(view.getType()); }
+  /// The axis whose neighbours lie next to each other in memory, if any.
+  [[nodiscard]] StringAttr dense_axis() const;
+  /// Bytes, up to 16, that divide the address at which each row along the dense axis starts.
+  [[nodiscard]] int row_alignment() const;
+  /// Whether a vector of `bytes` along the dense axis lies either wholly inside the limits or wholly outside.
+  [[nodiscard]] bool whole_vectors(int bytes) const;
+  /// Whether TMA can address it: a box at an aligned corner, within limits that the host knows.
+  [[nodiscard]] bool is_box() const;
+};
+
+/// The axis of `index` if it is a `tile.range`.
+StringAttr range_axis(Value index);
+/// A scalar index itself, or the first coordinate of a range; null for any other tile.
+Value start_of(Value index);
+
+/// Whether other threads than those that compute can make this load, and ahead of time.
+bool is_prefetchable(tile::LoadOp load);
+
+/// The load that an MMA's operand can be fetched from straight into shared memory, if any.
+tile::LoadOp staged_load(Value operand);
+
+/// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements.
+StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
+
+/// Whether TMA can fill the buffer of a staged load.
+bool fits_tma(tile::LoadOp load, StringRef contiguous);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,30 @@
+// What is known about scalars at compile time.
+#pragma once
+
+#include "compiler/dialect/queries.h"
+#include "kiln/launch_description.h"
+
+namespace kiln::compiler {
+
+/// How the host computes `value`, if it depends on nothing but sizes and integer arguments.
+std::optional<Formula> formula_of(Value value);
+
+inline Formula formula(Formula::Op op, std::int64_t value = 0, int dimension = 0) { return {{{op, value, dimension}}}; }
+inline Formula formula(std::int64_t number) { return formula(Formula::Op::constant, number); }
+Formula formula(Formula::Op op, Formula left, const Formula& right);
+
+/// A power of two, up to 1024, that divides `value`. Before tile sizes are known, they count as 16.
+int known_divisor(Value value);
+
+bool known_not_negative(Value value);
+
+/// Whether `test` holds for `value` or for anything that it is computed from, loop bounds included.
+bool depends_on(Value value, llvm::function_ref<bool(Value)> test);
+/// The same for the bounds and conditions of the loops and branches around `op`.
+bool controlled_by(Operation* op, llvm::function_ref<bool(Value)> test);
+
+/// Whether `value` exists only in the threads that compute: it comes from a reduction, an MMA, a tile carried
+/// by a loop, or a tensor that the kernel writes.
+bool is_computed(Value value);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,19 @@
+// The launch description as attributes, so that it is part of the IR and of its text.
+#pragma once
+
+#include "compiler/dialect/dialects.h"
+#include "kiln/launch_description.h"
+
+namespace kiln::compiler {
+
+/// The attribute "launch" of a kernel of either level, empty if there is none. A `thread.kernel` adds its
+/// threads, cluster and shared bytes, and the parameters and tensor maps of its `thread.parameter`s in order.
+LaunchDescription launch_of(Operation* kernel);
+/// Everything but what a `thread.kernel` adds.
+mlir::DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launch);
+
+/// The `source` of a `thread.parameter`.
+mlir::DictionaryAttr encode(mlir::MLIRContext* context, const KernelParameter& parameter);
+mlir::DictionaryAttr encode(mlir::MLIRContext* context, const TensorMapDescription& map);
+
+}  // namespace kiln::compiler

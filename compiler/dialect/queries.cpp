@@ -1,0 +1,159 @@
+#include "compiler/dialect/queries.h"
+
+#include <fmt/format.h>
+#include <llvm/Support/Path.h>
+
+#include "kiln/error.h"
+
+namespace kiln::compiler {
+
+ArrayRef<StringAttr> axes_of(Type type) {
+  if (auto tile = dyn_cast<tile::TileType>(type)) return tile.getAxes();
+  return {};
+}
+
+std::vector<std::string> axis_names(Type type) {
+  std::vector<std::string> names;
+  for (const StringAttr axis : axes_of(type)) names.push_back(axis.str());
+  return names;
+}
+
+bool has_axis(Type type, StringRef axis) {
+  return llvm::any_of(axes_of(type), [&](StringAttr own) { return own == axis; });
+}
+
+Layout layout_of(Type type) {
+  if (auto tile = dyn_cast<tile::TileType>(type)) return tile.getLayout();
+  return {};
+}
+
+Type with_layout(Type type, const Layout& layout) {
+  if (!isa<tile::TileType>(type)) return type;
+  return tile::TileType::get(type.getContext(), axes_of(type), element_of(type),
+                             layout.restricted_to(axis_names(type)));
+}
+
+Type with_element(Type type, Type element) {
+  if (!isa<tile::TileType>(type)) return element;
+  return tile::TileType::get(type.getContext(), axes_of(type), element, layout_of(type));
+}
+
+Type element_of(Type type) {
+  return llvm::TypeSwitch<Type, Type>(type)
+      .Case<tile::TileType, tile::ViewType, sched::BufferType>([](auto shaped) { return shaped.getElement(); })
+      .Default(type);
+}
+
+Type type_of(mlir::MLIRContext* context, DType dtype) {
+  switch (dtype) {
+    case boolean: return mlir::IntegerType::get(context, 1);
+    case uint8: return mlir::IntegerType::get(context, 8, mlir::IntegerType::Unsigned);
+    case int8:
+    case int32:
+    case int64: return mlir::IntegerType::get(context, 8 * size_of(dtype));
+    case e4m3: return mlir::Float8E4M3FNType::get(context);
+    case e5m2: return mlir::Float8E5M2Type::get(context);
+    case fp16: return mlir::Float16Type::get(context);
+    case bf16: return mlir::BFloat16Type::get(context);
+    case tf32: return mlir::FloatTF32Type::get(context);
+    case fp32: return mlir::Float32Type::get(context);
+    case fp64: return mlir::Float64Type::get(context);
+  }
+  return {};
+}
+
+DType dtype_of(Type type) {
+  const Type element = element_of(type);
+  for (const DType dtype : {fp32, int32, bf16, boolean, fp16, int64, tf32, int8, uint8, e4m3, e5m2, fp64}) {
+    if (type_of(type.getContext(), dtype) == element) return dtype;
+  }
+  throw InternalError("the IR holds an element type that Kiln does not know");
+}
+
+SharedLayout shared_layout_of(sched::BufferType buffer) {
+  return SharedLayout::of(buffer.getRows(), buffer.getColumns(), element_bytes(buffer));
+}
+
+tile::KernelOp kernel_of(Operation* op) {
+  if (auto kernel = dyn_cast<tile::KernelOp>(op)) return kernel;
+  return op->getParentOfType<tile::KernelOp>();
+}
+
+tile::AxisAttr axis_of(tile::KernelOp kernel, StringRef name) {
+  for (const auto axis : kernel.getAxes().getAsRange<tile::AxisAttr>()) {
+    if (axis.getName() == name) return axis;
+  }
+  throw InternalError(fmt::format("the kernel declares no axis {}", name.str()));
+}
+
+int element_count(tile::KernelOp kernel, Type type) {
+  int count = 1;
+  for (const StringAttr axis : axes_of(type)) count *= size_of_axis(kernel, axis);
+  return count;
+}
+
+std::string parameter_name(Value parameter) {
+  const auto argument = llvm::cast<BlockArgument>(parameter);
+  auto kernel = llvm::cast<tile::KernelOp>(argument.getOwner()->getParentOp());
+  return llvm::cast<StringAttr>(kernel.getParameters()[argument.getArgNumber()]).str();
+}
+
+Schedule schedule_of(tile::KernelOp kernel) { return Schedule::parse(kernel.getSchedule().value_or("")); }
+
+const Chip& chip_of(tile::KernelOp kernel) { return chip_of(parse_target(kernel.getTarget().value_or(""))); }
+
+int cluster_size(const Schedule& schedule) {
+  int size = 1;
+  for (const int side : schedule.cluster) size *= side;
+  return size;
+}
+
+sched::ChannelOp channel_of(Operation* op) {
+  if (op == nullptr || op->getNumOperands() != 1) return {};
+  return op->getOperand(0).getDefiningOp<sched::ChannelOp>();
+}
+
+sched::RoleOp role_of(Operation* op) { return op->getParentOfType<sched::RoleOp>(); }
+
+std::optional<std::int64_t> constant_of(Value value) {
+  llvm::APInt number;
+  if (!mlir::matchPattern(value, mlir::m_ConstantInt(&number))) return std::nullopt;
+  return number.getBitWidth() == 1 ? static_cast<std::int64_t>(number.getZExtValue()) : number.getSExtValue();
+}
+
+std::optional<double> number_of(Value value) {
+  if (auto map = value.getDefiningOp<tile::MapOp>()) {
+    if (map.getInputs().size() != 1) return std::nullopt;
+    const auto number = number_of(map.getInputs()[0]);
+    // Any other number may change in a cast.
+    const bool kept = map.getFunction() == MathFunction::cast && number == 0.0;
+    return map.getFunction() == MathFunction::broadcast || kept ? number : std::nullopt;
+  }
+  if (const auto integer = constant_of(value)) return static_cast<double>(*integer);
+  llvm::APFloat real(0.0F);
+  if (mlir::matchPattern(value, mlir::m_ConstantFloat(&real))) return real.convertToDouble();
+  return std::nullopt;
+}
+
+std::string line_of(Location location) {
+  const auto line = location->findInstanceOf<mlir::FileLineColLoc>();
+  if (!line) return {};
+  return fmt::format("{}:{}", llvm::sys::path::filename(line.getFilename()).str(), line.getLine());
+}
+
+Location named(Location location, const llvm::Twine& name) {
+  if (auto old = dyn_cast<mlir::NameLoc>(location)) location = old.getChildLoc();
+  return mlir::NameLoc::get(StringAttr::get(location.getContext(), name), location);
+}
+
+StringRef name_hint(Location location) {
+  if (auto name = dyn_cast<mlir::NameLoc>(location)) return name.getName();
+  return {};
+}
+
+void refuse(Location location, const std::string& message) {
+  const std::string line = line_of(location);
+  throw UserError(line.empty() ? message : line + ": " + message);
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,221 @@
+// The scheduled level: which warps do what, and the channels through which they hand data to each other.
+#ifndef KILN_SCHED_TD
+#define KILN_SCHED_TD
+
+include "compiler/dialect/tile.td"
+
+def Sched_Dialect : Dialect {
+  let name = "sched";
+  let cppNamespace = "::kiln::compiler::sched";
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Sched_Space : Kiln_Enum<"Space", ["shared", "tensor", "response"], "::kiln::compiler::sched">;
+
+// What writes a channel's slots, or reads them.
+def Sched_Agent : Kiln_Enum<"Agent", ["threads", "cp_async", "tma", "wgmma", "tcgen05", "launch_control"],
+                            "::kiln::compiler::sched">;
+
+def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "A matrix in one slot of a channel. In shared memory, its columns are contiguous.";
+  let parameters = (ins EnumParameter<Sched_Space>:$space, "::mlir::StringAttr":$rowAxis, "int":$rows,
+                        "::mlir::StringAttr":$columnAxis, "int":$columns, "::mlir::Type":$element);
+  let assemblyFormat = "`<` $space `,` $rowAxis $rows `,` $columnAxis $columns `,` $element `>`";
+}
+
+def Sched_ChannelType : TypeDef<Sched_Dialect, "Channel"> {
+  let mnemonic = "channel";
+}
+
+class Sched_Op<string mnemonic, list<Trait> traits = []> : Op<Sched_Dialect, mnemonic, traits>;
+
+def Sched_Channel : Type<Sched_ChannelType.predicate, "channel", "::mlir::Type">,
+                    BuildableType<"$_builder.getType<::kiln::compiler::sched::ChannelType>()">;
+
+def Sched_ChannelOp : Sched_Op<"channel"> {
+  let summary = "A ring of slots between a producer and its consumers.";
+  let description = [{
+    The producer acquires, fills and commits slots in order; a consumer waits for them and releases them in the
+    same order. Each side's slot and phase run on across loops. With `clustered`, any CTA of the cluster may
+    fill this CTA's slots.
+
+    `arrivals` are the counts of each slot's full and empty mbarriers. A channel without them stays within one
+    role and uses that role's barrier. `offset` and `barriers` are addresses in shared memory, or a column of
+    tensor memory.
+  }];
+  let arguments = (ins StrAttr:$title, ConfinedAttr<I32Attr, [IntPositive]>:$slots, TypeArrayAttr:$buffers,
+                       Sched_Agent:$writer, Sched_Agent:$reader, UnitAttr:$clustered,
+                       OptionalAttr<DenseI32ArrayAttr>:$arrivals, OptionalAttr<I32Attr>:$offset,
+                       OptionalAttr<I32Attr>:$barriers);
+  let results = (outs Sched_Channel:$result);
+  let assemblyFormat = "$title $slots `x` $buffers `from` $writer `to` $reader attr-dict";
+  let hasVerifier = 1;
+}
+
+class Sched_TakeOp<string mnemonic, dag more = (ins)> : Sched_Op<mnemonic> {
+  let arguments = !con((ins Sched_Channel:$channel), more);
+  let results = (outs Variadic<Sched_BufferType>:$buffers);
+  let assemblyFormat = "$channel attr-dict `:` qualified(type($buffers))";
+  let hasVerifier = 1;
+}
+
+class Sched_SignalOp<string mnemonic> : Sched_Op<mnemonic> {
+  let arguments = (ins Sched_Channel:$channel);
+  let assemblyFormat = "$channel attr-dict";
+}
+
+def Sched_AcquireOp : Sched_TakeOp<"acquire", (ins UnitAttr:$free)> {
+  let summary = "Waits until the next slot is empty. With `free`, an earlier barrier has shown that it is.";
+}
+
+def Sched_CommitOp : Sched_SignalOp<"commit"> {
+  let summary = "Hands the acquired slot to the consumers, once what fills it has finished.";
+}
+
+def Sched_SkipOp : Sched_SignalOp<"skip"> {
+  let summary = "Stands where a loop has nothing left to commit, so that `cp.async` groups keep their count.";
+}
+
+def Sched_WaitOp : Sched_TakeOp<"wait", (ins DefaultValuedOptionalAttr<I32Attr, "0">:$ahead)> {
+  let summary = "Waits until the next slot is full. The role has made at least `ahead` later commits or skips.";
+}
+
+def Sched_ReleaseOp : Sched_SignalOp<"release"> {
+  let summary = "Hands the oldest slot that this consumer holds back to the producer.";
+}
+
+def Sched_CopyOp : Sched_Op<"copy", [SameVariadicOperandSize]> {
+  let summary = "A `tile.load` into an acquired buffer.";
+  let description = [{
+    `multicast` lists the cluster's axes along which CTAs want the same tile; each then fetches a share.
+    Threads that copy do so in the layout of `shape`.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
+                       Tile_Value:$fill, Sched_BufferType:$buffer, TypeAttrOf<Tile_TileType>:$shape,
+                       DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$multicast);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `below` `[` $limits `]` `else` $fill `to` $buffer `as` $shape attr-dict `:`
+    qualified(type($view)) `[` type($indices) `]` `,` type($fill) `,` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Sched_WriteOp : Sched_Op<"write"> {
+  let summary = "Writes a tile from registers into an acquired buffer.";
+  let arguments = (ins Tile_TileType:$value, Sched_BufferType:$buffer);
+  let assemblyFormat = "$value `to` $buffer attr-dict `:` qualified(type($value)) `,` qualified(type($buffer))";
+}
+
+def Sched_ReadOp : Sched_Op<"read"> {
+  let summary = "Reads an accumulator from tensor memory, or zeros if nothing was `written`.";
+  let arguments = (ins Sched_BufferType:$buffer, I1:$written);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$buffer `if` $written attr-dict `:` qualified(type($buffer)) `->` qualified(type($result))";
+}
+
+def Sched_MmaIntoOp : Sched_Op<"mma_into"> {
+  let summary = "A tcgen05 MMA, which adds to an accumulator in tensor memory or overwrites it.";
+  let arguments = (ins Sched_BufferType:$a, Sched_BufferType:$b, Sched_BufferType:$acc, I1:$accumulate, StrAttr:$k);
+  let assemblyFormat = [{
+    $a `,` $b `,` $acc `along` $k `accumulate` $accumulate attr-dict `:`
+    qualified(type($a)) `,` qualified(type($b)) `,` qualified(type($acc))
+  }];
+  let hasVerifier = 1;
+}
+
+def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
+  let summary = "Waits until at most `pending` groups of wgmmas are in flight, and passes on their results.";
+  let arguments = (ins I32Attr:$pending, Variadic<Tile_TileType>:$values);
+  let results = (outs Variadic<Tile_TileType>:$results);
+  let assemblyFormat = "$pending `(` $values `)` attr-dict `:` functional-type($values, $results)";
+  let hasVerifier = 1;
+}
+
+def Sched_FenceKind : Kiln_Enum<"FenceKind", [
+  "team", "async_proxy", "wgmma_begin", "wgmma_commit", "tcgen05_before", "tcgen05_after"],
+  "::kiln::compiler::sched">;
+
+def Sched_FenceOp : Sched_Op<"fence"> {
+  let summary = "An ordering that the hardware needs spelled out. `team` is a barrier of the whole role.";
+  let arguments = (ins Sched_FenceKind:$kind);
+  let assemblyFormat = "$kind attr-dict";
+}
+
+def Sched_RoleOp : Sched_Op<"role", [RecursiveMemoryEffects, NoTerminator, SingleBlock]> {
+  let summary = "Code that the warps from `first` on run, beside the other roles.";
+  let description = [{
+    With `elected`, one thread runs it. `registers` is each thread's budget, or 0 to keep that of the launch.
+  }];
+  let arguments = (ins StrAttr:$title, I32Attr:$first, ConfinedAttr<I32Attr, [IntPositive]>:$warps,
+                       I32Attr:$registers, UnitAttr:$elected);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$title `first` $first `warps` $warps `registers` $registers attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Sched_SendOp : Sched_Op<"send"> {
+  let summary = "Written by hand: puts loaded tiles into the next slot of the channel named `title`.";
+  let arguments = (ins StrAttr:$title, I32Attr:$slots, Variadic<Tile_TileType>:$values);
+  let assemblyFormat = "$title $slots `(` $values `)` attr-dict `:` qualified(type($values))";
+}
+
+def Sched_ReceiveOp : Sched_Op<"receive"> {
+  let summary = "Written by hand: the tiles of the next slot of the channel named `title`.";
+  let arguments = (ins StrAttr:$title);
+  let results = (outs Variadic<Tile_TileType>:$values);
+  let assemblyFormat = "$title attr-dict `:` qualified(type($values))";
+}
+
+class Sched_NumberOp<string mnemonic, dag inputs = (ins), string format = ""> : Sched_Op<mnemonic, [Pure]> {
+  let arguments = inputs;
+  let results = (outs I32:$result);
+  let assemblyFormat = format # " attr-dict";
+}
+
+def Sched_WorkerOp : Sched_NumberOp<"worker"> {
+  let summary = "This cluster's index in the grid.";
+}
+
+def Sched_WorkersOp : Sched_NumberOp<"workers"> {
+  let summary = "The number of clusters in the grid.";
+}
+
+def Sched_RankOp : Sched_NumberOp<"rank", (ins I32Attr:$axis), "$axis"> {
+  let summary = "This CTA's position along one of the cluster's two axes.";
+}
+
+def Sched_RequestTileOp : Sched_Op<"request_tile"> {
+  let summary = "Asks launch control to cancel a cluster that has not started, with the answer into `buffer`.";
+  let arguments = (ins Sched_BufferType:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";
+}
+
+def Sched_NextTileOp : Sched_Op<"next_tile"> {
+  let summary = "The cancelled cluster's index, or -1 if there was none.";
+  let arguments = (ins Sched_BufferType:$buffer);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";
+}
+
+def Sched_SavePartialOp : Sched_Op<"save_partial"> {
+  let summary = "Writes a piece's result to a slot of the workspace, `offset` bytes into it.";
+  let arguments = (ins Tile_Value:$value, I32:$slot, I32Attr:$offset);
+  let assemblyFormat = "$value `to` $slot `+` $offset attr-dict `:` type($value)";
+}
+
+def Sched_LoadPartialOp : Sched_Op<"load_partial"> {
+  let summary = "Reads what `save_partial` wrote.";
+  let arguments = (ins I32:$slot, I32Attr:$offset);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "$slot `+` $offset attr-dict `:` type($result)";
+}
+
+def Sched_ArriveOp : Sched_Op<"arrive"> {
+  let summary = "Counts a piece as saved. True for the last of `pieces`, which leaves the counter at zero.";
+  let arguments = (ins I32:$counter, I32:$pieces);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$counter `of` $pieces attr-dict";
+}
+
+#endif

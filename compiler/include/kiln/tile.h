@@ -1,0 +1,173 @@
+// Tiles and the math on them. Each function records an operation in the kernel that is being traced.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <source_location>
+#include <string_view>
+
+#include "kiln/dtype.h"
+
+namespace kiln {
+
+namespace compiler {
+class Tracer;
+}
+
+using Here = std::source_location;
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+
+class Tile;
+class Operand;
+
+/// One dimension of the tiles in a loop. As a value, it is the tile of the coordinates that it covers.
+class Axis {
+ public:
+  /// The first coordinate of the current tile, and one past its last that lies in the domain.
+  [[nodiscard]] Tile first(Here here = Here::current()) const;
+  [[nodiscard]] Tile limit(Here here = Here::current()) const;
+
+ private:
+  friend class compiler::Tracer;
+  int id_ = -1;
+  unsigned trace_ = 0;
+};
+
+/// A block of values with one dimension per axis; with no axis, a scalar. A `Tile` variable that a traced
+/// loop assigns is carried from each iteration to the next.
+class Tile {
+ public:
+  Tile() = default;
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  Tile(Number number, Here here = Here::current());     // NOLINT(google-explicit-constructor)
+  Tile(const Axis& axis, Here here = Here::current());  // NOLINT(google-explicit-constructor)
+  Tile(const Tile& other);
+  Tile& operator=(const Tile& other);
+  ~Tile();
+
+  [[nodiscard]] DType dtype(Here here = Here::current()) const;
+
+  Tile& operator+=(const Operand& other);
+  Tile& operator-=(const Operand& other);
+  Tile& operator*=(const Operand& other);
+  Tile& operator/=(const Operand& other);
+
+ private:
+  friend class compiler::Tracer;
+  explicit Tile(const Operand& operand, std::nullptr_t);
+  int variable_ = -1;
+  unsigned trace_ = 0;
+};
+
+/// Anything that can stand for a tile, with the line on which it was written.
+class Operand {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Operand(const Tile& tile, Here here = Here::current()) : tile_(tile), here_(here) {}
+  Operand(const Axis& axis, Here here = Here::current()) : tile_(axis, here), here_(here) {}
+  template <std::integral Number>
+  Operand(Number number, Here here = Here::current())
+      : literal_(std::same_as<Number, bool> ? Literal::boolean : Literal::integer),
+        integer_(static_cast<std::int64_t>(number)),
+        here_(here) {}
+  template <std::floating_point Number>
+  Operand(Number number, Here here = Here::current())
+      : literal_(Literal::real), real_(static_cast<double>(number)), here_(here) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  [[nodiscard]] const Here& here() const { return here_; }
+
+ private:
+  friend class compiler::Tracer;
+  enum class Literal : std::uint8_t { none, boolean, integer, real };
+  Tile tile_;
+  Literal literal_ = Literal::none;
+  std::int64_t integer_ = 0;
+  double real_ = 0;
+  Here here_;
+};
+
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+Tile::Tile(Number number, Here here) : Tile(Operand(number, here), nullptr) {}
+
+Tile full(std::initializer_list<Axis> axes, const Operand& value, DType dtype);
+Tile zeros(std::initializer_list<Axis> axes, DType dtype, Here here = Here::current());
+
+// Elementwise math matches dimensions by axis, and broadcasts an operand along the axes that it lacks.
+// Floats compute in fp32, and integers in int32 or int64, whatever type they were stored in.
+Tile operator+(const Operand& a, const Operand& b);
+Tile operator-(const Operand& a, const Operand& b);
+Tile operator*(const Operand& a, const Operand& b);
+Tile operator/(const Operand& a, const Operand& b);
+Tile operator%(const Operand& a, const Operand& b);
+Tile operator&(const Operand& a, const Operand& b);
+Tile operator|(const Operand& a, const Operand& b);
+Tile operator^(const Operand& a, const Operand& b);
+Tile operator<<(const Operand& a, const Operand& b);
+Tile operator>>(const Operand& a, const Operand& b);
+Tile operator<(const Operand& a, const Operand& b);
+Tile operator<=(const Operand& a, const Operand& b);
+Tile operator>(const Operand& a, const Operand& b);
+Tile operator>=(const Operand& a, const Operand& b);
+Tile operator==(const Operand& a, const Operand& b);
+Tile operator!=(const Operand& a, const Operand& b);
+Tile operator&&(const Operand& a, const Operand& b);
+Tile operator||(const Operand& a, const Operand& b);
+Tile operator-(const Operand& x);
+Tile operator!(const Operand& x);
+
+/// A NaN in either operand gives NaN.
+Tile max(const Operand& a, const Operand& b);
+Tile min(const Operand& a, const Operand& b);
+Tile where(const Operand& condition, const Operand& yes, const Operand& no);
+
+Tile abs(const Operand& x);
+Tile floor(const Operand& x);
+Tile exp(const Operand& x);
+Tile exp2(const Operand& x);
+Tile log(const Operand& x);
+Tile log2(const Operand& x);
+Tile sqrt(const Operand& x);
+Tile rsqrt(const Operand& x);
+Tile sin(const Operand& x);
+Tile cos(const Operand& x);
+Tile tanh(const Operand& x);
+Tile erf(const Operand& x);
+Tile sigmoid(const Operand& x);
+Tile relu(const Operand& x);
+Tile silu(const Operand& x);
+/// The exact form, with `erf`.
+Tile gelu(const Operand& x);
+
+/// Rounds to nearest even; fp8 saturates. A float becomes an integer by dropping its fraction.
+Tile cast(const Operand& x, DType dtype);
+Tile bitcast(const Operand& x, DType dtype);
+
+/// A CUDA C++ expression for each element, in which `$0`, `$1`, ... stand for the operands.
+Tile inline_cuda(std::string_view expression, DType result, std::initializer_list<Operand> operands,
+                 Here here = Here::current());
+
+// Reductions drop an axis. Lanes outside the axis's domain take no part.
+Tile sum(const Operand& x, const Axis& axis);
+Tile max(const Operand& x, const Axis& axis);
+Tile min(const Operand& x, const Axis& axis);
+
+/// Swaps the last two axes.
+Tile transpose(const Operand& x);
+
+/// `acc + a * b` for `a[m, k]`, `b[k, n]` and `acc[m, n]`, summed in fp32 (int32 for int8). Operands in fp32
+/// keep their precision; cast them to `tf32` to use tensor cores.
+Tile mma(const Operand& a, const Operand& b, const Operand& acc);
+Tile mma(const Operand& a, const Operand& b);
+
+/// Prints a line for each element, with its coordinates.
+void print(std::string_view label, const Operand& x);
+/// Prints `message` and ends the launch with a device error if any element of `condition` is false.
+void check(const Operand& condition, std::string_view message);
+
+}  // namespace kiln

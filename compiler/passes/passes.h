@@ -1,0 +1,68 @@
+// The compiler, top to bottom. Each pass is one file, which opens with a before and after.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "compiler/dialect/queries.h"
+
+namespace kiln::compiler {
+
+void canonicalize(tile::KernelOp kernel);
+void unify_sizes(tile::KernelOp kernel);
+void fold_masks(tile::KernelOp kernel);
+void order_memory(tile::KernelOp kernel);
+void size_tiles(tile::KernelOp kernel);
+void select_instructions(tile::KernelOp kernel);
+void distribute_work(tile::KernelOp kernel);
+void guard_masks(tile::KernelOp kernel);
+void assign_layouts(tile::KernelOp kernel);
+void stage_operands(tile::KernelOp kernel);
+void place_accumulators(tile::KernelOp kernel);
+void skew_loops(tile::KernelOp kernel);
+void specialize_warps(tile::KernelOp kernel);
+void place_mma_waits(tile::KernelOp kernel);
+void count_arrivals(tile::KernelOp kernel);
+void allocate_memory(tile::KernelOp kernel);
+void insert_fences(tile::KernelOp kernel);
+/// Replaces the kernel by a `thread.kernel`.
+void lower_to_threads(tile::KernelOp kernel);
+
+struct Pass {
+  std::string_view name;
+  void (*run)(tile::KernelOp);
+};
+
+/// These run once per trace, since they depend on neither target nor schedule.
+inline constexpr std::array preparing_passes{
+    Pass{"canonicalize", canonicalize},
+    Pass{"unify-sizes", unify_sizes},
+    Pass{"fold-masks", fold_masks},
+    Pass{"order-memory", order_memory},
+};
+
+/// A schedule is legal if these accept it.
+inline constexpr std::array scheduling_passes{
+    Pass{"size-tiles", size_tiles},
+    Pass{"select-instructions", select_instructions},
+    Pass{"guard-masks", guard_masks},
+    Pass{"distribute-work", distribute_work},
+    Pass{"assign-layouts", assign_layouts},
+    Pass{"stage-operands", stage_operands},
+    Pass{"place-accumulators", place_accumulators},
+    Pass{"skew-loops", skew_loops},
+    Pass{"specialize-warps", specialize_warps},
+    Pass{"place-mma-waits", place_mma_waits},
+    Pass{"count-arrivals", count_arrivals},
+    Pass{"allocate-memory", allocate_memory},
+};
+
+inline constexpr std::array lowering_passes{
+    Pass{"insert-fences", insert_fences},
+    Pass{"lower-to-threads", lower_to_threads},
+};
+
+/// Folds, merges equal operations and drops dead ones, in a kernel of either level.
+void simplify(Operation* kernel);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,329 @@
+// Traced control flow. A region starts by standing a placeholder in for every live variable; those that hold
+// something else when it ends are the ones that it carries.
+#include <fmt/format.h>
+
+#include "compiler/trace/tracer.h"
+
+namespace kiln {
+namespace compiler {
+namespace {
+
+using Kind = detail::LoopDescription::Kind;
+
+std::string identifier(std::string_view text) {
+  std::string name;
+  for (const char c : text) {
+    if (llvm::isAlnum(c) || c == '_') name += c;
+  }
+  return name.empty() || !llvm::isDigit(name[0]) ? name : "axis" + name;
+}
+
+std::string_view default_name(Kind kind, std::size_t position, std::size_t rank) {
+  if (kind != Kind::tiles) return kind == Kind::reduction ? "k" : kind == Kind::loop ? "j" : "i";
+  if (rank == 1 || position + 2 == rank) return "m";
+  return position + 1 == rank ? "n" : "g";
+}
+
+}  // namespace
+
+int Tracer::id_of(const Axis& axis) const {
+  if (axis.trace_ != id_) refuse("this axis belongs to no loop of this kernel");
+  if (!axes_[axis.id_].start) refuse(fmt::format("axis {} outlives its loop", axes_[axis.id_].name));
+  return axis.id_;
+}
+
+Traced Tracer::coordinates(int axis) {
+  const TracedAxis& traced = axes_[axis];
+  if (traced.scalar) return {traced.start, {}, traced.name};
+  return {tile::RangeOp::create(builder_, type_for(axis, int32), traced.start), {axis}, traced.name};
+}
+
+Int Tracer::step(int axis) {
+  if (axes_[axis].size != 0) return axes_[axis].size;
+  return {builder_, tile::StepOp::create(builder_, axes_[axis].name)};
+}
+
+Value Tracer::integer(const Operand& operand, std::string_view role) {
+  const Traced value = read(operand);
+  if (!value.axes.empty() || is_float(dtype_of(value.value.getType()))) {
+    refuse(fmt::format("{} must be an integer scalar, but {}", role, describe(value, "it")));
+  }
+  return convert(value, int32).value;
+}
+
+Value Tracer::origin(Value value) const {
+  for (const Region& region : llvm::reverse(regions_)) {
+    for (const Candidate& candidate : region.candidates) {
+      if (candidate.placeholder == value) value = candidate.before.value;
+    }
+  }
+  return value;
+}
+
+Axis Tracer::declare_axis(TracedAxis axis, std::string_view fallback) {
+  std::string stem = identifier(axis.name);
+  if (auto size = origin(axis.extent).getDefiningOp<tile::SizeOp>(); size && stem.empty()) {
+    const auto& declared = signature_.parameters[llvm::cast<BlockArgument>(size.getView()).getArgNumber()].sizes;
+    if (size.getDimension() < declared.size()) stem = identifier(declared[size.getDimension()]);
+  }
+  if (stem.empty()) stem = fallback;
+  axis.name = stem;
+  const auto taken = [&](const TracedAxis& other) { return other.name == axis.name; };
+  for (int suffix = 2; llvm::any_of(axes_, taken); ++suffix) axis.name = fmt::format("{}{}", stem, suffix);
+  axes_.push_back(std::move(axis));
+  Axis handle;
+  handle.id_ = static_cast<int>(axes_.size()) - 1;
+  handle.trace_ = id_;
+  return handle;
+}
+
+Axis Tracer::fixed_axis(int extent, std::string_view name) {
+  constexpr int longest = 1 << 16;
+  if (extent < 1 || extent > longest) {
+    refuse(fmt::format("axis: the extent is {}, but one tile covers 1 to {}; use loop() for more", extent, longest));
+  }
+  auto at_top = Builder::atBlockBegin(builder_.getLoc(), kernel_.getBody());
+  const int size = llvm::isPowerOf2_32(extent) ? extent : static_cast<int>(llvm::alignTo(extent, 16));
+  return declare_axis(
+      {std::string(name), tile::AxisKind::fixed, size, Int(0).value(at_top), Int(extent).value(at_top)}, "d");
+}
+
+void Tracer::enter(Region region, Operation* holder, Block* body) {
+  region.holder = holder;
+  region.body = body;
+  region.arguments = body->getNumArguments();
+  for (auto [index, variable] : llvm::enumerate(variables_)) {
+    const Value value = variable.content.value;
+    if (!value) continue;
+    const BlockArgument placeholder = body->addArgument(value.getType(), holder->getLoc());
+    region.candidates.push_back({static_cast<int>(index), variable.generation, variable.content, placeholder});
+    variable.content.value = placeholder;
+  }
+  regions_.push_back(std::move(region));
+  builder_.setInsertionPointToEnd(body);
+}
+
+std::vector<Tracer::Candidate> Tracer::assigned_in(Region& region, std::string_view what) {
+  std::vector<Candidate> assigned;
+  std::vector<Candidate> unchanged;
+  for (const Candidate& candidate : region.candidates) {
+    const Variable& variable = variables_[candidate.variable];
+    const Traced& after = variable.content;
+    const bool same_type = after.value && after.value.getType() == candidate.before.value.getType() &&
+                           after.axes == candidate.before.axes;
+    if (variable.generation != candidate.generation || after.value == candidate.placeholder) {
+      unchanged.push_back(candidate);
+    } else if (same_type) {
+      assigned.push_back(candidate);
+    } else if (!after.value || candidate.placeholder.use_empty()) {
+      unchanged.push_back(candidate);
+      variables_[candidate.variable].content = {};
+      variables_[candidate.variable].lost = fmt::format(
+          "this tile changed its shape or type in the {} at {}, and so ended with it", what, line_of(builder_.getLoc()));
+    } else {
+      if (auto* op = after.value.getDefiningOp()) builder_.setLoc(op->getLoc());
+      refuse(fmt::format("a variable must keep its shape and type in a {}: {}, but {}\n  note: start it with "
+                         "zeros() or full(), and cast() what is assigned",
+                         what, describe({candidate.before.value, candidate.before.axes}, "before, it"),
+                         describe({after.value, after.axes}, "the new value")));
+    }
+  }
+  for (Candidate& candidate : unchanged) {
+    candidate.placeholder.replaceAllUsesWith(candidate.before.value);
+    for (Variable& variable : variables_) {
+      if (variable.content.value == candidate.placeholder) variable.content.value = candidate.before.value;
+    }
+    region.body->eraseArgument(candidate.placeholder.getArgNumber());
+  }
+  return assigned;
+}
+
+void Tracer::leave(Region& region, ArrayRef<Candidate> assigned, ValueRange results) {
+  for (const auto& [candidate, result] : llvm::zip_equal(assigned, results)) {
+    variables_[candidate.variable].content = {result, candidate.before.axes};
+  }
+  for (Variable& variable : variables_) {
+    Value value = variable.content.value;
+    if (!value || !region.body->getParent()->isAncestor(value.getParentRegion())) continue;
+    variable.content = {};
+    variable.lost = fmt::format("this tile outlives the loop at {}; give it a value before the loop to carry it",
+                                line_of(builder_.getLoc()));
+  }
+  for (const int axis : region.axes) axes_[axis].start = {};
+  builder_.setInsertionPointToEnd(region.body->getParentOp()->getBlock());
+}
+
+std::vector<Axis> Tracer::open(const detail::LoopDescription& loop) {
+  const bool parallel = loop.kind == Kind::tiles;
+  Region region;
+  std::vector<Axis> axes;
+  for (const auto& [position, extent] : llvm::enumerate(loop.extents)) {
+    const TracedAxis axis{.name = loop.name,
+                          .kind = parallel ? tile::AxisKind::parallel : tile::AxisKind::sequential,
+                          .size = extent.unit ? 1 : 0,
+                          .extent = integer(extent.end, "an extent"),
+                          .scalar = extent.unit};
+    axes.push_back(declare_axis(axis, default_name(loop.kind, position, loop.extents.size())));
+    region.axes.push_back(axes.back().id_);
+    region.bounds.push_back(axis.extent);
+  }
+  SmallVector<StringRef> names;
+  for (const int axis : region.axes) names.push_back(axes_[axis].name);
+  // A sequential loop's carried values are not known yet, so its body starts out in a `tiles` too.
+  auto holder = tile::TilesOp::create(builder_, region.bounds, builder_.getStrArrayAttr(names));
+  if (!parallel) {
+    builder_.setInsertionPoint(holder);
+    const Int stride = step(region.axes[0]);
+    Int from = 0;
+    Int to(builder_, region.bounds[0]);
+    if (!loop.window.empty()) {
+      from = max(Int(builder_, integer(loop.window[0], "a window's start")), Int(0)) / stride * stride;
+      to = min(to, Int(builder_, integer(loop.window[1], "a window's end")));
+    }
+    region.bounds = {from.value(builder_), to.value(builder_), stride.value(builder_)};
+  }
+  Block& body = holder.getRegion().emplaceBlock();
+  for (const int axis : region.axes) {
+    axes_[axis].start = body.addArgument(builder_.getI32Type(), named(builder_.getLoc(), axes_[axis].name));
+  }
+  enter(std::move(region), holder, &body);
+  return axes;
+}
+
+void Tracer::close(const detail::LoopDescription& loop) {
+  Region region = std::move(regions_.back());
+  regions_.pop_back();
+  const std::vector<Candidate> assigned = assigned_in(region, "loop");
+  if (loop.kind == Kind::tiles) {
+    for (const Candidate& candidate : assigned) {
+      if (!candidate.placeholder.use_empty()) {
+        refuse("tiles() are independent, so a variable cannot be carried from one to the next; declare it inside");
+      }
+    }
+    leave(region, {}, {});
+    region.body->eraseArguments(region.arguments, assigned.size());
+    return;
+  }
+
+  SmallVector<Value> initial;
+  SmallVector<Value> next;
+  for (const Candidate& candidate : assigned) {
+    initial.push_back(candidate.before.value);
+    next.push_back(variables_[candidate.variable].content.value);
+  }
+  scf::YieldOp::create(builder_, next);
+  builder_.setInsertionPoint(region.holder);
+  auto op = scf::ForOp::create(builder_, region.bounds[0], region.bounds[1], region.bounds[2], initial);
+  op.getRegion().takeBody(region.holder->getRegion(0));
+  region.holder->erase();
+  op->setAttr("axis", builder_.getStringAttr(axes_[region.axes[0]].name));
+  if (loop.kind == Kind::reduction) op->setAttr("reduction", builder_.getUnitAttr());
+  leave(region, assigned, op.getResults());
+  if (loop.merge) declare_merge(loop, assigned, op);
+}
+
+void Tracer::declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op) {
+  SmallVector<Traced> values;
+  SmallVector<Value> operands;
+  for (const Tile* variable : loop.merged) {
+    values.push_back(read(*variable));
+    operands.push_back(values.back().value);
+  }
+  if (operands.size() != assigned.size() || !std::ranges::is_permutation(operands, SmallVector<Value>(op.getResults()))) {
+    refuse(fmt::format("merging: it must name each of the {} variables that the loop assigns, once", assigned.size()));
+  }
+  const Location location = builder_.getLoc();
+  auto merge = tile::MergeOp::create(builder_, ValueRange(operands).getTypes(), operands);
+  Block& body = merge.getRegion().emplaceBlock();
+  builder_.setInsertionPointToEnd(&body);
+  const auto argument = [&](const Traced& like) {
+    return Traced{body.addArgument(like.value.getType(), location), like.axes};
+  };
+  for (const auto& [variable, value] : llvm::zip(loop.merged, values)) assign(*variable, argument(value));
+  {
+    std::vector<Tile> later;
+    for (const Traced& value : values) later.push_back(make(argument(value)));
+    loop.merge(later);
+  }
+  builder_.setLoc(location);
+  SmallVector<Value> joint;
+  for (const auto& [variable, value, result] : llvm::zip(loop.merged, values, merge.getResults())) {
+    joint.push_back(read(*variable).value);
+    if (joint.back().getType() != result.getType()) refuse("merging: a variable must keep its shape and type");
+    assign(*variable, {result, value.axes});
+  }
+  tile::YieldOp::create(builder_, joint);
+  const auto pure = [](Operation& inner) { return mlir::isMemoryEffectFree(&inner) && !isa<tile::MmaOp>(inner); };
+  if (!llvm::all_of(body, pure)) refuse("merging: a merge may only do elementwise math and reductions");
+  Region region{.body = &body};
+  leave(region, {}, {});
+}
+
+void Tracer::abandon(const Here& here) {
+  if (!abandoned_) abandoned_ = location_of(here);
+}
+
+void Tracer::when(const Operand& condition, const std::function<void()>& body) {
+  const Traced test = read(condition);
+  if (!test.value.getType().isInteger(1)) {
+    refuse(fmt::format("when: it needs a bool scalar, but {}\n  note: where() chooses per element",
+                       describe(test, "the condition")));
+  }
+  auto holder = tile::TilesOp::create(builder_, ValueRange(), builder_.getArrayAttr({}));
+  enter({}, holder, &holder.getRegion().emplaceBlock());
+  body();
+  at(condition.here());
+  Region region = std::move(regions_.back());
+  regions_.pop_back();
+  std::vector<Candidate> assigned = assigned_in(region, "when()");
+  SmallVector<Value> before;
+  SmallVector<Value> after;
+  for (const Candidate& candidate : assigned) {
+    before.push_back(candidate.before.value);
+    after.push_back(variables_[candidate.variable].content.value);
+  }
+  scf::YieldOp::create(builder_, after);
+  builder_.setInsertionPoint(holder);
+  auto op = scf::IfOp::create(builder_, ValueRange(before).getTypes(), test.value, false, true);
+  op.getThenRegion().takeBody(holder.getRegion());
+  holder.erase();
+  builder_.setInsertionPointToEnd(op.elseBlock());
+  scf::YieldOp::create(builder_, before);
+  leave(region, assigned, op.getResults());
+  for (Candidate& candidate : assigned) candidate.placeholder.replaceAllUsesWith(candidate.before.value);
+  region.body->eraseArguments(0, assigned.size());
+}
+
+}  // namespace compiler
+
+using compiler::Int;
+using compiler::Tracer;
+
+Tile Axis::first(Here here) const {
+  Tracer& tracer = Tracer::at(here);
+  return tracer.make({tracer.axis(tracer.id_of(*this)).start});
+}
+
+Tile Axis::limit(Here here) const {
+  Tracer& tracer = Tracer::at(here);
+  const int id = tracer.id_of(*this);
+  auto& builder = tracer.builder();
+  const Int end = Int(builder, tracer.axis(id).start) + tracer.step(id);
+  return tracer.make({min(end, Int(builder, tracer.axis(id).extent)).value(builder)});
+}
+
+Axis axis(int extent, std::string_view name, Here here) { return Tracer::at(here).fixed_axis(extent, name); }
+
+void when(const Operand& condition, const std::function<void()>& body) {
+  Tracer::at(condition.here()).when(condition, body);
+}
+
+std::vector<Axis> detail::open_loop(const LoopDescription& loop) { return Tracer::at(loop.here).open(loop); }
+
+void detail::close_loop(const LoopDescription& loop) { Tracer::at(loop.here).close(loop); }
+
+void detail::abandon_loop(const Here& here) noexcept {
+  if (Tracer* tracer = Tracer::current()) tracer->abandon(here);
+}
+
+}  // namespace kiln

@@ -1,0 +1,151 @@
+// Records a user's function as tile IR while it runs.
+#pragma once
+
+#include <deque>
+
+#include "compiler/compiler.h"
+#include "compiler/dialect/integer.h"
+#include "compiler/dialect/queries.h"
+#include "kiln/language.h"
+
+namespace kiln::compiler {
+
+/// A size that the kernel made a constant.
+struct SizeGuard {
+  int argument = 0;
+  int dimension = 0;
+  std::int64_t size = 0;
+};
+
+/// A tile as the user sees it. In the IR, axes are in the order of their declaration and a transpose is nothing.
+struct Traced {
+  Value value;
+  SmallVector<int> axes;
+  std::string spelling;  ///< Such as "a(m, k)", for messages.
+};
+
+struct TracedAxis {
+  std::string name;
+  tile::AxisKind kind = tile::AxisKind::parallel;
+  int size = 0;
+  Value start;  ///< Null once its loop has ended.
+  Value extent;
+  bool scalar = false;
+};
+
+class Tracer {
+ public:
+  static constexpr int max_operations = 100'000;
+
+  Tracer(mlir::ModuleOp module, const Signature& signature, std::span<const Argument> arguments);
+  ~Tracer();
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+
+  /// The tracer of this thread, set to record at the user's line.
+  static Tracer& at(const Here& here);
+  static Tracer* current();
+  tile::KernelOp finish();
+  [[nodiscard]] const std::vector<SizeGuard>& guards() const { return guards_; }
+
+  Builder& builder() { return builder_; }
+  [[noreturn]] void refuse(const std::string& message) const;
+  /// Such as "a(m, k) is bf16[m, k]".
+  [[nodiscard]] std::string describe(const Traced& tile, std::string_view fallback) const;
+
+  // tracer.cpp
+  Tile make(Traced value);
+  Traced read(const Tile& tile);
+  Traced read(const Operand& operand);
+  void assign(Tile& tile, const Traced& value);
+  static void copy(const Tile& from, Tile& to);
+  static void drop(Tile& tile) noexcept;
+  static bool is_literal(const Operand& operand) { return operand.literal_ != Operand::Literal::none; }
+
+  // math.cpp
+  Type type_for(ArrayRef<int> axes, DType dtype);
+  Traced convert(const Traced& tile, DType dtype);
+  Traced broadcast(const Traced& tile, ArrayRef<int> axes);
+  Traced map(MathFunction function, ArrayRef<Traced> inputs, DType result, StringRef code = {});
+  /// `tile` with `fill` in the lanes outside the domain of `axis`.
+  Traced masked(const Traced& tile, int axis, const Operand& fill);
+  Traced inside_domain(int axis);
+
+  // tensors.cpp
+  Value parameter(int index) { return kernel_.getBody()->getArgument(index); }
+  tile::ViewType view_type(const detail::View& view);
+  Traced size(const detail::View& view, int dimension);
+  int fixed_size(const detail::View& view, int dimension);
+  static Place place(const detail::View& view, std::initializer_list<Operand> indices);
+  static Tile load(const Place& place);
+  static void store(const Place& place, const Operand& value, std::optional<MathFunction> atomic);
+
+  // loops.cpp
+  [[nodiscard]] int id_of(const Axis& axis) const;
+  [[nodiscard]] const TracedAxis& axis(int id) const { return axes_[id]; }
+  Traced coordinates(int axis);
+  Int step(int axis);
+  Value integer(const Operand& operand, std::string_view role);
+  Axis fixed_axis(int extent, std::string_view name);
+  std::vector<Axis> open(const detail::LoopDescription& loop);
+  void close(const detail::LoopDescription& loop);
+  void abandon(const Here& here);
+  void when(const Operand& condition, const std::function<void()>& body);
+
+ private:
+  struct Variable {
+    Traced content;
+    unsigned generation = 0;  ///< Tells apart the variables that have used this entry.
+    std::string lost;         ///< Why it has no value.
+  };
+
+  /// A variable that a region may assign. Until the region ends, a placeholder stands for its value.
+  struct Candidate {
+    int variable = 0;
+    unsigned generation = 0;
+    Traced before;
+    BlockArgument placeholder;
+  };
+
+  struct Region {
+    Operation* holder = nullptr;  ///< Holds the body while it is traced.
+    Block* body = nullptr;
+    unsigned arguments = 0;  ///< The body's own, before the placeholders.
+    std::vector<Candidate> candidates;
+    SmallVector<int> axes;
+    SmallVector<Value> bounds;
+  };
+
+  struct Addressing {
+    SmallVector<Traced> indices;
+    SmallVector<Value> limits;
+    SmallVector<int> axes;
+    std::string spelling;
+  };
+
+  Location location_of(const Here& here);
+  void enter(Region region, Operation* holder, Block* body);
+  std::vector<Candidate> assigned_in(Region& region, std::string_view what);
+  void leave(Region& region, ArrayRef<Candidate> assigned, ValueRange results);
+  void declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op);
+  Axis declare_axis(TracedAxis axis, std::string_view fallback);
+  [[nodiscard]] Value origin(Value value) const;
+  int dimension_of(const detail::View& view, int dimension);
+  Addressing address(const Place& place);
+
+  const Signature& signature_;
+  std::span<const Argument> arguments_;
+  Builder builder_;
+  tile::KernelOp kernel_;
+  Tracer* outer_;
+  unsigned id_;
+  int operations_ = 0;
+  std::deque<Variable> variables_;
+  std::vector<int> unused_variables_;
+  std::vector<TracedAxis> axes_;
+  std::vector<Region> regions_;
+  std::vector<SizeGuard> guards_;
+  std::optional<Location> abandoned_;
+};
+
+}  // namespace kiln::compiler
