@@ -1,1 +1,4 @@
 add_subdirectory(kiln)
+if(TARGET kiln_compiler)
+  add_subdirectory(kiln-opt)
+endif()

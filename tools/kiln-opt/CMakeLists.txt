@@ -1,0 +1,3 @@
+add_executable(kiln-opt main.cpp)
+target_link_libraries(kiln-opt PRIVATE kiln_compiler kiln_schedule kiln_runtime MLIROptLib)
+target_compile_options(kiln-opt PRIVATE -O0)
