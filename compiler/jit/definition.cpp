@@ -130,8 +130,7 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
     // Schedules that differ only in such keys as the raster group would spill alike.
     if (std::ranges::any_of(tried, [&](const Schedule* other) {
           return other->tile == schedule.tile && other->warps == schedule.warps &&
-                 other->work == schedule.work && other->turns == schedule.turns &&
-                 other->specialize == schedule.specialize;
+                 other->work == schedule.work && other->specialize == schedule.specialize;
         }))
       continue;
     if (tried.size() == most_attempts) break;

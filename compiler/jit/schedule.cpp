@@ -93,7 +93,6 @@ void for_each_key(Visit visit) {
   visit("group", &Schedule::group, Count{65536});
   visit("sms", &Schedule::sms, Count{65536});
   visit("warps", &Schedule::warps, Count{32});
-  visit("turns", &Schedule::turns, Switch{});
   visit("swap", &Schedule::swap, Switch{});
   visit("repack", &Schedule::repack, Switch{});
   visit("dependent", &Schedule::dependent, Switch{});

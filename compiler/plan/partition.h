@@ -34,6 +34,11 @@ struct SplitCosts {
   int piece = 0;
 };
 
+/// For a tile of m * n elements whose K block loads (m + n) * k.
+inline int piece_cost(int tile_elements, int block_operand_elements) {
+  return std::max(1, 3 * tile_elements / block_operand_elements);
+}
+
 template <class Integer>
 class Partition {
  public:

@@ -10,8 +10,8 @@ namespace {
 double handicap(const Schedule& a, const Schedule& b) {
   const bool same_work = a.work == b.work && a.splits == b.splits && a.repack == b.repack;
   if (a.tile != b.tile) return same_work ? 1.01 : 1;
-  const bool same_roles = a.cluster == b.cluster && a.turns == b.turns && a.swap == b.swap &&
-                          a.warps == b.warps && a.pair == b.pair;
+  const bool same_roles =
+      a.cluster == b.cluster && a.swap == b.swap && a.warps == b.warps && a.pair == b.pair;
   return same_work && same_roles ? 1.12 : 1.03;
 }
 

@@ -10,7 +10,7 @@ TEST_CASE("a schedule prints each key in a fixed order, and reads that back") {
   const std::string text =
       "tile=128x256x64 tile.k=32 stages=4 mma=wgmma specialize=on cluster=2x1 pair=off work=splitk:3 "
       "store=direct "
-      "group=8 sms=12 warps=8 turns=on swap=off repack=on dependent=off";
+      "group=8 sms=12 warps=8 swap=off repack=on dependent=off";
   const Schedule schedule = Schedule::parse(text);
   CHECK(schedule.str() == text);
   CHECK(schedule.tile == std::vector{128, 256, 64});

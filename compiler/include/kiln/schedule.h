@@ -28,7 +28,6 @@ struct Schedule {
   std::optional<int> group;
   std::optional<int> sms;
   std::optional<int> warps;       ///< Warps that compute on one tile.
-  std::optional<bool> turns;      ///< Two teams of consumers take tiles in turn.
   std::optional<bool> swap;       ///< The MMA computes the transposed product.
   std::optional<bool> repack;     ///< Unaligned inputs are first copied to aligned ones.
   std::optional<bool> dependent;  ///< Programmatic dependent launch.

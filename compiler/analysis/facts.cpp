@@ -1,0 +1,190 @@
+#include "compiler/analysis/facts.h"
+
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/merges.h"
+#include "compiler/analysis/scalars.h"
+#include "kiln/error.h"
+
+namespace kiln::compiler {
+namespace {
+
+int instructions_of(MathFunction function) {
+  using enum tile::Function;
+  if (function == broadcast || function == bitcast) return 0;
+  if (function == erf) return 20;
+  // The special-function unit has an eighth of the lanes, but works beside the others.
+  return function >= exp || function == divide || function == remainder ? 5 : 1;
+}
+
+bool is_mma_result(Value value) {
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    auto loop = dyn_cast<scf::ForOp>(argument.getOwner()->getParentOp());
+    return loop && is_mma_result(loop.getTiedLoopInit(argument)->get());
+  }
+  if (auto loop = value.getDefiningOp<scf::ForOp>()) {
+    const Value last = loop.getYieldedValues()[llvm::cast<mlir::OpResult>(value).getResultNumber()];
+    return is_mma_result(last);
+  }
+  return isa<tile::MmaOp>(value.getDefiningOp());
+}
+
+std::optional<Formula> upper_bound(Value value) {
+  if (auto known = formula_of(value)) return known;
+  auto least = value.getDefiningOp<arith::MinSIOp>();
+  if (!least) return std::nullopt;
+  auto left = upper_bound(least.getLhs());
+  return left ? left : upper_bound(least.getRhs());
+}
+
+class Survey {
+ public:
+  explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()) {
+    for (const auto axis : kernel.getAxes().getAsRange<tile::AxisAttr>()) {
+      indices_[axis.getName()] = static_cast<int>(facts_.axes.size());
+      const bool fixed = axis.getKind() == tile::AxisKind::fixed;
+      facts_.axes.push_back({axis.getName().str(), axis.getKind() == tile::AxisKind::sequential,
+                             axis.getSize(), fixed ? formula(axis.getSize()) : Formula(), fixed});
+    }
+    add_domain();
+    for (Operation* op : collect<Operation*>(kernel)) {
+      llvm::TypeSwitch<Operation*>(op)
+          .Case([&](scf::ForOp loop) { add_extent(axis_of_loop(loop), loop.getUpperBound()); })
+          .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
+          .Case([&](tile::MmaOp mma) { add_mma(mma); })
+          .Case([&](tile::MapOp map) {
+            math(map, map.getType()).instructions += instructions_of(map.getFunction());
+          })
+          .Case([&](tile::ReduceOp reduce) {
+            MathFacts& entry = math(reduce, reduce.getValue().getType());
+            ++entry.instructions;
+            ++entry.reductions;
+            facts_.whole_rows = true;
+          });
+    }
+    add_split();
+  }
+
+  KernelFacts take() { return std::move(facts_); }
+
+ private:
+  [[nodiscard]] int index_of(mlir::Attribute axis) const { return axis ? indices_.at(axis) : -1; }
+  [[nodiscard]] int axis_of_loop(scf::ForOp loop) const { return index_of(loop->getAttr("axis")); }
+
+  [[nodiscard]] Axes axes(Type type) const {
+    Axes result;
+    for (const StringAttr axis : axes_of(type)) result.push_back(index_of(axis));
+    return result;
+  }
+
+  [[nodiscard]] Axes loops_around(Operation* op) const {
+    Axes loops;
+    for (op = op->getParentOp(); op != nullptr && op != domain_; op = op->getParentOp()) {
+      if (auto loop = dyn_cast<scf::ForOp>(op); loop && axis_of_loop(loop) >= 0)
+        loops.push_back(axis_of_loop(loop));
+    }
+    return loops;
+  }
+
+  void add_extent(int axis, Value end) {
+    if (axis < 0) return;
+    facts_.axes[axis].exact = formula_of(end).has_value();
+    facts_.axes[axis].extent = upper_bound(end).value_or(Formula());
+  }
+
+  void add_domain() {
+    facts_.countable = isa<tile::KernelOp>(domain_->getParentOp());
+    facts_.outer_loops = loops_around(domain_);
+    for (const auto& [axis, extent] : llvm::zip(domain_.getAxes(), domain_.getExtents())) {
+      facts_.domain.push_back(index_of(axis));
+      add_extent(index_of(axis), extent);
+      facts_.countable &= facts_.axes[index_of(axis)].exact;
+    }
+  }
+
+  void add_transfer(Operation* op) {
+    const TensorAccess access = TensorAccess::of(op);
+    TransferFacts transfer;
+    transfer.axes = axes(access.shape);
+    transfer.loops = loops_around(op);
+    transfer.argument = static_cast<int>(llvm::cast<BlockArgument>(access.view).getArgNumber());
+    transfer.element_bytes = element_bytes(access.type());
+    transfer.dense = index_of(access.dense_axis());
+    transfer.alignment = access.row_alignment();
+    if (auto store = dyn_cast<tile::StoreOp>(op)) {
+      transfer.store = true;
+      transfer.box = !store.getAtomic() && access.is_box() && access.whole_vectors(16);
+    }
+    // A loop of unknown length is taken to run over the tensor that it indexes.
+    for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
+      for (const int axis : axes(index.getType())) {
+        Formula& extent = facts_.axes[axis].extent;
+        if (extent.steps.empty())
+          extent = formula(Formula::Op::size, transfer.argument, static_cast<int>(dimension));
+      }
+    }
+    transfers_[op] = static_cast<int>(facts_.transfers.size());
+    facts_.transfers.push_back(std::move(transfer));
+  }
+
+  OperandFacts operand(Value value, StringAttr side, StringAttr k) {
+    const StringRef contiguous = contiguous_axis(value, side, k);
+    OperandFacts result{.dtype = dtype_of(value.getType()),
+                        .contiguous = index_of(side == contiguous ? side : k)};
+    if (auto load = staged_load(value)) {
+      result.transfer = transfers_.at(load);
+      facts_.transfers[result.transfer].contiguous = result.contiguous;
+      facts_.transfers[result.transfer].box = fits_tma(load, contiguous);
+    } else {
+      facts_.whole_rows = true;
+    }
+    return result;
+  }
+
+  void add_mma(tile::MmaOp op) {
+    const MmaFacts mma{.m = index_of(op.getMAttr()),
+                       .n = index_of(op.getNAttr()),
+                       .k = index_of(op.getKAttr()),
+                       .a = operand(op.getA(), op.getMAttr(), op.getKAttr()),
+                       .b = operand(op.getB(), op.getNAttr(), op.getKAttr()),
+                       .loops = loops_around(op),
+                       .continues = is_mma_result(op.getAcc())};
+    for (const Type type : op->getOperandTypes()) {
+      for (const int axis : axes(type)) {
+        const bool own = axis == mma.m || axis == mma.n || axis == mma.k;
+        if (!own && !llvm::is_contained(facts_.batch, axis)) facts_.batch.push_back(axis);
+      }
+    }
+    facts_.mmas.push_back(mma);
+  }
+
+  MathFacts& math(Operation* op, Type type) {
+    const Occurrence place{axes(type), loops_around(op)};
+    for (MathFacts& entry : facts_.math) {
+      if (entry.axes == place.axes && entry.loops == place.loops) return entry;
+    }
+    return facts_.math.emplace_back(MathFacts{place});
+  }
+
+  void add_split() {
+    try {
+      scf::ForOp loop = splittable_loop(domain_).loop;
+      facts_.split_axis = axis_of_loop(loop);
+      for (const Type type : loop.getResultTypes()) {
+        if (axes_of(type).size() > facts_.carried.size()) facts_.carried = axes(type);
+      }
+    } catch (const UserError& error) {
+      facts_.why_no_split = error.what();
+    }
+  }
+
+  tile::TilesOp domain_;
+  KernelFacts facts_;
+  llvm::DenseMap<mlir::Attribute, int> indices_;
+  llvm::DenseMap<Operation*, int> transfers_;
+};
+
+}  // namespace
+
+KernelFacts facts_of(tile::KernelOp kernel) { return Survey(kernel).take(); }
+
+}  // namespace kiln::compiler

@@ -1,0 +1,287 @@
+#include "compiler/compiler.h"
+
+#include <fmt/format.h>
+#include <llvm/Support/xxhash.h>
+#include <mlir/IR/Verifier.h>
+#include <mlir/Parser/Parser.h>
+
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "compiler/analysis/facts.h"
+#include "compiler/dialect/launch.h"
+#include "compiler/emit/cuda.h"
+#include "compiler/passes/passes.h"
+#include "compiler/plan/legality.h"
+#include "compiler/plan/search.h"
+#include "compiler/trace/tracer.h"
+#include "kiln/error.h"
+
+namespace kiln::compiler {
+namespace {
+
+constexpr int tma_alignment = 16;
+constexpr int tma_rank = 5;
+constexpr std::int64_t tma_stride_limit = std::int64_t{1} << 40;
+
+int dense_dimension(const Tensor& tensor) {
+  int single = -1;
+  for (int i = tensor.rank; i-- > 0;) {
+    if (tensor.sizes[i] > 1 && tensor.strides[i] == 1) return i;
+    if (tensor.sizes[i] <= 1 && single < 0) single = i;
+  }
+  return single;
+}
+
+/// A module in a context of its own, so that threads share nothing.
+class Unit {
+ public:
+  Unit() : module_(mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()))) {}
+
+  Unit(const std::string& text, const Schedule& schedule, Target target) {
+    module_ = mlir::parseSourceString<mlir::ModuleOp>(text, mlir::ParserConfig(context_.get(), false));
+    if (!module_) throw InternalError("the traced IR cannot be read back: " + diagnostics_);
+    kernel<tile::KernelOp>().setTarget(StringRef(name_of(target)));
+    kernel<tile::KernelOp>().setSchedule(schedule.str());
+  }
+
+  mlir::ModuleOp module() { return *module_; }
+
+  template <class Op>
+  Op kernel() {
+    return *module_->getOps<Op>().begin();
+  }
+
+  std::string text(mlir::OpPrintingFlags flags = {}) {
+    std::string result;
+    llvm::raw_string_ostream stream(result);
+    module_->getBody()->front().print(stream, flags.useLocalScope());
+    return result + '\n';
+  }
+
+  std::string verified_text(bool locations = false) {
+    return text(mlir::OpPrintingFlags().assumeVerified().enableDebugInfo(locations));
+  }
+
+  void verify(std::string_view after) {
+    if (mlir::succeeded(mlir::verify(*module_))) return;
+    throw InternalError(fmt::format("the IR is faulty after {}: {}", after, diagnostics_));
+  }
+
+  void run(std::span<const Pass> passes, const IrObserver& observer = {}) {
+    for (const Pass& pass : passes) {
+      pass.run(kernel<tile::KernelOp>());
+      if (!observer) continue;
+      observer(pass.name, text());
+      verify(pass.name);
+    }
+  }
+
+ private:
+  std::unique_ptr<mlir::MLIRContext> context_ = make_context();
+  std::string diagnostics_;
+  mlir::ScopedDiagnosticHandler handler_{context_.get(), [this](mlir::Diagnostic& diagnostic) {
+                                           if (!diagnostics_.empty()) return;
+                                           const std::string line = line_of(diagnostic.getLocation());
+                                           diagnostics_ =
+                                               (line.empty() ? "" : line + ": ") + diagnostic.str();
+                                         }};
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+};
+
+/// Gives the inputs that `repack=on` copies the types of their copies, and returns their positions.
+std::vector<int> assume_repacked(tile::KernelOp kernel) {
+  std::vector<int> positions;
+  for (BlockArgument parameter : kernel.getBody()->getArguments()) {
+    const auto view = dyn_cast<tile::ViewType>(parameter.getType());
+    if (!view || view.getWritable() || view.getMappable() || view.getRank() < 2) continue;
+    parameter.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getRank(),
+                                          view.getDense() < 0 ? view.getRank() - 1 : view.getDense(),
+                                          tma_alignment, false, view.getRank() <= tma_rank, false));
+    positions.push_back(static_cast<int>(parameter.getArgNumber()));
+  }
+  return positions;
+}
+
+}  // namespace
+
+ArgumentClass classify(const Argument& argument) {
+  if (argument.kind != Argument::Kind::tensor) {
+    return {.kind = argument.kind, .dtype = argument.kind == Argument::Kind::integer ? int32 : fp32};
+  }
+  const Tensor& tensor = argument.tensor;
+  const int bytes = size_of(tensor.dtype);
+  const int dense = dense_dimension(tensor);
+  auto address_bits = reinterpret_cast<std::uintptr_t>(tensor.data) | tma_alignment;
+  bool describable = tensor.rank <= tma_rank && dense >= 0;
+  for (int i = 0; i < tensor.rank; ++i) {
+    describable &= tensor.sizes[i] > 0;
+    if (i == dense || tensor.sizes[i] <= 1) continue;
+    address_bits |= static_cast<std::uintptr_t>(tensor.strides[i]) * bytes;
+    describable &= tensor.strides[i] > 0 && tensor.strides[i] < tma_stride_limit / bytes;
+  }
+  const int alignment = 1 << std::countr_zero(address_bits);
+  return {.dtype = tensor.dtype,
+          .rank = tensor.rank,
+          .dense = dense,
+          .alignment = alignment,
+          .whole = dense >= 0 && tensor.sizes[dense] % alignment * bytes % alignment == 0,
+          .mappable = describable && alignment == tma_alignment};
+}
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : llvm::concat<const Pass>(preparing_passes, scheduling_passes, lowering_passes)) {
+    names.emplace_back(pass.name);
+  }
+  return names;
+}
+
+struct TracedKernel::State {
+  std::vector<ArgumentClass> classes;
+  std::vector<SizeGuard> guards;
+  std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
+  std::string text;
+  std::string fingerprint;
+  KernelFacts facts;
+  KernelFacts repacked_facts;
+  std::vector<int> repacked;
+
+  std::mutex mutex;
+  std::map<std::pair<Target, std::string>, std::optional<std::string>> objections;
+
+  /// Whether the planner's own rules say all there is to say about what fits.
+  [[nodiscard]] bool is_plain() const { return !facts.whole_rows && facts.countable; }
+
+  /// Why the passes refuse a schedule, if they do.
+  std::optional<std::string> objection_to(const Schedule& schedule, Target target) {
+    const std::pair key(target, schedule.str());
+    const std::scoped_lock lock(mutex);
+    if (const auto known = objections.find(key); known != objections.end()) return known->second;
+    std::optional<std::string> objection;
+    try {
+      Unit(text, schedule, target).run(scheduling_passes);
+    } catch (const UserError& error) {
+      objection = error.what();
+    }
+    return objections[key] = objection;
+  }
+
+  /// Drops candidates from the front, or shortens their rings, until the passes accept one.
+  void confirm(std::vector<Candidate>& candidates, const Schedule& request, Target target) {
+    constexpr int most_shapes = 12;
+    std::optional<std::string> first;
+    for (int attempt = 0; attempt < most_shapes && !candidates.empty(); ++attempt) {
+      Schedule& best = candidates.front().schedule;
+      // A repacked problem is another trace, and is planned again there.
+      if (best.repack == true && !repacked.empty()) return;
+      const Schedule tried = best;
+      for (int stages = tried.stages.value_or(1);; --stages) {
+        best.stages = stages;
+        const auto objection = objection_to(best, target);
+        if (!objection) return;
+        if (!first) first = objection;
+        if (request.stages || stages <= 2 || objection->find("shared memory") == std::string::npos) break;
+      }
+      std::erase_if(candidates, [&](const Candidate& candidate) {
+        const Schedule& other = candidate.schedule;
+        return other.tile == tried.tile && other.warps == tried.warps && other.mma == tried.mma &&
+               other.swap == tried.swap && other.cluster == tried.cluster && other.store == tried.store;
+      });
+    }
+    throw UserError(first.value_or(""));
+  }
+};
+
+TracedKernel::TracedKernel(const Signature& signature, const std::function<void()>& body,
+                           std::span<const Argument> arguments)
+    : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  for (const Argument& argument : arguments) state.classes.push_back(classify(argument));
+  Unit unit;
+  {
+    Tracer tracer(unit.module(), signature, arguments);
+    body();
+    tracer.finish();
+    state.guards = tracer.guards();
+  }
+  const auto record = [&](std::string_view step) {
+    unit.verify(step);
+    state.history.emplace_back(step, unit.verified_text());
+  };
+  record("trace");
+  for (const Pass& pass : preparing_passes) {
+    pass.run(unit.kernel<tile::KernelOp>());
+    record(pass.name);
+  }
+  state.text = unit.verified_text(true);
+
+  // Messages name the user's lines, which are no part of what the kernel computes.
+  const auto kernel = unit.kernel<tile::KernelOp>();
+  for (auto require : collect<tile::RequireOp>(kernel)) require.setMessage("");
+  state.fingerprint = fmt::format("{:016x}", llvm::xxh3_64bits(unit.verified_text()));
+
+  state.facts = facts_of(kernel);
+  state.repacked = assume_repacked(kernel);
+  if (!state.repacked.empty()) state.repacked_facts = facts_of(kernel);
+}
+
+TracedKernel::~TracedKernel() = default;
+
+bool TracedKernel::accepts(std::span<const Argument> arguments) const {
+  const auto holds = [&](const SizeGuard& guard) {
+    return arguments[guard.argument].tensor.sizes.at(guard.dimension) == guard.size;
+  };
+  return std::ranges::equal(arguments, state_->classes, {}, classify) &&
+         std::ranges::all_of(state_->guards, holds);
+}
+
+const std::string& TracedKernel::fingerprint() const { return state_->fingerprint; }
+
+std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
+                                          std::span<const Argument> arguments) const {
+  State& state = *state_;
+  const Chip& chip = chip_of(machine.target);
+  const int sms = std::min(machine.sms > 0 ? machine.sms : chip.sms, request.sms.value_or(INT32_MAX));
+  const Problem problem(state.facts, chip, sms, arguments);
+
+  const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
+  const bool has_empty_input = std::ranges::any_of(state.repacked, is_empty);
+  std::optional<Problem> repacked;
+  if (!state.repacked.empty() && !has_empty_input) {
+    repacked.emplace(state.repacked_facts, chip, sms, arguments);
+    for (const int position : state.repacked) {
+      const Tensor& tensor = arguments[position].tensor;
+      repacked->repacked_bytes += static_cast<double>(tensor.count()) * size_of(tensor.dtype);
+      ++repacked->repacked_tensors;
+    }
+  }
+  Schedule wanted = request;
+  if (has_empty_input) {
+    // No tensor map describes an empty operand, and a cluster would have nothing of it to share.
+    check_request(request, state.facts, chip);
+    wanted.cluster.clear();
+    wanted.pair.reset();
+  }
+  std::vector<Candidate> candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
+  if (!state.is_plain()) state.confirm(candidates, wanted, machine.target);
+  return candidates;
+}
+
+Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObserver& observer) const {
+  if (observer) {
+    for (const auto& [step, ir] : state_->history) observer(step, ir);
+  }
+  Unit unit(state_->text, schedule, target);
+  unit.run(scheduling_passes, observer);
+  // The verifiers of this level hold the hardware's rules on roles and barriers, which NVRTC does not check.
+  unit.verify(scheduling_passes.back().name);
+  unit.run(lowering_passes, observer);
+  unit.verify(lowering_passes.back().name);
+  const auto kernel = unit.kernel<thread::KernelOp>();
+  auto [entry, source] = print_cuda(kernel);
+  return {std::move(entry), std::move(source), launch_of(kernel)};
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,295 @@
+// The cost model. A launch takes as long as its most loaded resource: the busiest SM, the longest chain of
+// latencies in one CTA, L2 or DRAM. Times are in clocks, and rates per clock.
+#include "compiler/plan/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/plan/partition.h"
+
+namespace kiln::compiler {
+namespace {
+
+constexpr double launch_microseconds = 1.5;
+constexpr double load_latency = 1100;
+constexpr double cta_start = 500;
+constexpr double specialized_start = 500;
+constexpr double cluster_start = 500;
+constexpr double reduction_latency = 250;
+constexpr double lanes = 128;
+constexpr double shared_rate = 128;
+constexpr double port_rate = 60;  // from L2 to one SM
+constexpr double l2_rate = 42;    // for each SM, when all of them read
+constexpr double l2_bytes = 30e6;
+constexpr double tma_store_rate = 48;
+constexpr double direct_store_rate = 20;
+constexpr double partial_rate = 45;
+constexpr double fixup_latency = 2500;
+constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
+constexpr double fma_efficiency = 0.7;
+
+/// A maximum with a soft knee, since resources that are both nearly full get in each other's way.
+double bottleneck(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) {
+    const double fourth = time * time * time * time;
+    sum += fourth * fourth;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
+}
+
+/// What a part of one tile's work takes.
+struct Demand {
+  double tensor = 0;
+  double shared = 0;
+  double math = 0;
+  double port = 0;
+  double ring = 0;   ///< The least time in which the ring's slots can bring the operands.
+  double stall = 0;  ///< Latencies that nothing in the CTA hides.
+
+  /// Of an SM that other CTAs keep fed.
+  [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, math}); }
+};
+
+class Model {
+ public:
+  Model(const Problem& problem, const Choice& choice, const Footprint& footprint)
+      : problem_(problem),
+        facts_(problem.facts),
+        choice_(choice),
+        footprint_(footprint),
+        tiles_(cluster_tiles(problem, choice)),
+        workers_(worker_count(problem, choice, footprint)) {
+    for (const MmaFacts& mma : facts_.mmas) add(mma);
+    for (const MathFacts& math : facts_.math) add(math);
+    for (std::size_t i = 0; i < facts_.transfers.size(); ++i) add(facts_.transfers[i], i);
+  }
+
+  [[nodiscard]] double microseconds() const {
+    const Share share = longest_share();
+    const double start =
+        cta_start + (choice_.specialize ? specialized_start : 0) + (choice_.ctas() > 1 ? cluster_start : 0);
+    const double fill = looped_.ring > 0 ? load_latency : 0;
+    const bool fresh_ctas = choice_.work == Schedule::Work::grid;
+
+    // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
+    const bool overlapped = choice_.specialize && !fresh_ctas && footprint_.tensor_columns > 0 &&
+                            footprint_.tensor_columns <= 256;
+    const double epilogue = alone(once_);
+    const double between = (overlapped ? 0.1 : 1) * epilogue + (fresh_ctas ? start : 0) +
+                           (fresh_ctas || !choice_.specialize ? fill : 0);
+    const double chain = (share.tiles * alone(looped_)) + ((share.pieces - 1) * between);
+
+    const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
+    const double per_sm =
+        choice_.splits_loop()
+            ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
+            : std::ceil(tiles_ * choice_.ctas() / problem_.sms);
+    const double crowd = neighbours > 1 ? per_sm * (looped_.busy() + once_.busy()) : 0;
+
+    const double per_microsecond = problem_.chip.gigahertz * 1e3;
+    const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
+    const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
+    double clocks =
+        bottleneck({std::max(chain, crowd), l2, dram_bytes_ / dram_rate}) + start + fill + epilogue;
+    if (share.ways > 1)
+      clocks += fixup_latency + ((share.ways + share.saved) * partial_bytes() / partial_rate);
+    if (footprint_.wanted_registers > footprint_.register_limit) {
+      clocks *= 1.5 * footprint_.wanted_registers / footprint_.register_limit;
+    }
+    clocks += 2.2 * problem_.repacked_bytes / dram_rate;
+    return (clocks / per_microsecond) + (launch_microseconds * (1 + (1.5 * problem_.repacked_tensors)));
+  }
+
+ private:
+  /// The work of the worker that finishes last.
+  struct Share {
+    double tiles = 0;  ///< In whole loops.
+    double pieces = 0;
+    double ways = 1;   ///< The pieces of a cut tile.
+    double saved = 0;  ///< The partial sums that it writes.
+  };
+
+  [[nodiscard]] double trips(const Axes& loops) const {
+    double count = 1;
+    for (const int axis : loops) count *= static_cast<double>(steps_along(problem_, choice_, axis));
+    return count;
+  }
+
+  Demand& part(const Axes& loops) { return loops.empty() ? once_ : looped_; }
+
+  /// The time of a part in a CTA that has its SM to itself.
+  [[nodiscard]] double alone(const Demand& demand) const {
+    // A warp issues at best every other clock, and does not compute while it waits for its own MMAs.
+    const double issue = std::max(1.0, 6.0 / choice_.warps);
+    const double own = choice_.mma == Schedule::Mma::sync ? issue : 1;
+    const double exposed = choice_.warps > warpgroup_warps ? 0.4 : 1;
+    return bottleneck({(demand.tensor * own) + (demand.math * issue * exposed), demand.shared, demand.port,
+                       demand.math * issue, demand.ring}) +
+           demand.stall;
+  }
+
+  void add(const MmaFacts& mma) {
+    const Product product(mma, choice_);
+    const WarpGrid grid = warp_grid(problem_, choice_, product).value_or(WarpGrid());
+    const Chip& chip = problem_.chip;
+    const double m = product.m;
+    const double n = product.n;
+    double rate = chip.macs_per_clock * 2.0 / product.element_bytes;
+    double rows_read = product.left_in_registers() ? 0 : m * grid.columns;
+    double step = 20;
+    switch (product.kind) {
+      case MmaKind::fma:
+        rate = lanes * fma_efficiency;
+        rows_read = 2 * (rows_read + (n * grid.rows));
+        break;
+      case MmaKind::sync:
+        rate *= chip.has(Feature::wgmma) || chip.has(Feature::tcgen05)
+                    ? sync_efficiency * 2048 / chip.macs_per_clock
+                    : 0.9;
+        rows_read += n * grid.rows;
+        break;
+      case MmaKind::wgmma: rows_read += n * m / 64; break;
+      case MmaKind::tcgen05: rows_read = m + (n * m / (choice_.pair ? 256 : 128)); break;
+    }
+    if (!choice_.specialize) step += 80;
+    if (facts_.whole_rows) step += 100;
+    Demand& demand = part(mma.loops);
+    const double count = trips(mma.loops);
+    demand.tensor += count * m * n * product.k / rate;
+    // Rows narrower than the widest swizzle are read with bank conflicts.
+    const double row_bytes = std::max(product.k * product.element_bytes, 64);
+    demand.shared += count * rows_read * row_bytes / shared_rate;
+    demand.stall += count * step;
+    if (product.right.transfer < 0) {
+      demand.shared += count * n * row_bytes / shared_rate;
+      demand.stall += count * reduction_latency;
+    }
+  }
+
+  void add(const MathFacts& math) {
+    Demand& demand = part(math.loops);
+    const double count = trips(math.loops);
+    const double threads = warp_size * choice_.warps;
+    // A tile with fewer elements than threads still costs each warp its instructions.
+    demand.math += count * std::max(choice_.elements(math.axes), threads) * math.instructions / lanes;
+    demand.math += count * math.reductions * 16 * threads / lanes;
+    demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
+  }
+
+  void add(const TransferFacts& transfer, std::size_t index) {
+    Demand& demand = part(transfer.loops);
+    const double count = trips(transfer.loops);
+    const bool staged = transfer.contiguous >= 0;
+    const bool tma = goes_by_tma(problem_, choice_, transfer);
+    const int run =
+        transfer.dense < 0 ? transfer.element_bytes : choice_.sizes[transfer.dense] * transfer.element_bytes;
+    const double bytes = count * choice_.elements(transfer.axes) * transfer.element_bytes;
+
+    // Only what lies in the tensor moves, and in sectors of 32 bytes. Runs shorter than a line cost more.
+    double moved = bytes * std::max(1.0, 32.0 / run) * (run < 128 ? 1.25 : 1);
+    for (const int axis : transfer.axes) {
+      moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
+    }
+    const int share = sharers(problem_, choice_, transfer);
+    fetched_ += moved / share;
+    const bool by_registers = !staged || transfer.alignment < 4 || transfer.dense != transfer.contiguous;
+    if (!tma) {
+      const int vector = staged && transfer.dense != transfer.contiguous ? transfer.element_bytes
+                                                                         : std::min(transfer.alignment, run);
+      demand.math += bytes / vector * (staged && by_registers ? 10 : 6) / lanes;
+    }
+    if (transfer.store) {
+      demand.port += moved / (tma ? tma_store_rate : facts_.mmas.empty() ? port_rate : direct_store_rate);
+    } else {
+      demand.port += moved / (choice_.pair ? share : 1) / port_rate;
+      if (staged) demand.shared += 0.5 * bytes / (choice_.pair ? share : 1) / shared_rate;
+      if (staged && !transfer.loops.empty()) {
+        const double ahead = !tma && by_registers ? 0.8 : std::max(choice_.stages - 1.3, 0.4);
+        demand.ring = std::max(demand.ring, count * load_latency / ahead);
+      } else if (is_first(index, [&](const TransferFacts& other) {
+                   return other.loops == transfer.loops && !other.store && other.contiguous < 0;
+                 })) {
+        demand.stall += count * load_latency;
+      }
+    }
+    if (is_first(index, [&](const TransferFacts& other) {
+          return other.argument == transfer.argument && other.store == transfer.store;
+        })) {
+      dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (run < 128 ? 1.1 : 1);
+    }
+  }
+
+  template <class Alike>
+  [[nodiscard]] bool is_first(std::size_t index, Alike alike) const {
+    return std::ranges::none_of(std::span(facts_.transfers).first(index), alike);
+  }
+
+  /// How often a tensor too large for L2 comes from DRAM: once for each wave that wants it.
+  [[nodiscard]] double passes_over(const TransferFacts& transfer) const {
+    const Axes& domain = facts_.domain;
+    if (domain.size() < 2 || problem_.bytes[transfer.argument] < l2_bytes / 2) return 1;
+    const int row_axis = domain[domain.size() - 2];
+    const auto rows = static_cast<double>(steps_along(problem_, choice_, row_axis));
+    const auto columns = static_cast<double>(steps_along(problem_, choice_, domain.back()));
+    const double wave = static_cast<double>(workers_) * choice_.ctas();
+    const double height = std::min(rows, std::max<double>(choice_.group, wave / columns));
+    const auto has = [&](int axis) { return std::ranges::count(transfer.axes, axis) > 0; };
+    if (has(row_axis) == has(domain.back()) || facts_.axes[row_axis].size != 0) return 1;
+    return std::max(1.0, has(row_axis) ? columns * height / wave : rows / height);
+  }
+
+  [[nodiscard]] double partial_bytes() const {
+    double words = 0;
+    for (const MmaFacts& mma : facts_.mmas)
+      words += mma.continues ? 0 : choice_.sizes[mma.m] * choice_.sizes[mma.n];
+    return 4 * std::max(words, choice_.elements(facts_.carried));
+  }
+
+  [[nodiscard]] SplitCosts split_costs() const {
+    if (facts_.mmas.empty()) return {piece_cost(1, 1)};
+    const Product product(facts_.mmas.back(), choice_);
+    return {piece_cost(product.m * product.n, (product.m + product.n) * product.k)};
+  }
+
+  [[nodiscard]] Share longest_share() const {
+    const double waves = std::ceil(tiles_ / workers_);
+    const auto tiles = static_cast<std::int64_t>(std::min<double>(tiles_, INT32_MAX));
+    if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves};
+    const std::int64_t blocks = steps_along(problem_, choice_, facts_.split_axis);
+    const Partition<std::int64_t> partition(tiles, blocks, workers_, choice_.splits, split_costs());
+    const std::int64_t first_spare = (partition.most_pieces() - 2) * (tiles % workers_);
+    Share longest;
+    for (const std::int64_t worker : {std::int64_t{0}, std::min<std::int64_t>(first_spare, workers_ - 1)}) {
+      Share share{waves - 1, waves - 1};
+      for (std::int64_t step = tiles / workers_, end = partition.pieces_of(worker); step < end; ++step) {
+        const auto piece = partition.piece(worker, step);
+        share.tiles += static_cast<double>(piece.end - piece.begin) / static_cast<double>(blocks);
+        share.ways = std::max(share.ways, static_cast<double>(piece.count));
+        ++share.saved;
+      }
+      share.pieces += std::min(share.saved, 1.0);
+      if (share.tiles > longest.tiles) longest = share;
+    }
+    return longest;
+  }
+
+  const Problem& problem_;
+  const KernelFacts& facts_;
+  const Choice& choice_;
+  const Footprint& footprint_;
+  double tiles_;
+  int workers_;
+  Demand looped_;
+  Demand once_;
+  double fetched_ = 0;  ///< Bytes of L2 traffic for each tile.
+  double dram_bytes_ = 0;
+};
+
+}  // namespace
+
+double estimate_microseconds(const Problem& problem, const Choice& choice, const Footprint& footprint) {
+  return Model(problem, choice, footprint).microseconds();
+}
+
+}  // namespace kiln::compiler

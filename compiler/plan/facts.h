@@ -1,0 +1,74 @@
+// What the planner knows of a kernel, as plain numbers. An axis is named by its index in `KernelFacts::axes`.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kiln/launch_description.h"
+
+namespace kiln::compiler {
+
+using Axes = std::vector<int>;
+
+struct AxisFacts {
+  std::string name;
+  bool sequential = false;
+  int size = 0;        ///< 0 if the schedule gives it.
+  Formula extent;      ///< Empty if the host cannot even bound it.
+  bool exact = false;  ///< Otherwise `extent` is an upper bound.
+};
+
+/// A tile that is made or moved once for each trip of `loops`, the sequential axes between it and its domain.
+struct Occurrence {
+  Axes axes;
+  Axes loops;
+};
+
+struct TransferFacts : Occurrence {
+  int argument = 0;
+  int element_bytes = 0;
+  int dense = -1;     ///< The axis along which neighbours are adjacent in memory.
+  int alignment = 1;  ///< Of each row along `dense`.
+  bool store = false;
+  bool box = false;     ///< TMA can move it.
+  int contiguous = -1;  ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
+};
+
+struct OperandFacts {
+  DType dtype = bf16;
+  int transfer = -1;  ///< The staged load that it is, or -1 if it is computed.
+  int contiguous = 0;
+};
+
+struct MmaFacts {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  OperandFacts a;
+  OperandFacts b;
+  Axes loops;
+  bool continues = false;  ///< It adds to another MMA's accumulator.
+};
+
+struct MathFacts : Occurrence {
+  int instructions = 0;  ///< Per element, roughly.
+  int reductions = 0;
+};
+
+struct KernelFacts {
+  std::vector<AxisFacts> axes;
+  Axes domain;
+  Axes outer_loops;  ///< Around the domain.
+  Axes batch;        ///< Axes that an MMA's tiles have beside its m, n and k.
+  std::vector<TransferFacts> transfers;
+  std::vector<MmaFacts> mmas;
+  std::vector<MathFacts> math;
+  bool whole_rows = false;   ///< It reduces, or computes an MMA's operand.
+  bool countable = false;    ///< The host knows the number of tiles.
+  int split_axis = -1;       ///< Of the loop that can be split.
+  Axes carried;              ///< The axes of that loop's largest result.
+  std::string why_no_split;  ///< For the user, if there is no such loop.
+};
+
+}  // namespace kiln::compiler

@@ -1,0 +1,337 @@
+#include "compiler/plan/legality.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compiler/target/prose.h"
+#include "kiln/error.h"
+#include "runtime/text.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Mma = Schedule::Mma;
+using Work = Schedule::Work;
+
+constexpr int tensor_memory_columns = 512;
+constexpr int largest_box = 256;
+
+[[noreturn]] void refuse(const std::string& message) { throw UserError("schedule: " + message); }
+
+std::string_view name_of(Mma mma) {
+  return std::array{"sync", "wgmma", "tcgen05"}.at(static_cast<std::size_t>(mma));
+}
+
+void need(const Chip& chip, Feature feature, std::string_view item, std::string_view instead) {
+  if (chip.has(feature)) return;
+  refuse(fmt::format("{} needs {}, which {} lacks; use {}, or compile for {}", item, name_of(feature),
+                     chip.name, instead, targets_with(feature)));
+}
+
+bool uses_tensor_cores(const KernelFacts& facts) {
+  return std::ranges::any_of(facts.mmas, [](const MmaFacts& mma) { return mma.a.dtype != fp32; });
+}
+
+void check_mma(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  std::vector<std::string> legal;
+  for (const Mma mma : {Mma::sync, Mma::wgmma, Mma::tcgen05}) {
+    if (supports(chip, facts, mma)) legal.push_back(fmt::format("mma={}", name_of(mma)));
+  }
+  if (legal.empty()) {
+    throw UserError(fmt::format("an mma on fp8 needs {}; on {}, cast its operands to bf16 or fp16",
+                                targets_with(Feature::fp8_mma_sync), chip.name));
+  }
+  if (!request.mma || supports(chip, facts, *request.mma)) return;
+  const std::string item = fmt::format("mma={}", name_of(*request.mma));
+  need(chip, request.mma == Mma::wgmma ? Feature::wgmma : Feature::tcgen05, item, one_of(legal));
+  if (facts.mmas.empty()) refuse(item + " needs a kernel with an mma; leave it out");
+  if (!uses_tensor_cores(facts))
+    refuse(item + " would round fp32 operands; use mma=sync, or cast them to tf32");
+  need(chip, Feature::tcgen05_int8, item + " on int8", one_of(legal));
+}
+
+void check_cluster(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  const std::vector<int>& cluster = request.cluster;
+  if (request.pair == true) {
+    need(chip, Feature::tcgen05, "pair=on", "pair=off");
+    if (request.mma.value_or(Mma::tcgen05) != Mma::tcgen05 || !supports(chip, facts, Mma::tcgen05) ||
+        request.specialize == false || request.swap == true ||
+        (!cluster.empty() && cluster != std::vector{2, 1})) {
+      refuse("pair=on goes only with mma=tcgen05 specialize=on cluster=2x1 swap=off");
+    }
+  }
+  if (cluster.empty() || cluster == std::vector{1, 1}) return;
+  if (cluster.size() != 2 || cluster[0] * cluster[1] > 4 ||
+      !std::has_single_bit(static_cast<unsigned>(cluster[0] * cluster[1]))) {
+    refuse(fmt::format("cluster cannot be {}; it takes 1x1, 2x1, 1x2, 2x2, 4x1 or 1x4",
+                       fmt::join(cluster, "x")));
+  }
+  need(chip, Feature::multicast, "a cluster", "cluster=1x1");
+  if (facts.mmas.empty())
+    refuse("a cluster shares the operands of an mma, and this kernel has none; use cluster=1x1");
+  if (request.specialize == false)
+    refuse("a cluster needs specialize=on; with specialize=off, use cluster=1x1");
+}
+
+std::string scheduled_axes(const KernelFacts& facts) {
+  std::vector<std::string> names;
+  for (const AxisFacts& axis : facts.axes) {
+    if (axis.size == 0) names.push_back(axis.name);
+  }
+  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+/// The rules in the order in which they are checked: a choice that breaks a later one came closer.
+enum class Rule : std::uint8_t { warps, shape, cluster, tensor_memory, registers, shared_memory, split };
+
+class Checker {
+ public:
+  Checker(const Problem& problem, const Choice& choice, Objection& objection)
+      : problem_(problem), facts_(problem.facts), choice_(choice), objection_(objection) {}
+
+  bool warps_fit() {
+    const int warps = choice_.warps;
+    const bool groups = warps % warpgroup_warps == 0;
+    if (choice_.mma == Mma::tcgen05 && (!groups || warps > 8))
+      return object_to_warps("mma=tcgen05", "4 or 8");
+    if (choice_.mma == Mma::wgmma && (!groups || warps > 16))
+      return object_to_warps("mma=wgmma", "4, 8, 12 or 16");
+    if (choice_.specialize && (!groups || warps > 16))
+      return object_to_warps("specialize=on", "4, 8, 12 or 16");
+    return facts_.mmas.empty() || warps <= 16 || object_to_warps("mma=sync", "1 to 16");
+  }
+
+  bool shape_fits(const MmaFacts& mma) {
+    const Product product(mma, choice_);
+    const bool fma = product.kind == MmaKind::fma;
+    const int k_step = fma ? 4 : 32 / product.element_bytes;
+    const auto whole_rows = [&](const OperandFacts& operand) {
+      return operand.contiguous == mma.k || choice_.sizes[operand.contiguous] % 16 == 0;
+    };
+    const bool fits = product.k % k_step == 0 && whole_rows(mma.a) && whole_rows(mma.b) &&
+                      warp_grid(problem_, choice_, product);
+    return fits || object(Rule::shape, 0, [&] {
+             const int m = choice_.swap ? mma.n : mma.m;
+             const int n = choice_.swap ? mma.m : mma.n;
+             const int m_step = std::array{4, 16, 64, 128}.at(static_cast<std::size_t>(product.kind));
+             const int n_step = product.kind == MmaKind::tcgen05 || product.right.contiguous == n ? 16 : 8;
+             return fmt::format(
+                 "{} does not fit mma={} warps={}: {} takes multiples of {}, {} multiples of {}{}, and {} "
+                 "multiples "
+                 "of {}, and the warps must share the tile evenly, as with tile={} warps=4",
+                 tile(), name_of(choice_.mma), choice_.warps, facts_.axes[m].name, m_step,
+                 facts_.axes[n].name, n_step, choice_.mma == Mma::sync ? "" : " up to 256",
+                 facts_.axes[mma.k].name, k_step, fma ? "64x64x16" : "128x128x64");
+           });
+  }
+
+  /// A TMA box, and a transfer's share of a multicast, hold whole periods of the swizzle.
+  bool cluster_fits() {
+    if (choice_.ctas() == 1) return true;
+    const auto cannot = [&](std::string_view why) {
+      return object(Rule::cluster, 0, [&] {
+        return choice_.pair
+                   ? fmt::format("pair=on {}; use pair=off", why)
+                   : fmt::format("cluster={} {}; use cluster=1x1", fmt::join(choice_.cluster, "x"), why);
+      });
+    };
+    if (!choice_.specialize) return cannot("needs specialize=on");
+    if (facts_.domain.size() < 2) return cannot("needs tiles() of two axes or more");
+    if (choice_.ctas() > problem_.sms) return cannot("needs an SM for each of its CTAs");
+    for (const MmaFacts& mma : facts_.mmas) {
+      if (!choice_.pair) break;
+      if (choice_.mma != Mma::tcgen05 || choice_.swap || mma.a.dtype == fp32)
+        return cannot("needs mma=tcgen05 swap=off");
+      if (mma.a.transfer < 0 || mma.b.transfer < 0)
+        return cannot("needs operands that are loaded, not computed");
+      if (cluster_side(problem_, choice_, mma.m) != 2)
+        return cannot("needs the mma's rows as the last axis but one");
+      if (mma.b.contiguous == mma.n && choice_.sizes[mma.n] % 32 != 0)
+        return cannot("needs columns in multiples of 32");
+    }
+    for (const TransferFacts& transfer : facts_.transfers) {
+      if (transfer.contiguous < 0) continue;
+      if (!transfer.box)
+        return cannot("needs operands that TMA can load: aligned to 16 bytes, or with repack=on");
+      const double rows = choice_.elements(transfer.axes) / choice_.sizes[transfer.contiguous];
+      if (!choice_.pair && std::fmod(rows, 8 * sharers(problem_, choice_, transfer)) != 0) {
+        return cannot("needs each CTA to load a multiple of 8 rows of a shared operand");
+      }
+    }
+    return true;
+  }
+
+  bool boxes_fit() {
+    for (const TransferFacts& transfer : facts_.transfers) {
+      if (transfer.contiguous < 0 || !goes_by_tma(problem_, choice_, transfer)) continue;
+      for (const int axis : transfer.axes) {
+        if (axis == transfer.contiguous || choice_.sizes[axis] <= largest_box) continue;
+        return object(Rule::shape, 0, [&] {
+          return fmt::format("{} is too long for TMA along {}, which takes up to {}", tile(),
+                             facts_.axes[axis].name, largest_box);
+        });
+      }
+    }
+    return true;
+  }
+
+  bool memory_fits(const Footprint& footprint) {
+    if (footprint.tensor_columns > tensor_memory_columns) {
+      return object(Rule::tensor_memory, footprint.tensor_columns, [&] {
+        return fmt::format(
+            "{} needs {} columns of tensor memory for its accumulators, but there are {}, each of 128 rows; "
+            "use a "
+            "smaller tile",
+            tile(), footprint.tensor_columns, tensor_memory_columns);
+      });
+    }
+    // Without an MMA, a tile that spills is merely slow.
+    const int room = facts_.mmas.empty() ? 1024 : footprint.register_limit - 24;
+    if (footprint.held_registers > room) {
+      return object(Rule::registers, static_cast<double>(footprint.held_registers) / room, [&] {
+        return fmt::format(
+            "{} warps={} holds {} values in each thread, but its registers have room for {}; use a "
+            "smaller tile",
+            tile(), choice_.warps, footprint.held_registers, room);
+      });
+    }
+    const double bytes = footprint.shared_bytes(choice_.stages);
+    return bytes <= problem_.chip.shared_bytes || object(Rule::shared_memory, bytes, [&] {
+             const double stages =
+                 (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;
+             return fmt::format(
+                 "{} stages={} needs {:.0f} KiB of shared memory, but {} has {}; use {}a smaller tile",
+                 tile(), choice_.stages, std::ceil(bytes / 1024), problem_.chip.name,
+                 problem_.chip.shared_bytes / 1024,
+                 stages >= 1 ? fmt::format("stages={} or ", std::floor(stages)) : "");
+           });
+  }
+
+  bool split_fits() {
+    if (!choice_.splits_loop()) return true;
+    const auto blocks = static_cast<double>(steps_along(problem_, choice_, facts_.split_axis));
+    return cluster_tiles(problem_, choice_) * blocks <= INT32_MAX || object(Rule::split, 0, [&] {
+             return fmt::format("{} makes 2^31 steps or more, too many to split; use work=persistent",
+                                tile());
+           });
+  }
+
+ private:
+  [[nodiscard]] std::string tile() const {
+    std::vector<int> sizes;
+    for (std::size_t axis = 0; axis < facts_.axes.size(); ++axis) {
+      if (facts_.axes[axis].size == 0) sizes.push_back(choice_.sizes[axis]);
+    }
+    return sizes.empty() ? "the kernel's tile" : fmt::format("tile={}", fmt::join(sizes, "x"));
+  }
+
+  /// Always false. Most objections are never shown, so the words come only when they may be.
+  template <class Explain>
+  bool object(Rule rule, double excess, Explain explain) {
+    const double closeness = static_cast<double>(rule) + (0.5 / (1 + excess));
+    if (closeness > objection_.closeness) objection_ = {closeness, "schedule: " + explain()};
+    return false;
+  }
+
+  bool object_to_warps(std::string_view item, std::string_view legal) {
+    return object(Rule::warps, 0, [&] {
+      return fmt::format("warps cannot be {}; with {} it takes {}", choice_.warps, item, legal);
+    });
+  }
+
+  const Problem& problem_;
+  const KernelFacts& facts_;
+  const Choice& choice_;
+  Objection& objection_;
+};
+
+}  // namespace
+
+bool supports(const Chip& chip, const KernelFacts& facts, Mma mma) {
+  const auto any = [&](DType dtype) {
+    return std::ranges::any_of(facts.mmas, [&](const MmaFacts& one) { return one.a.dtype == dtype; });
+  };
+  if (mma == Mma::sync) return chip.has(Feature::fp8_mma_sync) || !(any(e4m3) || any(e5m2));
+  if (!uses_tensor_cores(facts)) return false;
+  if (mma == Mma::wgmma) return chip.has(Feature::wgmma);
+  return chip.has(any(int8) || any(uint8) ? Feature::tcgen05_int8 : Feature::tcgen05);
+}
+
+void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  check_mma(request, facts, chip);
+  check_cluster(request, facts, chip);
+  if (request.specialize == true) need(chip, Feature::tma, "specialize=on", "specialize=off");
+  if (request.store == Schedule::Store::tma) need(chip, Feature::tma, "store=tma", "store=direct");
+  if (request.dependent == true) need(chip, Feature::dependent_launch, "dependent=on", "dependent=off");
+  if (request.work == Work::clc) need(chip, Feature::launch_control, "work=clc", "work=persistent");
+  if (facts.mmas.empty()) {
+    if (request.specialize == true) refuse("specialize=on needs a kernel with an mma; use specialize=off");
+    if (request.swap == true) refuse("swap=on needs a kernel with an mma; use swap=off");
+  }
+  if ((request.work == Work::splitk || request.work == Work::streamk) && facts.split_axis < 0) {
+    throw UserError(facts.why_no_split);
+  }
+  if (request.work.value_or(Work::persistent) != Work::persistent && !facts.countable) {
+    refuse("the number of this kernel's tiles is not known at launch; use work=persistent");
+  }
+}
+
+std::vector<int> given_sizes(const Schedule& request, const KernelFacts& facts) {
+  const auto is_batch = [&](std::ptrdiff_t axis) { return std::ranges::count(facts.batch, axis) > 0; };
+  std::vector<int> sizes;
+  auto next = request.tile.begin();
+  int last_sequential = 0;
+  for (const AxisFacts& axis : facts.axes) {
+    const bool given = next != request.tile.end();
+    if (axis.size != 0) {
+      sizes.push_back(axis.size);
+    } else if (is_batch(std::ssize(sizes))) {
+      sizes.push_back(1);
+      if (given && *next == 1) ++next;
+    } else if (given) {
+      sizes.push_back(*next++);
+      if (axis.sequential) last_sequential = sizes.back();
+    } else {
+      sizes.push_back(axis.sequential ? last_sequential : 0);
+    }
+  }
+  if (next != request.tile.end()) {
+    refuse(fmt::format("tile={} has too many sizes; this kernel's axes are {}{}",
+                       fmt::join(request.tile, "x"), scheduled_axes(facts),
+                       facts.batch.empty() ? "" : ", and a batch axis of an mma takes only 1"));
+  }
+  for (const auto& [name, size] : request.named_tile) {
+    const std::string wanted = lower_case(name);
+    const auto axis = std::ranges::find_if(
+        facts.axes, [&](const AxisFacts& one) { return one.size == 0 && lower_case(one.name) == wanted; });
+    if (axis == facts.axes.end()) {
+      refuse(fmt::format("tile.{} names no axis; this kernel's axes are {}", name, scheduled_axes(facts)));
+    }
+    sizes[axis - facts.axes.begin()] = size;
+  }
+  for (const int axis : facts.batch) {
+    if (sizes[axis] == 1) continue;
+    refuse(fmt::format("{} is a batch axis of an mma, so its size takes only 1, not {}",
+                       facts.axes[axis].name, sizes[axis]));
+  }
+  return sizes;
+}
+
+bool is_legal_shape(const Problem& problem, const Choice& choice, Objection& objection) {
+  Checker checker(problem, choice, objection);
+  return checker.warps_fit() &&
+         std::ranges::all_of(problem.facts.mmas,
+                             [&](const MmaFacts& mma) { return checker.shape_fits(mma); }) &&
+         checker.boxes_fit();
+}
+
+bool is_legal(const Problem& problem, const Choice& choice, const Footprint& footprint,
+              Objection& objection) {
+  Checker checker(problem, choice, objection);
+  return checker.cluster_fits() && checker.memory_fits(footprint) && checker.split_fits();
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,167 @@
+#include "compiler/plan/problem.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/layout/store_box.h"
+#include "compiler/plan/partition.h"
+
+namespace kiln::compiler {
+namespace {
+
+constexpr int barrier_bytes = 1024;
+constexpr int registers_per_sm = 65536;
+constexpr std::int64_t unknown_extent = 1024;
+
+double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
+
+MmaKind kind_of(const MmaFacts& mma, const Choice& choice) {
+  if (mma.a.dtype == fp32) return MmaKind::fma;
+  if (choice.mma == Schedule::Mma::sync) return MmaKind::sync;
+  return choice.mma == Schedule::Mma::wgmma ? MmaKind::wgmma : MmaKind::tcgen05;
+}
+
+int register_limit(const Problem& problem, const Choice& choice) {
+  const int even = registers_per_sm / choice.threads() / 8 * 8;
+  if (!choice.specialize || !problem.chip.has(Feature::setmaxnreg)) return std::min(even, 255);
+  // The producer gives up what it does not need.
+  const int producer = choice.warps > 8 ? 32 : 40;
+  return std::min(
+      ((even * (choice.warps + warpgroup_warps)) - (producer * warpgroup_warps)) / choice.warps / 8 * 8, 255);
+}
+
+}  // namespace
+
+Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
+                 std::span<const Argument> arguments)
+    : facts(kernel), chip(target), sms(usable_sms) {
+  for (const AxisFacts& axis : facts.axes) {
+    const std::int64_t extent = axis.extent.steps.empty() ? unknown_extent : axis.extent.evaluate(arguments);
+    extents.push_back(std::clamp<std::int64_t>(extent, 1, INT32_MAX));
+  }
+  // Ragged domains share out the tensor among the trips of the loops around them.
+  for (const int axis : facts.domain) {
+    if (facts.axes[axis].exact) continue;
+    for (const int outer : facts.outer_loops) extents[axis] = ceil_div(extents[axis], extents[outer]);
+  }
+  for (const Argument& argument : arguments) {
+    double size = argument.kind == Argument::Kind::tensor ? size_of(argument.tensor.dtype) : 0;
+    for (int i = 0; i < argument.tensor.rank; ++i) {
+      if (argument.tensor.strides[i] != 0) size *= static_cast<double>(argument.tensor.sizes[i]);
+    }
+    bytes.push_back(size);
+  }
+}
+
+double Choice::elements(const Axes& axes) const {
+  double count = 1;
+  for (const int axis : axes) count *= sizes[axis];
+  return count;
+}
+
+Product::Product(const MmaFacts& mma, const Choice& choice)
+    : left(choice.swap ? mma.b : mma.a),
+      right(choice.swap ? mma.a : mma.b),
+      kind(kind_of(mma, choice)),
+      m(choice.sizes[choice.swap ? mma.n : mma.m]),
+      n(choice.sizes[choice.swap ? mma.m : mma.n]),
+      k(choice.sizes[mma.k]),
+      element_bytes(size_of(mma.a.dtype)) {}
+
+std::optional<WarpGrid> warp_grid(const Problem& problem, const Choice& choice, const Product& product) {
+  return arrange_warps({product.kind, product.m, product.n, choice.warps, problem.facts.whole_rows});
+}
+
+bool goes_by_tma(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+  if (!transfer.box || !problem.chip.has(Feature::tma)) return false;
+  if (transfer.store) return choice.store == Schedule::Store::tma;
+  return choice.mma != Schedule::Mma::sync || choice.specialize;
+}
+
+int cluster_side(const Problem& problem, const Choice& choice, int axis) {
+  const Axes& domain = problem.facts.domain;
+  if (domain.size() < 2) return 1;
+  if (axis == domain.back()) return choice.cluster[1];
+  return axis == domain[domain.size() - 2] ? choice.cluster[0] : 1;
+}
+
+int sharers(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+  int count = transfer.contiguous < 0 ? 1 : choice.ctas();
+  for (const int axis : transfer.axes) count /= std::min(count, cluster_side(problem, choice, axis));
+  return count;
+}
+
+std::int64_t steps_along(const Problem& problem, const Choice& choice, int axis) {
+  return ceil_div<std::int64_t>(problem.extents[axis], choice.sizes[axis]);
+}
+
+double cluster_tiles(const Problem& problem, const Choice& choice) {
+  double count = 1;
+  for (const int axis : problem.facts.domain) {
+    count *= static_cast<double>(
+        ceil_div<std::int64_t>(steps_along(problem, choice, axis), cluster_side(problem, choice, axis)));
+  }
+  for (const int axis : problem.facts.outer_loops)
+    count *= static_cast<double>(steps_along(problem, choice, axis));
+  return count;
+}
+
+Footprint footprint_of(const Problem& problem, const Choice& choice) {
+  Footprint result{.fixed_bytes = barrier_bytes, .register_limit = register_limit(problem, choice)};
+  if (choice.store == Schedule::Store::tma)
+    result.fixed_bytes += choice.warps * StoreBox::buffers * StoreBox::max_bytes;
+  double largest = 0;
+  for (const TransferFacts& transfer : problem.facts.transfers) {
+    const double elements = choice.elements(transfer.axes);
+    if (transfer.contiguous < 0) {
+      largest = std::max(largest, elements);
+      continue;
+    }
+    const int parts = choice.pair ? sharers(problem, choice, transfer) : 1;
+    (transfer.loops.empty() ? result.fixed_bytes : result.stage_bytes) +=
+        buffer_bytes(elements * transfer.element_bytes / parts);
+  }
+  for (const MathFacts& math : problem.facts.math) largest = std::max(largest, choice.elements(math.axes));
+
+  double accumulated = 0;
+  double operand_words = 0;
+  int scratch = 32;
+  for (const MmaFacts& mma : problem.facts.mmas) {
+    const Product product(mma, choice);
+    const double row_bytes = static_cast<double>(product.k) * product.element_bytes;
+    if (product.left_in_registers()) {
+      operand_words += product.m * row_bytes / 4;
+    } else if (product.left.transfer < 0) {
+      result.fixed_bytes += buffer_bytes(product.m * row_bytes);
+    }
+    if (product.right.transfer < 0) result.fixed_bytes += buffer_bytes(product.n * row_bytes);
+    scratch = std::max(scratch, product.kind == MmaKind::fma ? 96 : product.kind == MmaKind::sync ? 64 : 40);
+    if (mma.continues) continue;
+    accumulated += static_cast<double>(product.m) * product.n;
+    if (product.kind == MmaKind::tcgen05) result.tensor_columns += std::min(product.m / 128, 64) * product.n;
+  }
+  const auto per_thread = [&](double words) {
+    return static_cast<int>(std::min(std::ceil(words / (warp_size * choice.warps)), 1e6));
+  };
+  result.held_registers = per_thread(std::max(accumulated, largest));
+  result.wanted_registers =
+      scratch + per_thread(accumulated > 0 ? std::max(accumulated + operand_words, largest) : 1.5 * largest);
+  return result;
+}
+
+int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
+  if (choice.specialize || footprint.tensor_columns > 0) return 1;
+  // The driver reserves 1 KiB for each CTA.
+  const auto by_memory =
+      static_cast<int>((problem.chip.shared_bytes + 1024) / (footprint.shared_bytes(choice.stages) + 1024));
+  const int by_registers = registers_per_sm / (choice.threads() * footprint.wanted_registers);
+  return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / choice.threads(), 16}));
+}
+
+int worker_count(const Problem& problem, const Choice& choice, const Footprint& footprint) {
+  // A cluster lies within one GPC, and a GPC's SMs are not a multiple of four.
+  const int usable = choice.ctas() > 2 ? problem.sms * 10 / 11 : problem.sms;
+  return std::max(1, usable / choice.ctas()) * ctas_per_sm(problem, choice, footprint);
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,287 @@
+// The search has two rounds. The first gives each shape of tile its plainest schedules; the second tries
+// clusters, splits, stores and ring depths on the best shapes alone.
+#include "compiler/plan/search.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compiler/plan/cost.h"
+#include "compiler/plan/legality.h"
+#include "compiler/plan/shapes.h"
+#include "kiln/error.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Mma = Schedule::Mma;
+using Store = Schedule::Store;
+using Work = Schedule::Work;
+
+constexpr std::size_t most_shapes = 24;
+constexpr std::size_t most_for_a_shape = 16;
+constexpr int deepest_ring = 8;
+
+/// The value that the request gives, or else the usual ones.
+template <class Value>
+std::vector<Value> either(const std::optional<Value>& given, std::vector<Value> usual) {
+  return given ? std::vector<Value>{*given} : std::move(usual);
+}
+
+struct Sharing {
+  std::array<int, 2> cluster{1, 1};
+  bool pair = false;
+};
+
+struct Scored {
+  Choice choice;
+  double microseconds = 0;
+};
+
+void keep_best(std::vector<Scored>& scored, std::size_t count) {
+  std::ranges::stable_sort(scored, {}, &Scored::microseconds);
+  if (scored.size() > count) scored.resize(count);
+}
+
+class Search {
+ public:
+  /// A thorough search also tries what is seldom fast, for a request that nothing usual completes.
+  Search(const Schedule& request, const Problem& problem, bool thorough, Objection& objection)
+      : request_(request),
+        problem_(problem),
+        facts_(problem.facts),
+        thorough_(thorough),
+        objection_(objection) {}
+
+  std::vector<Scored> run() {
+    std::vector<Scored> shapes = first_round();
+    keep_best(shapes, most_shapes);
+    std::vector<Scored> all;
+    for (Scored& shape : shapes) {
+      std::vector<Scored> variants;
+      vary(shape.choice, true, [&](double time) { variants.push_back({shape.choice, time}); });
+      keep_best(variants, shapes.size() > 4 ? most_for_a_shape : 4 * most_for_a_shape);
+      std::ranges::move(variants, std::back_inserter(all));
+    }
+    return all;
+  }
+
+ private:
+  std::vector<Scored> first_round() {
+    const std::vector<int> given = given_sizes(request_, facts_);
+    std::vector<Scored> shapes;
+    Choice choice;
+    for (const Mma mma : either(request_.mma, instructions())) {
+      choice.mma = mma;
+      const std::vector<int> warp_counts = either(request_.warps, usual_warps(mma));
+      const std::vector<bool> roles = either(request_.specialize, usual_roles(mma));
+      for (const bool swap : either(request_.swap, usual_swaps())) {
+        choice.swap = swap;
+        for (std::vector<int>& sizes : tile_shapes(problem_, choice, given, thorough_)) {
+          choice.sizes = std::move(sizes);
+          for (const int warps : warp_counts) {
+            choice.warps = warps;
+            for (const bool specialize : roles) {
+              choice.specialize = specialize;
+              if (!is_legal_shape(problem_, choice, objection_)) continue;
+              double best = HUGE_VAL;
+              vary(choice, thorough_, [&](double time) { best = std::min(best, time); });
+              if (best < HUGE_VAL) shapes.push_back({choice, best});
+            }
+          }
+        }
+      }
+    }
+    return shapes;
+  }
+
+  /// Calls `visit` with the time of each legal completion of a shape, while `choice` holds it.
+  template <class Visit>
+  void vary(Choice& choice, bool widely, Visit visit) {
+    for (const Sharing& sharing : sharings(choice, widely)) {
+      choice.cluster = sharing.cluster;
+      choice.pair = sharing.pair;
+      choice.group = request_.group.value_or(square_group(choice));
+      for (const Store store : either(request_.store, usual_stores(choice, widely))) {
+        choice.store = store;
+        const Footprint footprint = footprint_of(problem_, choice);
+        for (const int stages : either(request_.stages, usual_stages(choice, footprint, widely))) {
+          choice.stages = stages;
+          for (const auto& [work, splits] : distributions(choice, footprint, widely)) {
+            choice.work = work;
+            choice.splits = splits;
+            if (is_legal(problem_, choice, footprint, objection_)) {
+              visit(estimate_microseconds(problem_, choice, footprint));
+            }
+          }
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<Mma> instructions() const {
+    std::vector<Mma> all{Mma::tcgen05, Mma::wgmma, Mma::sync};
+    std::erase_if(all, [&](Mma mma) { return !supports(problem_.chip, facts_, mma); });
+    // Where TMA feeds a faster instruction, mma.sync wins only on tiles too small for that one.
+    const auto suits_sync = [&](const MmaFacts& mma) {
+      const auto by_threads = [&](const OperandFacts& operand) {
+        return operand.transfer < 0 || !facts_.transfers[operand.transfer].box;
+      };
+      return by_threads(mma.a) || by_threads(mma.b);
+    };
+    if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);
+    return all;
+  }
+
+  [[nodiscard]] std::vector<int> usual_warps(Mma mma) const {
+    if (thorough_) return {4, 8, 12, 16, 2, 1, 3, 6};
+    return mma == Mma::wgmma ? std::vector{4, 8, 12} : std::vector{4, 8};
+  }
+
+  [[nodiscard]] std::vector<bool> usual_roles(Mma mma) const {
+    const Chip& chip = problem_.chip;
+    if (facts_.mmas.empty() || !chip.has(Feature::tma)) return {false};
+    if (thorough_ || (!chip.has(Feature::wgmma) && !chip.has(Feature::tcgen05))) return {true, false};
+    return {mma != Mma::sync};
+  }
+
+  /// Swapping lets few rows be the instruction's columns, and a computed right operand stay in registers.
+  [[nodiscard]] std::vector<bool> usual_swaps() const {
+    const auto gains = [&](const MmaFacts& mma) {
+      const std::int64_t rows = problem_.extents[mma.m];
+      if (thorough_ || mma.b.transfer < 0) return true;
+      return !facts_.whole_rows && rows < 128 && rows < problem_.extents[mma.n];
+    };
+    return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
+  }
+
+  [[nodiscard]] std::vector<Sharing> sharings(const Choice& choice, bool widely) const {
+    if (request_.pair == true) return {{{2, 1}, true}};
+    std::vector<Sharing> all{{}};
+    if (!request_.cluster.empty()) {
+      all[0].cluster = {request_.cluster[0], request_.cluster[1]};
+    } else if (choice.specialize && problem_.chip.has(Feature::multicast) && facts_.countable &&
+               !facts_.whole_rows && facts_.domain.size() >= 2) {
+      const int row_axis = facts_.domain[facts_.domain.size() - 2];
+      const MmaFacts& mma = facts_.mmas[0];
+      if (mma.m != row_axis || mma.n != facts_.domain.back()) return all;
+      if (widely && steps_along(problem_, choice, mma.n) > 1) all.push_back({{1, 2}});
+      if ((widely || choice.mma == Mma::tcgen05) && steps_along(problem_, choice, mma.m) > 1)
+        all.push_back({{2, 1}});
+    }
+    if (!request_.pair && choice.mma == Mma::tcgen05 && !choice.swap &&
+        all.back().cluster == std::array{2, 1}) {
+      all.push_back({{2, 1}, true});
+    }
+    return all;
+  }
+
+  /// The height at which a wave reads the fewest bytes.
+  [[nodiscard]] int square_group(const Choice& choice) const {
+    const Axes& domain = facts_.domain;
+    if (facts_.mmas.empty() || domain.size() < 2 || facts_.axes[domain[domain.size() - 2]].size != 0)
+      return 1;
+    const double aspect =
+        static_cast<double>(choice.sizes[domain.back()]) / choice.sizes[domain[domain.size() - 2]];
+    return std::clamp(
+        static_cast<int>(std::bit_floor(static_cast<unsigned>(std::sqrt(problem_.sms * aspect)))), 4, 16);
+  }
+
+  [[nodiscard]] std::vector<Store> usual_stores(const Choice& choice, bool widely) const {
+    const auto is_box = [](const TransferFacts& transfer) { return transfer.store && transfer.box; };
+    if (facts_.mmas.empty() || !problem_.chip.has(Feature::tma) ||
+        std::ranges::none_of(facts_.transfers, is_box)) {
+      return {Store::direct};
+    }
+    if (widely) return {Store::tma, Store::direct};
+    return {choice.mma == Mma::sync ? Store::direct : Store::tma};
+  }
+
+  [[nodiscard]] std::vector<int> usual_stages(const Choice& choice, const Footprint& footprint,
+                                              bool widely) const {
+    if (footprint.stage_bytes == 0) return {1};
+    const double room = (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;
+    const int most = static_cast<int>(std::clamp<double>(room, thorough_ ? 1 : 2, deepest_ring));
+    if (choice.specialize || most <= 2) return {most};
+    // A shallower ring makes room for another CTA.
+    if (!widely) return {3};
+    return most == 3 ? std::vector{3, 2} : std::vector{4, 3, 2};
+  }
+
+  [[nodiscard]] std::vector<std::pair<Work, int>> distributions(const Choice& choice,
+                                                                const Footprint& footprint,
+                                                                bool widely) const {
+    if (request_.work) return {{*request_.work, request_.splits}};
+    if (!facts_.countable) return {{Work::persistent, 0}};
+    // Tiles of unequal length are balanced only by the hardware's own queue.
+    const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::exact);
+    const bool persists = choice.specialize && even;
+    std::vector<std::pair<Work, int>> all{{persists ? Work::persistent : Work::grid, 0}};
+    if (widely && choice.specialize) all.emplace_back(persists ? Work::grid : Work::persistent, 0);
+    if (widely && choice.specialize && problem_.chip.has(Feature::launch_control))
+      all.emplace_back(Work::clc, 0);
+    if (facts_.split_axis < 0 || steps_along(problem_, choice, facts_.split_axis) < 4) return all;
+
+    const double workers = worker_count(problem_, choice, footprint);
+    const double tiles = cluster_tiles(problem_, choice);
+    const double cut = std::fmod(tiles, workers);
+    if (cut == 0 || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
+    all.emplace_back(Work::streamk, 0);
+    const int ways = static_cast<int>(std::min(workers / cut, 64.0));
+    if (widely && ways >= 2) all.emplace_back(Work::splitk, ways);
+    if (widely && ways >= 4) all.emplace_back(Work::splitk, ways / 2);
+    return all;
+  }
+
+  const Schedule& request_;
+  const Problem& problem_;
+  const KernelFacts& facts_;
+  bool thorough_;
+  Objection& objection_;
+};
+
+Schedule schedule_of(const Choice& choice, const Schedule& request, const Problem& problem, bool repack) {
+  Schedule schedule;
+  for (std::size_t axis = 0; axis < choice.sizes.size(); ++axis) {
+    if (problem.facts.axes[axis].size == 0) schedule.tile.push_back(choice.sizes[axis]);
+  }
+  schedule.stages = choice.stages;
+  schedule.mma = choice.mma;
+  schedule.specialize = choice.specialize;
+  schedule.cluster = {choice.cluster[0], choice.cluster[1]};
+  schedule.pair = choice.pair;
+  schedule.work = choice.work;
+  schedule.splits = choice.splits;
+  schedule.store = choice.store;
+  schedule.group = choice.group;
+  schedule.sms = request.sms;
+  schedule.warps = choice.warps;
+  schedule.swap = choice.swap;
+  schedule.repack = repack;
+  schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
+  return schedule;
+}
+
+}  // namespace
+
+std::vector<Candidate> search(const Schedule& request, const Problem& problem, const Problem* repacked) {
+  check_request(request, problem.facts, problem.chip);
+  std::vector<Candidate> candidates;
+  Objection objection;
+  const bool worth_repacking = repacked != nullptr && !problem.facts.mmas.empty();
+  for (const bool thorough : {false, true}) {
+    for (const bool repack :
+         either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false})) {
+      const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
+      for (const auto& [choice, microseconds] : Search(request, posed, thorough, objection).run()) {
+        candidates.push_back({schedule_of(choice, request, posed, repack), microseconds});
+      }
+    }
+    if (!candidates.empty()) break;
+  }
+  if (candidates.empty()) throw UserError(objection.message);
+  std::ranges::stable_sort(candidates, {}, &Candidate::microseconds);
+  return candidates;
+}
+
+}  // namespace kiln::compiler

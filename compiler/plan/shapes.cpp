@@ -1,0 +1,113 @@
+// A kernel may have any number of axes, but the search has three knobs. Each axis follows one of them, or
+// keeps a plain size.
+#include "compiler/plan/shapes.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln::compiler {
+namespace {
+
+struct Knob {
+  Axes axes;
+  std::vector<int> sizes;
+};
+
+using Knobs = std::array<Knob, 3>;
+
+bool contains(const Axes& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
+
+std::vector<int> powers_of_two(int from, int to) {
+  std::vector<int> sizes;
+  for (int size = from; size <= to; size *= 2) sizes.push_back(size);
+  return sizes;
+}
+
+/// The instruction's columns, rows and depth. An axis that plays two parts follows the first.
+Knobs mma_knobs(const KernelFacts& facts, const Choice& choice, bool thorough) {
+  Knobs knobs;
+  auto& [columns, rows, depth] = knobs;
+  int bytes = 4;
+  for (const MmaFacts& mma : facts.mmas) {
+    columns.axes.push_back(choice.swap ? mma.m : mma.n);
+    rows.axes.push_back(choice.swap ? mma.n : mma.m);
+    depth.axes.push_back(mma.k);
+    bytes = std::min(bytes, size_of(mma.a.dtype));
+  }
+  depth.sizes = {128 / bytes, 256 / bytes};
+  if (choice.mma == Schedule::Mma::sync) {
+    rows.sizes = powers_of_two(16, 256);
+    columns.sizes = powers_of_two(8, 256);
+    depth.sizes = {64 / bytes, 128 / bytes};
+  } else {
+    rows.sizes = choice.mma == Schedule::Mma::wgmma ? std::vector{64, 128, 192, 256} : std::vector{128, 256};
+    columns.sizes = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256};
+  }
+  if (thorough) depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
+  return knobs;
+}
+
+/// A long side along which memory is dense, and a short one across it.
+Knobs streaming_knobs(const Problem& problem) {
+  const KernelFacts& facts = problem.facts;
+  std::vector<double> weights(facts.axes.size());
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (transfer.dense >= 0) weights[transfer.dense] += 1 + problem.bytes[transfer.argument];
+  }
+  Axes order;
+  for (int axis = static_cast<int>(facts.axes.size()); axis-- > 0;) {
+    if (facts.axes[axis].size == 0) order.push_back(axis);
+  }
+  std::ranges::stable_sort(order, [&](int a, int b) { return weights[a] > weights[b]; });
+
+  Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{}};
+  for (const int axis : order) {
+    for (Knob& knob : std::span(knobs).first(2)) {
+      const auto meets = [&](const Occurrence& tile) {
+        return contains(tile.axes, axis) &&
+               std::ranges::any_of(knob.axes, [&](int other) { return contains(tile.axes, other); });
+      };
+      if (std::ranges::any_of(facts.transfers, meets) || std::ranges::any_of(facts.math, meets)) continue;
+      knob.axes.push_back(axis);
+      break;
+    }
+  }
+  return knobs;
+}
+
+/// The size of an axis that follows no knob.
+int plain_size(const KernelFacts& facts, int axis) {
+  const bool dense = std::ranges::count(facts.transfers, axis, &TransferFacts::dense) > 0;
+  if (!dense) return 1;
+  return facts.mmas.empty() ? 4 : 32;
+}
+
+}  // namespace
+
+std::vector<std::vector<int>> tile_shapes(const Problem& problem, const Choice& choice,
+                                          const std::vector<int>& given, bool thorough) {
+  const KernelFacts& facts = problem.facts;
+  std::vector<std::vector<int>> shapes{given};
+  for (Knob& knob : facts.mmas.empty() ? streaming_knobs(problem) : mma_knobs(facts, choice, thorough)) {
+    std::erase_if(knob.axes, [&](int axis) { return shapes[0][axis] != 0; });
+    if (knob.axes.empty()) continue;
+    std::int64_t extent = 16;
+    for (const int axis : knob.axes) extent = std::max(extent, problem.extents[axis]);
+    std::vector<std::vector<int>> wider;
+    for (const int size : knob.sizes) {
+      for (const std::vector<int>& shape : shapes) {
+        std::vector<int>& next = wider.emplace_back(shape);
+        for (const int axis : knob.axes) next[axis] = size;
+      }
+      if (!thorough && size >= extent && std::has_single_bit(static_cast<unsigned>(size))) break;
+    }
+    shapes = std::move(wider);
+  }
+  for (int axis = 0; axis < std::ssize(given); ++axis) {
+    if (shapes[0][axis] != 0) continue;
+    for (std::vector<int>& shape : shapes) shape[axis] = plain_size(facts, axis);
+  }
+  return shapes;
+}
+
+}  // namespace kiln::compiler
