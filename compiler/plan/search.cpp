@@ -36,10 +36,13 @@ struct Sharing {
 struct Scored {
   Choice choice;
   double microseconds = 0;
+  bool repack = false;
+  std::size_t position = 0;  ///< Breaks ties.
 };
 
 void keep_best(std::vector<Scored>& scored, std::size_t count) {
-  std::ranges::stable_sort(scored, {}, &Scored::microseconds);
+  for (std::size_t i = 0; i < scored.size(); ++i) scored[i].position = i;
+  std::ranges::sort(scored, {}, [](const Scored& one) { return std::pair(one.microseconds, one.position); });
   if (scored.size() > count) scored.resize(count);
 }
 
@@ -266,21 +269,26 @@ Schedule schedule_of(const Choice& choice, const Schedule& request, const Proble
 
 std::vector<Candidate> search(const Schedule& request, const Problem& problem, const Problem* repacked) {
   check_request(request, problem.facts, problem.chip);
-  std::vector<Candidate> candidates;
+  std::vector<Scored> found;
   Objection objection;
   const bool worth_repacking = repacked != nullptr && !problem.facts.mmas.empty();
   for (const bool thorough : {false, true}) {
     for (const bool repack :
          either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false})) {
       const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
-      for (const auto& [choice, microseconds] : Search(request, posed, thorough, objection).run()) {
-        candidates.push_back({schedule_of(choice, request, posed, repack), microseconds});
+      for (Scored& one : Search(request, posed, thorough, objection).run()) {
+        found.push_back({std::move(one.choice), one.microseconds, repack});
       }
     }
-    if (!candidates.empty()) break;
+    if (!found.empty()) break;
   }
-  if (candidates.empty()) throw UserError(objection.message);
-  std::ranges::stable_sort(candidates, {}, &Candidate::microseconds);
+  if (found.empty()) throw UserError(objection.message);
+  keep_best(found, found.size());
+  std::vector<Candidate> candidates;
+  candidates.reserve(found.size());
+  for (const Scored& one : found) {
+    candidates.push_back({schedule_of(one.choice, request, problem, one.repack), one.microseconds});
+  }
   return candidates;
 }
 

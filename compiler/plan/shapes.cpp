@@ -58,7 +58,7 @@ Knobs streaming_knobs(const Problem& problem) {
   for (int axis = static_cast<int>(facts.axes.size()); axis-- > 0;) {
     if (facts.axes[axis].size == 0) order.push_back(axis);
   }
-  std::ranges::stable_sort(order, [&](int a, int b) { return weights[a] > weights[b]; });
+  std::ranges::sort(order, std::greater(), [&](int axis) { return std::pair(weights[axis], axis); });
 
   Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{}};
   for (const int axis : order) {
