@@ -264,9 +264,19 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
     wanted.cluster.clear();
     wanted.pair.reset();
   }
-  std::vector<Candidate> candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
-  if (!state.is_plain()) state.confirm(candidates, wanted, machine.target);
-  return candidates;
+  const auto completions = [&] {
+    std::vector<Candidate> candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
+    if (!state.is_plain()) state.confirm(candidates, wanted, machine.target);
+    return candidates;
+  };
+  try {
+    return completions();
+  } catch (const UserError& error) {
+    // Only the passes know whether the loads can be given to other warps.
+    if (wanted.specialize || !StringRef(error.what()).ends_with("use specialize=off")) throw;
+    wanted.specialize = false;
+    return completions();
+  }
 }
 
 Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObserver& observer) const {

@@ -247,9 +247,12 @@ class Model {
   }
 
   [[nodiscard]] SplitCosts split_costs() const {
-    if (facts_.mmas.empty()) return {piece_cost(1, 1)};
-    const Product product(facts_.mmas.back(), choice_);
-    return {piece_cost(product.m * product.n, (product.m + product.n) * product.k)};
+    double loaded = 0;
+    for (const TransferFacts& transfer : facts_.transfers) {
+      if (std::ranges::count(transfer.loops, facts_.split_axis) > 0)
+        loaded += choice_.elements(transfer.axes);
+    }
+    return {piece_cost(static_cast<int>(partial_bytes() / 4), static_cast<int>(std::max(loaded, 1.0)))};
   }
 
   [[nodiscard]] Share longest_share() const {

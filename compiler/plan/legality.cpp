@@ -189,7 +189,7 @@ class Checker {
       });
     }
     // Without an MMA, a tile that spills is merely slow.
-    const int room = facts_.mmas.empty() ? 1024 : footprint.register_limit - 24;
+    const int room = facts_.mmas.empty() ? 256 : footprint.register_limit - 24;
     if (footprint.held_registers > room) {
       return object(Rule::registers, static_cast<double>(footprint.held_registers) / room, [&] {
         return fmt::format(

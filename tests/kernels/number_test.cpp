@@ -1,0 +1,88 @@
+// Rounding, NaN and integer division.
+#include <cmath>
+
+#include "tests/kernels/rig.h"
+
+namespace kiln::test {
+namespace {
+
+/// Applies `function` to each of `values`.
+std::vector<double> mapped(DType dtype, const std::vector<double>& values,
+                           const std::function<Tile(Tile)>& function) {
+  const Array x = Array::from(dtype, {std::ssize(values)}, values);
+  const Array y(dtype, {std::ssize(values)});
+  jit([&](In from, Out to) {
+    for (auto i : tiles(to.size(0))) to(i) = function(from(i));
+  })(x, y);
+  return y.download().values();
+}
+
+TEST_CASE("a NaN beyond the length of a reduction has no effect") {
+  const Kernel kernel = jit([](In a, In b, Out c, const Scalar& length) {
+    for (auto [m, n] : tiles(c)) {
+      Tile acc = zeros({m, n}, fp32);
+      for (auto k : reduction(length)) acc = mma(a(m, k), b(k, n), acc);
+      c(m, n) = acc;
+    }
+  });
+  on_each(generations(), [&](Rig& rig) {
+    const Guarded a = rig.input(bf16, {40, 136});
+    const Guarded b = rig.input(bf16, {136, 72});
+    const Guarded c = rig.output(fp32, {40, 72});
+    a.slice(1, 75, 136).upload([](const Coordinates&) { return NAN; });
+    b.slice(0, 75, 136).upload([](const Coordinates&) { return NAN; });
+    for (const int length : {75, 64, 0, -3}) {
+      const int used = std::max(length, 0);
+      CHECK(fault_of([&] { kernel(a, b, c, length); }, c,
+                     product_of(a.slice(1, 0, used), b.slice(0, 0, used))) == "");
+    }
+  });
+}
+
+TEST_CASE("a NaN in a row's max gives NaN, in that row alone") {
+  const Kernel row_max = jit([](In x, Out y) {
+    for (auto m : tiles(x.size(0))) {
+      Tile top = full({m}, -infinity, fp32);
+      for (auto n : reduction(x.size(1))) top = max(top, max(x(m, n), n));
+      y(m) = top;
+    }
+  });
+  on_each({Target::sm_80, Target::sm_90a}, [&](Rig& rig) {
+    const Guarded x = rig.input(fp32, {6, 3000});
+    x.upload(
+        [](const Coordinates& at) { return at[0] % 2 == 0 && at[1] == at[0] * 700 ? NAN : -1.0 - at[1]; });
+    const Guarded y = rig.output(fp32, {6});
+    CHECK(fault_of([&] { row_max(x, y); }, y,
+                   [](const Coordinates& at) { return at[0] % 2 == 0 ? NAN : -1; }) == "");
+  });
+}
+
+TEST_CASE("integer / and % are those of C++, folded or not") {
+  CHECK(mapped(int32, {-7, 7}, [](const Tile& x) { return x / 2; }) == std::vector<double>{-3, 3});
+  CHECK(mapped(int32, {-7, 7}, [](const Tile& x) { return x % 2; }) == std::vector<double>{-1, 1});
+  CHECK(mapped(int32, {0}, [](const Tile& x) { return x + ((Tile(-7) / 2) * 10) + (Tile(-7) % 2); })[0] ==
+        -31);
+}
+
+TEST_CASE("a cast to e4m3 saturates") {
+  CHECK(mapped(fp32, {1000, -1000, 17}, [](const Tile& x) { return cast(x, e4m3); }) ==
+        std::vector<double>{448, -448, 16});
+}
+
+TEST_CASE("a cast to bf16 and back keeps its rounding inside a chain") {
+  CHECK(mapped(fp32, {256, 258}, [](const Tile& x) { return cast(cast(x + 1, bf16), fp32) - x; }) ==
+        std::vector<double>{0, 2});
+}
+
+TEST_CASE("fp32 operands keep every bit in an MMA") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    const Guarded a = rig.input(fp32, {20, 9});
+    a.upload([](const Coordinates& at) { return 65537 + at[0] + at[1]; });
+    const Guarded b = rig.input(fp32, {9, 12});
+    const Guarded c = rig.output(fp32, {20, 12});
+    CHECK(fault_of([&] { plain_gemm()(a, b, c); }, c, product_of(a, b)) == "");
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test

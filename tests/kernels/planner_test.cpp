@@ -1,0 +1,109 @@
+// What the planner picks and refuses. Nothing here runs NVRTC.
+#include <algorithm>
+
+#include "kiln/simulator.h"
+#include "tests/kernels/rig.h"
+
+namespace kiln::test {
+namespace {
+
+alignas(256) const std::byte nowhere{};
+
+std::vector<Estimate> plans(const std::string& request, const Shape& mnk = {4096, 4096, 4096},
+                            Target target = Target::sm_90a, DType dtype = bf16) {
+  return plain_gemm()
+      .on(make_simulator({.device = typical_device(target)}))
+      .with(request)
+      .candidates(Tensor::row_major(&nowhere, dtype, {mnk[0], mnk[2]}),
+                  Tensor::column_major(&nowhere, dtype, {mnk[2], mnk[1]}),
+                  Tensor::row_major(&nowhere, dtype, {mnk[0], mnk[1]}));
+}
+
+std::string refusal(const std::string& request, Target target = Target::sm_90a, DType dtype = bf16) {
+  return message_of([&] { plans(request, {4096, 4096, 4096}, target, dtype); });
+}
+
+TEST_CASE("a large GEMM on Hopper gets the measured recipe") {
+  CHECK_THAT(
+      plans("")[0].schedule.str(),
+      says("tile=128x256x64 stages=4 mma=wgmma specialize=on cluster=2x1 pair=off") && says("store=tma"));
+}
+
+TEST_CASE("the shape decides on splitting, swapping and repacking") {
+  const auto work = plans("", {2560, 512, 131072})[0].schedule.work;
+  CHECK((work == Schedule::Work::streamk || work == Schedule::Work::splitk));
+  CHECK(plans("", {16, 14336, 4096})[0].schedule.swap == true);
+  CHECK(plans("", {4095, 4097, 4093})[0].schedule.repack == true);
+  CHECK(plans("", {131072, 64, 147})[0].schedule.repack == false);
+}
+
+TEST_CASE("each candidate keeps the request's keys, and is its own only completion") {
+  for (const Target target : all_targets()) {
+    const Shape shape{1000, 777, 3333};
+    const std::vector<Estimate> candidates = plans("tile.k=64 stages=3 sms=12", shape, target);
+    CHECK(std::ranges::is_sorted(candidates, {}, &Estimate::microseconds));
+    for (std::size_t i = 0; i < candidates.size(); i += 7) {
+      const Schedule& schedule = candidates[i].schedule;
+      CHECK((schedule.tile[2] == 64 && schedule.stages == 3 && schedule.sms == 12));
+      const std::vector<Estimate> again = plans(schedule.str(), shape, target);
+      CHECK((again.size() == 1 && again[0].schedule == schedule));
+    }
+  }
+}
+
+TEST_CASE("an illegal schedule is refused with what would work") {
+  CHECK_THAT(refusal("group=0"), says("from 1 to"));
+  CHECK_THAT(refusal("stages=0"), says("from 1 to"));
+  CHECK_THAT(refusal("tile=100x100x7"), says("m takes multiples of 64") && says("k multiples of 16"));
+  CHECK_THAT(refusal("tile=128x128x64x64"), says("axes are m, n, k"));
+  CHECK_THAT(refusal("tile.q=64"), says("axes are m, n, k"));
+  CHECK_THAT(refusal("mma=wgmma warps=6"), says("4, 8, 12 or 16"));
+  CHECK_THAT(refusal("cluster=3x1"), says("1x1, 2x1, 1x2"));
+  CHECK_THAT(refusal("cluster=2x1 specialize=off"), says("needs specialize=on"));
+  CHECK_THAT(refusal("mma=wgmma", Target::sm_90a, fp32), says("tf32"));
+}
+
+TEST_CASE("a feature that the target lacks is refused, with the targets that have it") {
+  CHECK_THAT(refusal("mma=tcgen05"), says("mma=sync or mma=wgmma") && says("sm_100a, sm_103a or sm_110a"));
+  CHECK_THAT(refusal("mma=tcgen05", Target::sm_120), says("use mma=sync,"));
+  CHECK_THAT(refusal("pair=on"), says("pair=off") && says("sm_110a"));
+  CHECK_THAT(refusal("work=clc"), says("work=persistent"));
+  CHECK_THAT(refusal("store=tma", Target::sm_80), says("store=direct"));
+  CHECK_THAT(refusal("", Target::sm_80, e4m3), says("sm_89"));
+  CHECK_THAT(refusal("mma=tcgen05", Target::sm_103a, int8), says("int8"));
+}
+
+TEST_CASE("a schedule that overfills shared memory, tensor memory or the registers is refused") {
+  CHECK_THAT(refusal("tile=128x256x64 stages=6"), says("shared memory") && says("stages=4"));
+  CHECK_THAT(refusal("tile=256x256x64 mma=wgmma warps=16"), says("registers"));
+  CHECK_THAT(refusal("tile=256x256x64 mma=wgmma warps=8"), says("registers"));
+  CHECK_THAT(refusal("tile=384x256x64 mma=tcgen05", Target::sm_100a), says("schedule: tile=384x256x64"));
+  const Kernel twice = jit([](In a, In b, Out c) {
+    for (auto [m, n] : tiles(c)) {
+      Tile first = zeros({m, n}, fp32);
+      Tile second = first;
+      for (auto k : reduction(a.size(1))) {
+        first = mma(a(m, k), b(k, n), first);
+        second = mma(a(m + 8, k), b(k, n), second);
+      }
+      c(m, n) = first * second;
+    }
+  });
+  const Tensor x = Tensor::row_major(&nowhere, bf16, {512, 512});
+  CHECK_THAT(
+      message_of([&] { (void)twice.with("tile=256x256x64 mma=tcgen05").source(Target::sm_100a, x, x, x); }),
+      says("1024 columns of tensor memory"));
+}
+
+TEST_CASE("a kernel without an MMA lays its tile along the dense dimension") {
+  const Kernel copy = jit([](In x, Out y) {
+                        for (auto [m, n] : tiles(y)) y(m, n) = x(m, n);
+                      }).on(make_simulator());
+  const Tensor rows = Tensor::row_major(&nowhere, bf16, {8192, 8192});
+  CHECK(copy.candidates(rows, rows)[0].schedule.tile[1] >= 64);
+  CHECK(copy.candidates(rows.transposed(), rows.transposed())[0].schedule.tile[0] >= 64);
+  CHECK(std::ranges::min(copy.candidates(rows.transposed(), rows)[0].schedule.tile) >= 16);
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,312 @@
+// Random kernels, shapes, strides and legal schedules. All values are small whole numbers, so results are
+// exact. KILN_CASE=N runs case N alone, and KILN_CASE=N-M those from N up to M.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <random>
+
+#include "tests/kernels/rig.h"
+
+namespace kiln::test {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : bits_(seed) {}
+
+  int below(std::size_t count) { return static_cast<int>(bits_() % count); }
+  bool one_in(int count) { return below(count) == 0; }
+  template <class Value>
+  Value among(std::initializer_list<Value> values) {
+    return values.begin()[below(values.size())];
+  }
+
+  /// Often beside a multiple of a tile's size.
+  int size(int most) {
+    if (one_in(8)) return 1 + below(3);
+    return one_in(2) ? 1 + below(most) : (8 * (1 + below(most / 8))) + among({0, 0, 1, -1});
+  }
+
+  Placement placement(int rank) {
+    Placement placement{.dense = one_in(2) ? -1 : below(rank)};
+    if (one_in(6)) placement.shift = among({1, 2, 4});
+    if (one_in(6)) placement.skew = among({1, 2, 4});
+    if (one_in(16)) placement.step = 2;
+    return placement;
+  }
+
+ private:
+  std::mt19937_64 bits_;
+};
+
+double where(bool condition, double yes, double no) { return condition ? yes : no; }
+double rounded(double x) { return round_to(bf16, x); }
+Tile rounded(const Tile& x) { return cast(cast(x, bf16), fp32); }
+
+/// Elementwise steps, which run on tiles and on doubles alike.
+class Chain {
+ public:
+  Chain(Dice& dice, int longest) {
+    for (int count = dice.below(longest + 1); count > 0; --count)
+      steps_.emplace_back(dice.below(9), dice.below(60));
+  }
+
+  template <class Value>
+  Value operator()(Value x, const std::vector<Value>& others) const {
+    using std::abs, std::floor, std::max, std::min;
+    for (const auto& [kind, which] : steps_) {
+      const Value& y = others[which % others.size()];
+      switch (kind) {
+        case 0: x = x + y; break;
+        case 1: x = y - x; break;
+        case 2: x = x * y; break;
+        case 3: x = max(x, y); break;
+        case 4: x = min(x, y); break;
+        case 5: x = where(y < x, x + 1, -y); break;
+        case 6: x = abs(x) + 1; break;
+        case 7: x = floor(x * 0.5); break;
+        default: x = rounded(x * 3);
+      }
+    }
+    return x;
+  }
+
+ private:
+  std::vector<std::pair<int, int>> steps_;
+};
+
+/// Sum, maximum or minimum.
+struct Fold {
+  int kind = 0;
+
+  [[nodiscard]] double identity() const { return std::array{0.0, -infinity, infinity}.at(kind); }
+  template <class Value>
+  [[nodiscard]] Value join(const Value& a, const Value& b) const {
+    using std::max, std::min;
+    return kind == 0 ? a + b : kind == 1 ? max(a, b) : min(a, b);
+  }
+  [[nodiscard]] Tile along(const Tile& x, const Axis& axis) const {
+    return kind == 0 ? sum(x, axis) : kind == 1 ? max(x, axis) : min(x, axis);
+  }
+};
+
+class Trial {
+ public:
+  explicit Trial(std::size_t number)
+      : dice_(number),
+        rig_(rig_for(dice_.among({Target::sm_80, Target::sm_89, Target::sm_90a, Target::sm_90a,
+                                  Target::sm_90a, Target::sm_100a, Target::sm_110a, Target::sm_120}),
+                     dice_.below(3))),
+        story_(fmt::format("case {} on {}", number, name_of(rig_.target))) {}
+
+  std::string run() {
+    const int kind = dice_.below(8);
+    const std::string fault = kind < 2 ? elementwise() : kind < 4 ? rows() : kind < 7 ? gemm() : two_gemms();
+    return fault.empty() ? fault : story_ + ": " + fault;
+  }
+
+ private:
+  Guarded tensor(DType dtype, const Shape& sizes, bool written = false) {
+    const Placement placement = dice_.placement(static_cast<int>(sizes.size()));
+    Guarded made = written ? rig_.output(dtype, sizes, placement) : rig_.input(dtype, sizes, placement);
+    story_ +=
+        fmt::format(", {}/{}+{}", made.tensor().str(),
+                    fmt::join(std::span(made.tensor().strides).first(sizes.size()), ","), placement.shift);
+    return made;
+  }
+
+  DType any_type() { return dice_.among({bf16, fp16, fp32, fp32, int8, int32}); }
+  DType result_type() { return dice_.among({bf16, fp32}); }
+
+  std::string random_request(bool multiplies) {
+    std::string request = fmt::format("sms={}", dice_.among({1, 2, 3, 4, 4}));
+    const auto sometimes = [&](const char* key, std::initializer_list<const char*> values) {
+      if (dice_.one_in(3)) request += fmt::format(" {}={}", key, dice_.among(values));
+    };
+    sometimes("work", {"grid", "persistent", "clc", "streamk", "splitk:2", "splitk:5"});
+    sometimes("store", {"tma", "direct"});
+    sometimes("group", {"1", "2", "3"});
+    sometimes("warps", {"1", "2", "4", "8", "12"});
+    if (!multiplies) {
+      sometimes("tile", {"1x64", "3x40", "16x16", "32x8", "5x128", "64x1"});
+      return request;
+    }
+    sometimes("stages", {"1", "2", "3", "5"});
+    sometimes("mma", {"sync", "wgmma", "tcgen05"});
+    sometimes("specialize", {"on", "off"});
+    sometimes("cluster", {"1x1", "2x1", "1x2", "2x2", "4x1"});
+    sometimes("swap", {"on", "off"});
+    sometimes("repack", {"on", "off", "off"});
+    return request;
+  }
+
+  /// Launches under a random one of the schedules that the planner calls legal.
+  template <class... Values>
+  std::string fault(const Kernel& kernel, bool multiplies, const Guarded& output, const Expected& expected,
+                    const Values&... values) {
+    const auto launch = [&] {
+      for (int attempts_left = 20;; --attempts_left) {
+        Schedule chosen;
+        try {
+          const auto legal = kernel.with(random_request(multiplies)).candidates(values..., output);
+          chosen = legal[dice_.below(legal.size())].schedule;
+          chosen = kernel.with(chosen).candidates(values..., output)[0].schedule;
+        } catch (const UserError&) {
+          if (attempts_left > 0) continue;
+          chosen = {};
+        }
+        story_ += fmt::format(" with \"{}\"", chosen.str());
+        return kernel.with(chosen)(values..., output);
+      }
+    };
+    return fault_of(launch, output, expected);
+  }
+
+  std::string elementwise() {
+    const Shape shape{dice_.size(70), dice_.size(300)};
+    const Guarded x = tensor(any_type(), shape);
+    const Guarded y = tensor(any_type(), shape);
+    const Guarded row = tensor(any_type(), {shape[1]});
+    const Guarded out = tensor(result_type(), shape, true);
+    const Chain chain(dice_, 6);
+    const Kernel kernel = jit([&](In p, In q, In r, Out z) {
+      for (auto [m, n] : tiles(z)) {
+        z(m, n) = chain(cast(p(m, n), fp32), {cast(q(m, n), fp32), cast(r(n), fp32), cast(m % 3, fp32)});
+      }
+    });
+    const auto expected = [&, p = x.download(), q = y.download(), r = row.download()](const Coordinates& at) {
+      return chain(p[at], {q[at], r(at[1]), static_cast<double>(at[0] % 3)});
+    };
+    return fault(kernel, false, out, expected, x, y, row);
+  }
+
+  /// A reduction of each row, which is the result or is subtracted from the row.
+  std::string rows() {
+    const Shape shape{dice_.size(40), dice_.size(1500)};
+    const bool twice = dice_.one_in(2);
+    const Guarded x = tensor(any_type(), shape);
+    const Guarded row = tensor(any_type(), {shape[1]});
+    const Guarded out = tensor(result_type(), twice ? shape : Shape{shape[0]}, true);
+    const Chain chain(dice_, 3);
+    const Fold fold{dice_.below(3)};
+    const Kernel kernel = jit([&](In p, In r, Out z) {
+      for (auto m : tiles(p.size(0))) {
+        Tile total = full({m}, fold.identity(), fp32);
+        for (auto n : reduction(p.size(1))) {
+          total = fold.join(total, fold.along(chain(cast(p(m, n), fp32), {cast(r(n), fp32)}), n));
+        }
+        if (twice) {
+          for (auto n : loop(p.size(1))) z(m, n) = p(m, n) - total;
+        } else {
+          z(m) = total;
+        }
+      }
+    });
+    const HostArray p = x.download();
+    const HostArray r = row.download();
+    std::vector<double> totals(shape[0], fold.identity());
+    for (int m = 0; m < shape[0]; ++m) {
+      for (int n = 0; n < shape[1]; ++n) totals[m] = fold.join(totals[m], chain(p(m, n), {r(n)}));
+    }
+    const auto expected = [&](const Coordinates& at) {
+      return twice ? p[at] - totals[at[0]] : totals[at[0]];
+    };
+    return fault(kernel, false, out, expected, x, row);
+  }
+
+  /// A copy of `x` with `function` applied to each element.
+  [[nodiscard]] Array transformed(const Shape& shape, const Expected& function) const {
+    Array result(fp32, shape, rig_.device);
+    result.upload(function);
+    return result;
+  }
+
+  std::string gemm() {
+    const Shape shape{dice_.size(300), dice_.size(300), dice_.size(400)};
+    const bool has_fp8 = rig_.device->info().major > 8 || rig_.device->info().minor == 9;
+    const DType dtype = dice_.among({bf16, bf16, bf16, fp16, tf32, fp32, int8, has_fp8 ? e4m3 : fp16});
+    const std::array computed{dice_.one_in(5), dice_.one_in(5)};
+    const Guarded a = tensor(dtype, {shape[0], shape[2]});
+    const Guarded b = tensor(dtype, {shape[2], shape[1]});
+    const Guarded residual = tensor(any_type(), {shape[0], shape[1]});
+    const Guarded bias = tensor(any_type(), {shape[1]});
+    const Guarded out = tensor(result_type(), {shape[0], shape[1]}, true);
+    const Chain chain(dice_, 3);
+    story_ += fmt::format(", computed {}", fmt::join(computed, " "));
+    const Kernel kernel = jit([&](In p, In q, In r, In s, Out z) {
+      const auto operand = [&](const Tile& tile, int side) {
+        return computed.at(side) ? cast(tile + 1, dtype) : tile;
+      };
+      for (auto [m, n] : tiles(z)) {
+        Tile acc = zeros({m, n}, dtype == int8 ? int32 : fp32);
+        for (auto k : reduction(p.size(1))) acc = mma(operand(p(m, k), 0), operand(q(k, n), 1), acc);
+        z(m, n) = chain(cast(acc, fp32), {cast(r(m, n), fp32), cast(s(n), fp32)});
+      }
+    });
+    const auto operand = [&](const Array& x, int side) {
+      return transformed(x.tensor().shape(), [&, host = x.download()](const Coordinates& at) {
+        return host[at] + (computed.at(side) ? 1 : 0);
+      });
+    };
+    const auto expected = [&, product = product_of(operand(a, 0), operand(b, 1)), r = residual.download(),
+                           s = bias.download()](const Coordinates& at) {
+      return chain(product(at), {r[at], s(at[1])});
+    };
+    return fault(kernel, true, out, expected, a, b, residual, bias);
+  }
+
+  /// The shape of attention: a product's tile is reduced by rows, and is the next product's operand.
+  std::string two_gemms() {
+    const int queries = dice_.size(200);
+    const int keys = dice_.size(300);
+    const int head = dice_.among({16, 32, 40, 64, 128});
+    const Guarded q = tensor(bf16, {queries, head});
+    const Guarded k = tensor(bf16, {keys, head});
+    const Guarded v = tensor(bf16, {keys, head});
+    const Guarded out = tensor(result_type(), {queries, head}, true);
+    const Fold fold{dice_.below(3)};
+    const Kernel kernel = jit([&](In p, In r, In s, Out z) {
+      const Axis d = axis(head);
+      for (auto m : tiles(p.size(0))) {
+        Tile acc = zeros({m, d}, fp32);
+        Tile total = full({m}, fold.identity(), fp32);
+        const Tile rows = p(m, d);
+        for (auto n : reduction(r.size(0))) {
+          const Tile scores = mma(rows, transpose(r(n, d))) + 1;
+          total = fold.join(total, fold.along(scores, n));
+          acc = mma(cast(scores, bf16), s(n, d), acc);
+        }
+        z(m, d) = acc - total;
+      }
+    });
+    const Expected scores = product_of(q, k.transposed());
+    std::vector<double> totals(queries, fold.identity());
+    for (int m = 0; m < queries; ++m) {
+      for (int n = 0; n < keys; ++n) totals[m] = fold.join(totals[m], scores({m, n}) + 1);
+    }
+    const Array weights =
+        transformed({queries, keys}, [&](const Coordinates& at) { return rounded(scores(at) + 1); });
+    const auto expected = [&, product = product_of(weights, v)](const Coordinates& at) {
+      return product(at) - totals[at[0]];
+    };
+    return fault(kernel, true, out, expected, q, k, v);
+  }
+
+  Dice dice_;
+  Rig rig_;
+  std::string story_;
+};
+
+TEST_CASE("random kernels are exact under random legal schedules") {
+  std::size_t first = 0;
+  std::size_t end = std::getenv("KILN_FULL") != nullptr ? 3000 : 200;
+  if (const char* chosen = std::getenv("KILN_CASE")) {
+    char* rest = nullptr;
+    first = std::strtoul(chosen, &rest, 10);
+    end = std::max<std::size_t>(first + 1, *rest == '-' ? std::strtoul(rest + 1, nullptr, 10) : 0);
+  }
+  check_in_parallel(end - first, [&](std::size_t index) { return Trial(first + index).run(); });
+}
+
+}  // namespace
+}  // namespace kiln::test

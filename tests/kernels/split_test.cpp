@@ -1,0 +1,128 @@
+// Stream-K and split-K.
+#include <cmath>
+
+#include "tests/kernels/rig.h"
+
+namespace kiln::test {
+namespace {
+
+const std::string stream_k = "tile=128x64x64 work=streamk sms=4 cluster=1x1";
+
+std::vector<Target> split_targets() {
+  if (sweeps_whole()) return generations();
+  return {Target::sm_80, Target::sm_90a, Target::sm_100a, Target::sm_110a};
+}
+
+/// Whether a launch cuts any tile, which it does if it writes partial sums to its workspace.
+template <class... Values>
+bool saves_partial_sums(const Rig& rig, const Kernel& kernel, const Values&... values) {
+  const std::size_t bytes = kernel.workspace_bytes(values...);
+  const Array scratch(fp32, {static_cast<std::int64_t>((bytes / 4) + 1)}, rig.device);
+  kernel.with_workspace(scratch.tensor().data, bytes)(values...);
+  const auto is_sum = [](double value) { return std::abs(value) >= 1; };
+  return std::ranges::any_of(scratch.download().values(), is_sum);
+}
+
+TEST_CASE("a split is exact for any number of tiles, with bias and activation applied once") {
+  on_each(split_targets(), [](Rig& rig) {
+    const std::string schedule = rig.has_tma() ? stream_k + " store=tma" : stream_k;
+    // The launches share one workspace, in which each leaves partial sums that the next must not see.
+    for (const auto [rows, columns, k] :
+         {std::array{5, 1, 2000}, {2, 2, 1000}, {3, 1, 2500}, {1, 1, 1500}, {1, 1, 70}}) {
+      CHECK(gemm_fault(rig, schedule,
+                       {.m = (rows * 128) - 3, .n = (columns * 64) - 8, .k = k, .fused = true}) == "");
+    }
+  });
+}
+
+TEST_CASE("more ways than K blocks leave no piece to wait for") {
+  on_each(split_targets(), [](Rig& rig) {
+    for (const int k : {8, 130, 1000}) {
+      CHECK(gemm_fault(rig, "tile=128x64x64 work=splitk:7 sms=4 cluster=1x1", {130, 56, k}) == "");
+    }
+  });
+}
+
+TEST_CASE("clusters and pairs split together") {
+  on_each({Target::sm_90a, Target::sm_110a}, [](Rig& rig) {
+    if (!rig.has_clusters()) return;
+    const std::string schedule =
+        fmt::format("tile=128x64x64 work=streamk sms=4 cluster=2x1 pair={}", rig.has_tcgen05());
+    CHECK(gemm_fault(rig, schedule, {5 * 128, 56, 1500}) == "");
+  });
+}
+
+TEST_CASE("an accumulator that starts from a bias counts it once") {
+  const Kernel kernel = jit([](In a, In b, In bias, Out c) {
+    for (auto [m, n] : tiles(c)) {
+      Tile acc = full({m, n}, bias(n), fp32);
+      for (auto k : reduction(a.size(1))) acc = mma(a(m, k), b(k, n), acc);
+      c(m, n) = acc;
+    }
+  });
+  on_each(generations(), [&](Rig& rig) {
+    const Guarded a = rig.input(bf16, {100, 1500});
+    const Guarded b = rig.input(bf16, {1500, 56});
+    const Guarded bias = rig.input(fp32, {56});
+    const Guarded c = rig.output(fp32, {100, 56});
+    const auto expected = [product = product_of(a, b), shift = bias.download()](const Coordinates& at) {
+      return product(at) + shift(at[1]);
+    };
+    CHECK(fault_of([&] { kernel.with(stream_k)(a, b, bias, c); }, c, expected) == "");
+    CHECK(saves_partial_sums(rig, kernel.with(stream_k), a, b, bias, c));
+  });
+}
+
+Kernel log_sum_exp(bool declared) {
+  return jit([=](In x, Out y) {
+    for (auto m : tiles(x.size(0))) {
+      Tile top = full({m}, -1e30, fp32);
+      Tile total = zeros({m}, fp32);
+      const auto join = [&](const Tile& other_top, const Tile& other_total) {
+        const Tile higher = max(top, other_top);
+        total = (total * exp(top - higher)) + (other_total * exp(other_top - higher));
+        top = higher;
+      };
+      const Loop columns = reduction(x.size(1));
+      for (auto n : declared ? columns.merging(join, top, total) : columns) {
+        const Tile own = max(x(m, n), n);
+        join(own, sum(exp(x(m, n) - own), n));
+      }
+      y(m) = top + log(total);
+    }
+  });
+}
+
+TEST_CASE("a running maximum with a rescaled sum splits only by a declared merge") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    const Guarded x = rig.input(fp32, {3, 5000});
+    const Guarded y = rig.output(fp32, {3});
+    const std::string schedule = "tile=1x256 work=splitk:3";
+    CHECK_THAT(message_of([&] { log_sum_exp(false).with(schedule)(x, y); }),
+               says("split_test.cpp:") && says("cannot be split") && says("merging"));
+    const auto expected = [host = x.download()](const Coordinates& at) {
+      double total = 0;
+      for (int n = 0; n < host.size(1); ++n) total += std::exp(host(at[0], n));
+      return std::log(total);
+    };
+    const Kernel split = log_sum_exp(true).with(schedule);
+    CHECK(fault_of([&] { split(x, y); }, y, expected, 1e-5) == "");
+    CHECK(saves_partial_sums(rig, split, x, y));
+  });
+}
+
+TEST_CASE("a split gives the same bits whichever piece finishes last") {
+  std::vector<std::vector<double>> results;
+  for (const std::uint64_t interleaving : {0, 1, 2, 3}) {
+    const Rig rig = rig_for(Target::sm_90a, interleaving);
+    const Array a = Array::random(bf16, {130, 1504}, 1, rig.device);
+    const Array b = Array::random(bf16, {56, 1504}, 2, rig.device).transposed();
+    const Guarded c = rig.output(fp32, {130, 56});
+    plain_gemm().with("tile=128x64x64 work=splitk:7 sms=4 cluster=1x1")(a, b, c);
+    results.push_back(c.download().values());
+  }
+  CHECK(std::ranges::count(results, results[0]) == 4);
+}
+
+}  // namespace
+}  // namespace kiln::test
