@@ -39,6 +39,8 @@ class Dice {
   std::mt19937_64 bits_;
 };
 
+double max(double a, double b) { return std::max(a, b); }
+double min(double a, double b) { return std::min(a, b); }
 double where(bool condition, double yes, double no) { return condition ? yes : no; }
 double rounded(double x) { return round_to(bf16, x); }
 Tile rounded(const Tile& x) { return cast(cast(x, bf16), fp32); }
@@ -53,7 +55,7 @@ class Chain {
 
   template <class Value>
   Value operator()(Value x, const std::vector<Value>& others) const {
-    using std::abs, std::floor, std::max, std::min;
+    using std::abs, std::floor;
     for (const auto& [kind, which] : steps_) {
       const Value& y = others[which % others.size()];
       switch (kind) {
@@ -82,7 +84,6 @@ struct Fold {
   [[nodiscard]] double identity() const { return std::array{0.0, -infinity, infinity}.at(kind); }
   template <class Value>
   [[nodiscard]] Value join(const Value& a, const Value& b) const {
-    using std::max, std::min;
     return kind == 0 ? a + b : kind == 1 ? max(a, b) : min(a, b);
   }
   [[nodiscard]] Tile along(const Tile& x, const Axis& axis) const {
