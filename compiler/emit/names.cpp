@@ -11,7 +11,7 @@ namespace {
 
 using llvm::StringRef;
 
-// Each list has a space at both ends.
+// A list that `listed` reads has a space at both ends.
 constexpr StringRef keywords =
     " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t"
     " class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue"
@@ -26,19 +26,50 @@ constexpr StringRef keywords =
 
 /// What CUDA, PTX and the C headers that nvcc includes declare globally, less the endings below.
 constexpr StringRef library =
-    " abort abs acos acosh all any asin asinh atan atan2 atanh ballot cbrt ceil clock copysign cos cosh cospi"
-    " dim3 div erf erfc exit exp exp10 exp2 expm1 fabs floor fma fmax fmin fmod free function_name inlined_at"
-    " index log log10 log1p log2 main malloc norm pow printf rand random remove round rsqrt select sin sinh"
-    " sqrt std tan tanh time trunc ";
+    " A7 a64l abort abs acos acosh aligned_alloc all alloca any asctime asin asinh asprintf assert_perror"
+    " at_quick_exit atan atanh atexit atof atoi atol ballot basename bcmp bcopy be16toh be32toh be64toh"
+    " bsearch bzero calloc canonicalize canonicalize_file_name cbrt ceil char clearenv clearerr clock"
+    " copysign cos cosh cospi ctermid ctime cuserid cyl_bessel_i0 cyl_bessel_i1 dadd daylight ddivl dfmal"
+    " difftime dim3 div dmul double double2int double2ll double2uint double2ull dprintf drand48"
+    " drand48_data drem dsqrtl dsub dysize ecvt erand48 erf erfc erfcinv erfcx erfinv exit exp exp10"
+    " explicit_bzero expm1 fabs fadd fclose fcloseall fcvt fd_mask fd_set fdim fdiv fdivide fdopen feof"
+    " ferror fflush ffma ffs fgetc fgetpos fgets fileno finite float float2double flockfile floor fma fmax"
+    " fmaxmag fmemopen fmin fminmag fmod fmul fopen fopencookie fpclassify fprintf fputc fputs fread free"
+    " freopen frexp fromfp fromfpx fscanf fseek fseeko fsetpos fsqrt fsub ftell ftello ftrylockfile"
+    " function_name funlockfile fwrite gamma gcvt getc getchar getdate getdate_err getdelim getenv getline"
+    " getloadavg getpayload getpt getsubopt getw gmtime grantpt htobe16 htobe32 htobe64 htole16 htole32"
+    " htole64 hypot ilogb index initstate inlined_at int int2double isalnum isalpha isascii isblank"
+    " iscanonical iscntrl isctype isdigit iseqsig isfinite isgraph isgreater isgreaterequal isinf isless"
+    " islessequal islessgreater islower isnan isnormal isprint ispunct issignaling isspace issubnormal"
+    " isunordered isupper isxdigit iszero itimerspec j0 j1 jn jrand48 l64a labs lcong48 ldexp ldiv le16toh"
+    " le32toh le64toh lgamma libraryPropertyType ll2double llabs lldiv llmax llmin llogb llrint llround"
+    " localtime log log10 log1p logb long longlong lrand48 lrint lround main malloc mblen mbstowcs mbtowc"
+    " memccpy memchr memcmp memcpy memfrob memmem memmove mempcpy memrchr memset mkdtemp mkostemp mkostemps"
+    " mkstemp mkstemps mktemp mktime modf mrand48 nan nanosleep nearbyint nextafter nextdown nexttoward"
+    " nextup norm norm3d norm4d normcdf normcdfinv nrand48 on_exit open_memstream pclose perror popen pow"
+    " printf pselect ptsname putc putchar putenv puts putw qecvt qfcvt qgcvt qsort quick_exit rand random"
+    " random_data rawmemchr rcbrt realloc reallocarray realpath remainder remove remquo rename renameat"
+    " rewind rhypot rindex rint rnorm rnorm3d rnorm4d round roundeven rpmatch rsqrt scalb scalbln scalbn"
+    " scanf secure_getenv seed48 select setbuf setbuffer setenv setlinebuf setpayload setpayloadsig"
+    " setstate setvbuf short sigabbrev_np sigdescr_np sigevent signbit signgam significand sin sincos"
+    " sincospi sinh sinpi snprintf sprintf sqrt srand srand48 srandom sscanf std stpcpy stpncpy strcasecmp"
+    " strcasestr strcat strchr strchrnul strcmp strcoll strcpy strcspn strdup strdupa strerror"
+    " strerrordesc_np strerrorname_np strfry strftime strlen strncasecmp strncat strncmp strncpy strndup"
+    " strndupa strnlen strpbrk strptime strrchr strsep strsignal strspn strstr strverscmp strxfrm system"
+    " tan tanh tempnam tgamma time timegm timelocal timeval timex timezone tm tmpfile tmpnam toascii"
+    " tolower totalorder totalordermag toupper trunc tzname tzset u_char u_int u_long u_short uchar ufromfp"
+    " ufromfpx uint uint2double ull2double ullmax ullmin ulong ulonglong umax umin ungetc unlockpt unsetenv"
+    " ushort va_list valloc vasprintf vdprintf vfprintf vfscanf vprintf vscanf vsnprintf vsprintf vsscanf"
+    " wcstombs wctomb y0 y1 yn ";
 
-/// Endings that make a family of one C function or type.
-constexpr StringRef endings[] = {"",     "f",  "l",  "f32", "f64", "f128", "f32x",
-                                 "f64x", "64", "_r", "_l",  "f_r", "l_r",  "_unlocked"};
+/// Endings that make a family of one function or vector type.
+constexpr StringRef endings = "f l f32 f64 f128 f32x f64x 64 1 2 3 4 _16a _32a";
 
-/// Beginnings of whole families of CUDA's names.
-constexpr StringRef beginnings[] = {"cuda",        "CU",     "atomic",     "make_",  "tex1D",
-                                    "tex2D",       "tex3D",  "texCubemap", "surf1D", "surf2D",
-                                    "surfCubemap", "surf3D", "pthread_"};
+/// Any name that starts or ends like this may be taken.
+constexpr StringRef prefixes =
+    "cuda CU atomic make_ tex1D tex2D tex3D texCubemap surf1D surf2D surf3D surfCubemap syncthreads_ "
+    "arc4random clock_ f32 f64 fmaximum fminimum obstack posix_ pthread_ strfrom strto timer_ timespec";
+constexpr StringRef suffixes = "_t _r _l _unlocked";
 
 bool listed(StringRef list, StringRef word) { return list.contains((" " + word + " ").str()); }
 
@@ -52,11 +83,12 @@ bool may_be_macro(StringRef name) {
 }
 
 bool in_library(StringRef name) {
-  const auto is_stem = [&](StringRef ending) {
-    return name.ends_with(ending) && listed(library, name.drop_back(ending.size()));
+  const auto extends_one = [&](StringRef ending) {
+    return name.ends_with(ending) && in_library(name.drop_back(ending.size()));
   };
-  return name.ends_with("_t") || llvm::any_of(endings, is_stem) ||
-         llvm::any_of(beginnings, [&](StringRef start) { return name.starts_with(start); });
+  return listed(library, name) || llvm::any_of(llvm::split(endings, ' '), extends_one) ||
+         llvm::any_of(llvm::split(prefixes, ' '), [&](StringRef start) { return name.starts_with(start); }) ||
+         llvm::any_of(llvm::split(suffixes, ' '), [&](StringRef end) { return name.ends_with(end); });
 }
 
 /// Letters, digits and single underscores between them: a leading or a double one is the implementation's.
