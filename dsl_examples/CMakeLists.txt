@@ -1,0 +1,22 @@
+if(NOT TARGET kiln)
+  return()
+endif()
+
+# Each example checks itself: on the GPU if there is one, and otherwise in the simulator.
+file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM example)
+  add_executable(${example} ${source})
+  target_link_libraries(${example} PRIVATE Kiln::kiln)
+  add_test(NAME ${example} COMMAND ${example})
+endforeach()
+
+foreach(target sm_80 sm_100a sm_120)
+  foreach(example 02_bias_silu 03_swiglu 04_softmax)
+    add_test(NAME ${example}.${target} COMMAND ${example})
+    set_tests_properties(${example}.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})
+  endforeach()
+endforeach()
+
+add_test(NAME 05_gemm_variants.sm_110a COMMAND 05_gemm_variants --target sm_110a)
+set_tests_properties(05_gemm_variants.sm_110a PROPERTIES FAIL_REGULAR_EXPRESSION refused)
