@@ -26,18 +26,20 @@ std::string integer_type(unsigned bits, bool is_unsigned) {
   return std::string(is_unsigned ? "unsigned " : "") + (bits == 16 ? "short" : "long long");
 }
 
-Code prefixed(const std::string& prefix, const Code& operand) {
+Expression prefixed(const std::string& prefix, const Expression& operand) {
   const bool would_fuse = prefix == "-" && operand.text.starts_with('-');
   return {prefix + operand.at(would_fuse ? postfix : unary), unary};
 }
 
-Code cast(const std::string& type, const Code& operand) { return prefixed("(" + type + ")", operand); }
+Expression cast(const std::string& type, const Expression& operand) {
+  return prefixed("(" + type + ")", operand);
+}
 
-Code call(StringRef function, const Code& a, const Code& b) {
+Expression call(StringRef function, const Expression& a, const Expression& b) {
   return {fmt::format("{}({}, {})", function.str(), a.text, b.text)};
 }
 
-Code binary(const Code& left, StringRef symbol, const Code& right) {
+Expression binary(const Expression& left, StringRef symbol, const Expression& right) {
   const Precedence own = llvm::StringSwitch<Precedence>(symbol)
                              .Cases({"*", "/", "%"}, product)
                              .Cases({"+", "-"}, sum)
@@ -53,17 +55,17 @@ Code binary(const Code& left, StringRef symbol, const Code& right) {
 }
 
 /// C++ computes in `int` at least.
-Code narrowed(Type type, const Code& code) {
+Expression narrowed(Type type, const Expression& code) {
   if (type.isInteger(1)) return binary(binary(code, "&", {"1"}), "!=", {"0"});
   return type.getIntOrFloatBitWidth() < 32 ? cast(c_type(type), code) : code;
 }
 
-Code literal(std::string text) {
+Expression literal(std::string text) {
   const Precedence precedence = text.starts_with('-') ? unary : postfix;
   return {std::move(text), precedence};
 }
 
-Code integer_literal(std::int64_t number, bool wide) {
+Expression integer_literal(std::int64_t number, bool wide) {
   constexpr std::int64_t large = 1 << 24;
   const char* suffix = wide ? "LL" : "";
   const std::int64_t lowest =
@@ -73,7 +75,7 @@ Code integer_literal(std::int64_t number, bool wide) {
   return literal(fmt::format("{}{}", number, suffix));
 }
 
-Code float_literal(Type type, const llvm::APFloat& number) {
+Expression float_literal(Type type, const llvm::APFloat& number) {
   if (type.isTF32() || type.isF32()) {
     const auto single = static_cast<float>(number.convertToDouble());
     if (!number.isFinite())
@@ -88,7 +90,7 @@ Code float_literal(Type type, const llvm::APFloat& number) {
   return literal(digits + (digits.find_first_of(".e") == std::string::npos ? ".0" : ""));
 }
 
-Code constant(arith::ConstantOp op) {
+Expression constant(arith::ConstantOp op) {
   if (auto real = dyn_cast<mlir::FloatAttr>(op.getValue()))
     return float_literal(op.getType(), real.getValue());
   const auto number = constant_of(op);
@@ -124,7 +126,8 @@ Precedence precedence_of(StringRef text) {
 
 Signedness signedness_of(thread::ExpressionOp op) {
   const StringRef text = op.getText();
-  if (!op.getType().isSignlessInteger(32)) return Signedness::declared;
+  const bool is_cast = text.starts_with("(int)") && precedence_of(text) == unary;
+  if (is_cast || !op.getType().isSignlessInteger(32)) return Signedness::declared;
   const std::array<StringRef, 4> variables{"threadIdx", "blockIdx", "blockDim", "gridDim"};
   if (llvm::is_contained(variables, text.drop_back(std::min<std::size_t>(text.size(), 2))))
     return Signedness::natural;
@@ -133,7 +136,7 @@ Signedness signedness_of(thread::ExpressionOp op) {
                                                                                   : Signedness::declared;
 }
 
-bool is_natural(Value value, const Code& code) {
+bool is_natural(Value value, const Expression& code) {
   return code.signedness == Signedness::natural || constant_of(value).value_or(-1) >= 0;
 }
 
@@ -149,22 +152,22 @@ std::string c_type(Type type) {
   return dtype == fp32 || dtype == tf32 ? "float" : std::string(name_of(dtype));
 }
 
-Code Expressions::code(Value value) const {
+Expression Expressions::code(Value value) const {
   const auto found = names_.find(value);
-  return found != names_.end() ? Code{found->second} : definition(value.getDefiningOp());
+  return found != names_.end() ? Expression{found->second} : definition(value.getDefiningOp());
 }
 
-Code Expressions::typed(Value value) const {
-  const Code own = code(value);
+Expression Expressions::typed(Value value) const {
+  const Expression own = code(value);
   return own.signedness == Signedness::declared ? own : cast("int", own);
 }
 
-Code Expressions::as_signed(Value value) const {
+Expression Expressions::as_signed(Value value) const {
   return value.getType().isInteger(1) ? prefixed("-", cast("int", code(value))) : typed(value);
 }
 
-Code Expressions::as_unsigned(Value value) const {
-  const Code own = code(value);
+Expression Expressions::as_unsigned(Value value) const {
+  const Expression own = code(value);
   if (own.signedness != Signedness::declared || value.getType().isInteger(1)) return own;
   if (const auto number = constant_of(value); number >= 0 && value.getType().isInteger(32)) {
     return {fmt::format("{}u", *number)};
@@ -172,7 +175,7 @@ Code Expressions::as_unsigned(Value value) const {
   return cast(integer_type(value.getType().getIntOrFloatBitWidth(), true), own);
 }
 
-Code Expressions::negation(Value condition) const {
+Expression Expressions::negation(Value condition) const {
   auto compare = condition.getDefiningOp<arith::CmpIOp>();
   if (compare && !names_.contains(condition))
     return compared(compare, arith::invertPredicate(compare.getPredicate()));
@@ -188,14 +191,14 @@ std::string Expressions::element(Value variable, ValueRange indices) const {
 std::string Expressions::arguments(ValueRange values) const {
   SmallVector<std::string> texts;
   for (const Value value : values) {
-    const Code own = code(value);
+    const Expression own = code(value);
     texts.push_back((own.signedness == Signedness::wrapped ? cast("int", own) : own).text);
   }
   return llvm::join(texts, ", ");
 }
 
 std::string Expressions::assignment(const std::string& target, Value value) const {
-  const Code whole = code(value);
+  const Expression whole = code(value);
   Operation* op = value.getDefiningOp();
   if ((whole.precedence == sum || whole.precedence == product || whole.precedence == bitwise) &&
       isa<arith::ArithDialect>(op->getDialect()) && op->getNumOperands() == 2 &&
@@ -208,9 +211,9 @@ std::string Expressions::assignment(const std::string& target, Value value) cons
   return target + " = " + whole.text + ";";
 }
 
-Code Expressions::substituted(thread::ExpressionOp op) const {
+Expression Expressions::substituted(thread::ExpressionOp op) const {
   const StringRef text = op.getText();
-  Code result{.precedence = precedence_of(text), .signedness = signedness_of(op)};
+  Expression result{.precedence = precedence_of(text), .signedness = signedness_of(op)};
   for (std::size_t i = 0; i < text.size(); ++i) {
     const StringRef digits = text.substr(i + 1).take_while(llvm::isDigit);
     unsigned index = 0;
@@ -229,51 +232,52 @@ Code Expressions::substituted(thread::ExpressionOp op) const {
 }
 
 /// An operation whose bits do not depend on the operands' signs.
-Code Expressions::modular(Operation* op, StringRef symbol) const {
+Expression Expressions::modular(Operation* op, StringRef symbol) const {
   const Type type = op->getResult(0).getType();
-  const Code left = code(op->getOperand(0));
-  Code right = code(op->getOperand(1));
+  const Expression left = code(op->getOperand(0));
+  Expression right = code(op->getOperand(1));
   const auto number = constant_of(op->getOperand(1));
   if (symbol == "+" && number && right.text.starts_with('-')) {
     symbol = "-";
     right = {right.text.substr(1)};
   }
-  Code result = binary(left, symbol, right);
+  Expression result = binary(left, symbol, right);
   if (left.signedness != Signedness::declared || right.signedness != Signedness::declared) {
     result.signedness = symbol == "&" && number >= 0 ? Signedness::natural : Signedness::wrapped;
   }
   return narrowed(type, result);
 }
 
-Code Expressions::with_signs(Operation* op, StringRef symbol) const {
+Expression Expressions::with_signs(Operation* op, StringRef symbol) const {
   const Value a = op->getOperand(0);
   const Value b = op->getOperand(1);
   const Type type = op->getResult(0).getType();
   const bool compares = isa<arith::CmpIOp>(op);
-  Code left = code(a);
-  Code right = code(b);
+  Expression left = code(a);
+  Expression right = code(b);
   const bool natural = a.getType().isInteger(32) && is_natural(a, left) && is_natural(b, right);
-  const auto signed_code = [&](Value value, const Code& own) {
+  const auto signed_code = [&](Value value, const Expression& own) {
     return own.signedness == Signedness::declared && !value.getType().isInteger(1) ? own : as_signed(value);
   };
   if (!natural) {
     left = signed_code(a, left);
     right = signed_code(b, right);
   }
-  Code result = binary(left, symbol, right);
+  Expression result = binary(left, symbol, right);
   if (compares) return result;
   result.signedness = std::max(left.signedness, right.signedness);
   return narrowed(type, result);
 }
 
-Code Expressions::without_signs(Operation* op, StringRef symbol) const {
-  const Code left = as_unsigned(op->getOperand(0));
-  const Code right = symbol == ">>" ? code(op->getOperand(1)) : as_unsigned(op->getOperand(1));
-  const Code result = llvm::isAlpha(symbol[0]) ? call(symbol, left, right) : binary(left, symbol, right);
+Expression Expressions::without_signs(Operation* op, StringRef symbol) const {
+  const Expression left = as_unsigned(op->getOperand(0));
+  const Expression right = symbol == ">>" ? code(op->getOperand(1)) : as_unsigned(op->getOperand(1));
+  const Expression result =
+      llvm::isAlpha(symbol[0]) ? call(symbol, left, right) : binary(left, symbol, right);
   return isa<arith::CmpIOp>(op) ? result : cast(c_type(op->getResult(0).getType()), result);
 }
 
-Code Expressions::compared(arith::CmpIOp op, arith::CmpIPredicate predicate) const {
+Expression Expressions::compared(arith::CmpIOp op, arith::CmpIPredicate predicate) const {
   // In the order of the predicates: two for equality, four signed, four unsigned.
   constexpr std::array<StringRef, 10> symbols{"==", "!=", "<", "<=", ">", ">=", "<", "<=", ">", ">="};
   const StringRef symbol = symbols.at(static_cast<std::size_t>(predicate));
@@ -281,11 +285,11 @@ Code Expressions::compared(arith::CmpIOp op, arith::CmpIPredicate predicate) con
   return predicate <= arith::CmpIPredicate::sge ? with_signs(op, symbol) : without_signs(op, symbol);
 }
 
-Code Expressions::compared(arith::CmpFOp op) const {
+Expression Expressions::compared(arith::CmpFOp op) const {
   using enum arith::CmpFPredicate;
-  const Code a = code(op.getLhs());
-  const Code b = code(op.getRhs());
-  const auto ordered = [&](arith::CmpFPredicate predicate) -> Code {
+  const Expression a = code(op.getLhs());
+  const Expression b = code(op.getRhs());
+  const auto ordered = [&](arith::CmpFPredicate predicate) -> Expression {
     switch (predicate) {
       case OEQ: return binary(a, "==", b);
       case OGT: return binary(a, ">", b);
@@ -306,7 +310,7 @@ Code Expressions::compared(arith::CmpFOp op) const {
                   ordered(denied.at(static_cast<std::size_t>(predicate) - static_cast<std::size_t>(UEQ))));
 }
 
-Code Expressions::definition(Operation* op) const {
+Expression Expressions::definition(Operation* op) const {
   if (auto number = dyn_cast<arith::ConstantOp>(op)) return constant(number);
   if (auto get = dyn_cast<thread::GetOp>(op)) return {element(get.getVariable(), get.getIndices())};
   if (auto expression = dyn_cast<thread::ExpressionOp>(op)) return substituted(expression);

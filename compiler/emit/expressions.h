@@ -21,7 +21,7 @@ enum class Signedness : std::uint8_t {
   wrapped,   ///< Unsigned, and may stand for a negative number.
 };
 
-struct Code {
+struct Expression {
   std::string text;
   Precedence precedence = Precedence::postfix;
   Signedness signedness = Signedness::declared;
@@ -37,26 +37,26 @@ class Expressions {
  public:
   void bind(Value value, std::string name) { names_[value] = std::move(name); }
 
-  [[nodiscard]] Code definition(Operation* op) const;
+  [[nodiscard]] Expression definition(Operation* op) const;
   /// The value's name if it has one, or else its definition.
-  [[nodiscard]] Code code(Value value) const;
+  [[nodiscard]] Expression code(Value value) const;
   /// The same, with exactly the value's C type.
-  [[nodiscard]] Code typed(Value value) const;
-  [[nodiscard]] Code negation(Value condition) const;
+  [[nodiscard]] Expression typed(Value value) const;
+  [[nodiscard]] Expression negation(Value condition) const;
   [[nodiscard]] std::string element(Value variable, ValueRange indices) const;
   [[nodiscard]] std::string arguments(ValueRange values) const;
   /// `target = value;`, or `target += ...;` where that says the same.
   [[nodiscard]] std::string assignment(const std::string& target, Value value) const;
 
  private:
-  [[nodiscard]] Code substituted(thread::ExpressionOp op) const;
-  [[nodiscard]] Code as_signed(Value value) const;
-  [[nodiscard]] Code as_unsigned(Value value) const;
-  [[nodiscard]] Code modular(Operation* op, StringRef symbol) const;
-  [[nodiscard]] Code with_signs(Operation* op, StringRef symbol) const;
-  [[nodiscard]] Code without_signs(Operation* op, StringRef symbol) const;
-  [[nodiscard]] Code compared(arith::CmpIOp op, arith::CmpIPredicate predicate) const;
-  [[nodiscard]] Code compared(arith::CmpFOp op) const;
+  [[nodiscard]] Expression substituted(thread::ExpressionOp op) const;
+  [[nodiscard]] Expression as_signed(Value value) const;
+  [[nodiscard]] Expression as_unsigned(Value value) const;
+  [[nodiscard]] Expression modular(Operation* op, StringRef symbol) const;
+  [[nodiscard]] Expression with_signs(Operation* op, StringRef symbol) const;
+  [[nodiscard]] Expression without_signs(Operation* op, StringRef symbol) const;
+  [[nodiscard]] Expression compared(arith::CmpIOp op, arith::CmpIPredicate predicate) const;
+  [[nodiscard]] Expression compared(arith::CmpFOp op) const;
 
   llvm::DenseMap<Value, std::string> names_;
 };
