@@ -135,6 +135,12 @@ std::optional<double> number_of(Value value) {
   return std::nullopt;
 }
 
+Value create_zeros(Builder& builder, Type type) {
+  const Value zero = arith::ConstantOp::create(builder, builder.getZeroAttr(element_of(type)));
+  if (!isa<tile::TileType>(type)) return zero;
+  return tile::MapOp::create(builder, type, MathFunction::broadcast, zero, StringAttr());
+}
+
 std::string line_of(Location location) {
   const auto line = location->findInstanceOf<mlir::FileLineColLoc>();
   if (!line) return {};

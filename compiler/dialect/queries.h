@@ -48,6 +48,9 @@ std::optional<std::int64_t> constant_of(Value value);
 /// The number that a constant, or a cast or a broadcast of one, was made from.
 std::optional<double> number_of(Value value);
 
+/// A tile or a scalar of `type`.
+Value create_zeros(Builder& builder, Type type);
+
 /// In program order, outer operations first. Unlike a walk, the caller may then erase them or throw.
 template <class Op>
 SmallVector<Op> collect(Operation* root) {

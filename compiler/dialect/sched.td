@@ -133,7 +133,7 @@ def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
 }
 
 def Sched_FenceKind : Kiln_Enum<"FenceKind", [
-  "team", "async_proxy", "wgmma_begin", "wgmma_commit", "tcgen05_before", "tcgen05_after"],
+  "team", "async_proxy", "tcgen05_before", "tcgen05_after"],
   "::kiln::compiler::sched">;
 
 def Sched_FenceOp : Sched_Op<"fence"> {

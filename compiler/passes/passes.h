@@ -36,8 +36,8 @@ struct Pass {
 /// These run once per trace, since they depend on neither target nor schedule.
 inline constexpr std::array preparing_passes{
     Pass{"canonicalize", canonicalize},
-    Pass{"unify-sizes", unify_sizes},
     Pass{"fold-masks", fold_masks},
+    Pass{"unify-sizes", unify_sizes},
     Pass{"order-memory", order_memory},
 };
 

@@ -1,0 +1,48 @@
+// The shared memory that operations outside channels pass their data through.
+#pragma once
+
+#include "compiler/analysis/access.h"
+#include "compiler/layout/store_box.h"
+
+namespace kiln::compiler {
+
+struct BoxedStore {
+  std::string rows;
+  std::string columns;
+  StoreBox box;
+};
+
+/// How the warps of a team of `threads` cut a store into TMA boxes, if they can.
+inline std::optional<BoxedStore> boxed_store(tile::StoreOp store, int threads) {
+  const StringAttr dense = TensorAccess::of(store).dense_axis();
+  const Layout layout = layout_of(store.getValue().getType());
+  const auto rows = llvm::filter_to_vector(layout.axes(), [&](const AxisLayout& axis) {
+    return axis.size() > 1 && dense != axis.axis;
+  });
+  if (!dense || rows.size() != 1 || layout.owners() != threads) return std::nullopt;
+  const auto box = store_box(rows[0], layout.at(dense.strref()), element_bytes(store.getValue().getType()));
+  if (!box) return std::nullopt;
+  return BoxedStore{rows[0].axis, dense.str(), *box};
+}
+
+/// Over how many warps the reduced axis is spread.
+inline int warps_along(const AxisLayout& axis) {
+  int warps = 1;
+  for (const Digit& digit : axis.digits) warps *= digit.in_warps() ? digit.size : 1;
+  return warps;
+}
+
+inline int scratch_bytes(Operation* op) {
+  if (isa<sched::ArriveOp>(op)) return 4;
+  if (!isa<tile::ReduceOp, tile::ConvertOp>(op)) return 0;
+  const Type source = op->getOperand(0).getType();
+  const Type result = op->getResult(0).getType();
+  const int bytes = element_count(kernel_of(op), result) * element_bytes(result);
+  if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
+    const int warps = warps_along(layout_of(source).at(reduce.getAxis()));
+    return warps > 1 ? warps * bytes : 0;
+  }
+  return layout_of(source).same_as(layout_of(result)) ? 0 : bytes;
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,92 @@
+// Lays out shared memory, tensor memory and the workspace's slots, and refuses a schedule that overfills them.
+// Nothing is overlaid, since a persistent kernel has the next tile's loads in flight during an epilogue.
+//
+//   sched.channel "a_b" 4 x [...]        sched.channel "a_b" 4 x [...] {offset = 0, barriers = 229376}
+//   tile.store ... {tma}                 tile.store ... {tma, offset = 196608}
+#include <fmt/format.h>
+
+#include "compiler/analysis/scalars.h"
+#include "compiler/analysis/staging.h"
+#include "compiler/dialect/channels.h"
+#include "compiler/dialect/launch.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+void set_number(tile::KernelOp kernel, StringRef name, int number) {
+  kernel->setAttr(name, mlir::Builder(kernel.getContext()).getI32IntegerAttr(number));
+}
+
+int allocate_tensor_memory(tile::KernelOp kernel) {
+  int columns = 0;
+  for (auto channel : collect<sched::ChannelOp>(kernel)) {
+    if (space_of(channel) != sched::Space::tensor) continue;
+    channel.setOffset(columns);
+    columns += static_cast<int>(channel.getSlots()) * slot_size(channel);
+  }
+  if (columns > 512) {
+    refuse(kernel.getLoc(), fmt::format("the accumulators need {} columns of tensor memory, but there are 512; "
+                                        "use a smaller tile", columns));
+  }
+  return columns == 0 ? 0 : static_cast<int>(llvm::PowerOf2Ceil(std::max(columns, 32)));
+}
+
+/// Turns the position of each saved value into its offset in bytes.
+void allocate_partials(tile::KernelOp kernel) {
+  SmallVector<int> offsets{0};
+  for (auto save : collect<sched::SavePartialOp>(kernel)) {
+    const Type type = save.getValue().getType();
+    const int bytes = layout_of(type).registers() * element_bytes(type);
+    save.setOffset(offsets.back());
+    offsets.push_back(offsets.back() + (static_cast<int>(role_of(save).getWarps()) * warp_size * bytes));
+  }
+  if (offsets.size() == 1) return;
+  for (auto load : collect<sched::LoadPartialOp>(kernel)) load.setOffset(offsets[load.getOffset()]);
+  set_number(kernel, "slot_bytes", offsets.back());
+  LaunchDescription launch = launch_of(kernel);
+  launch.partial_bytes = formula(Formula::Op::multiply, launch.partial_bytes, formula(offsets.back()));
+  kernel->setAttr("launch", encode(kernel.getContext(), launch));
+}
+
+}  // namespace
+
+void allocate_memory(tile::KernelOp kernel) {
+  int used = 0;
+  const auto take = [&](int bytes) { return std::exchange(used, static_cast<int>(llvm::alignTo(used + bytes, 16))); };
+  const auto channels = collect<sched::ChannelOp>(kernel);
+  const auto take_slots = [&](sched::Space space) {
+    for (auto channel : channels) {
+      if (space_of(channel) == space) channel.setOffset(take(static_cast<int>(channel.getSlots()) * slot_size(channel)));
+    }
+  };
+  // Swizzled buffers come first, as they are aligned to 1024 bytes.
+  take_slots(sched::Space::shared);
+  std::optional<int> staging;
+  for (auto store : collect<tile::StoreOp>(kernel)) {
+    const int warps = static_cast<int>(role_of(store).getWarps());
+    store.setTma(store.getTma() && boxed_store(store, warps * warp_size));
+    if (!store.getTma()) continue;
+    if (!staging) staging = take(warps * StoreBox::buffers * StoreBox::max_bytes);
+    store.setOffset(staging);
+  }
+  take_slots(sched::Space::response);
+  for (auto channel : channels) {
+    if (channel.getArrivals()) channel.setBarriers(take(static_cast<int>(channel.getSlots()) * 16));
+  }
+  int scratch = 0;
+  for (Operation* op : collect<Operation*>(kernel)) scratch = std::max(scratch, scratch_bytes(op));
+  if (scratch > 0) set_number(kernel, "scratch", take(scratch));
+  if (const int columns = allocate_tensor_memory(kernel)) {
+    set_number(kernel, "tensor_columns", columns);
+    set_number(kernel, "tensor_address", take(4));
+  }
+  set_number(kernel, "shared_bytes", used);
+  if (const Chip& chip = chip_of(kernel); used > chip.shared_bytes) {
+    refuse(kernel.getLoc(), fmt::format("this schedule needs {} bytes of shared memory, but {} has {}; "
+                                        "use fewer stages or a smaller tile", used, chip.name, chip.shared_bytes));
+  }
+  allocate_partials(kernel);
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,223 @@
+// Gives every tile a register layout, outward from the MMAs and then from the memory accesses.
+//
+// A computed tile takes the layout of the first of these that has its axes, so a chain of math never converts.
+// A tile that comes only from loads and coordinates is made anew in each layout in which it is wanted.
+//
+//   %y = tile.map add(%acc, %bias) : (<[m, n], f32>, <[n], f32>)
+//
+//   %y = tile.map add(%acc, %bias) : (<[m, n], f32, "m:t8/4.r2.t4/32 n:r2.t4/1.r8">, <[n], f32, "n:r2.t4/1.r8">)
+#include <fmt/format.h>
+
+#include <map>
+
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/layout/fragments.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+class Assigner {
+ public:
+  explicit Assigner(tile::KernelOp kernel)
+      : kernel_(kernel), schedule_(schedule_of(kernel)), warps_(schedule_.warps.value_or(warpgroup_warps)) {}
+
+  void run() {
+    const auto all = collect<Operation*>(kernel_);
+    for (Operation* op : all) {
+      const auto recomputable = [&](Value input) { return !is_tile(input) || free_.contains(input); };
+      if (isa<tile::RangeOp, tile::MapOp, tile::MaskOp, tile::LoadOp>(op) && is_tile(op->getResult(0)) &&
+          llvm::all_of(op->getOperands(), recomputable)) {
+        free_.insert(op->getResult(0));
+      }
+    }
+    find_anchors(all);
+    for (Operation* op : all) {
+      for (mlir::Region& region : op->getRegions()) {
+        for (Block& block : region) place(block.getArguments());
+      }
+      place(op->getResults());
+      if (auto mma = dyn_cast<tile::MmaOp>(op)) set_layout(mma, accumulators_[op]);
+      if (auto reduce = dyn_cast<tile::ReduceOp>(op)) set_layout(reduce, reduced_in(reduce));
+    }
+    for (Operation* op : all) {
+      if (op->getNumResults() != 1 || !free_.contains(op->getResult(0))) satisfy(op);
+    }
+    for (Operation* op : llvm::reverse(all)) {
+      if (op->getNumResults() == 1 && free_.contains(op->getResult(0))) op->erase();
+    }
+  }
+
+ private:
+  [[nodiscard]] AxisSize sized(StringRef axis) const { return {axis.str(), size_of_axis(kernel_, axis)}; }
+
+  /// `layout` for exactly the axes of `type`. Those that it lacks have size 1.
+  [[nodiscard]] static Layout fitted(const Layout& layout, Type type) {
+    std::vector<AxisLayout> axes;
+    for (const std::string& axis : axis_names(type)) {
+      if (layout.find(axis) == nullptr) axes.push_back({axis, {}});
+    }
+    const Layout shared = layout.restricted_to(axis_names(type));
+    llvm::append_range(axes, shared.axes());
+    return Layout(std::move(axes));
+  }
+
+  [[nodiscard]] Layout blocked(Type type, StringAttr dense, int threads, int vector) const {
+    std::vector<AxisSize> shape;
+    for (const StringAttr axis : axes_of(type)) {
+      if (axis != dense) shape.push_back(sized(axis));
+    }
+    if (dense) shape.push_back(sized(dense));
+    return blocked_layout(shape, threads, dense ? vector : 1);
+  }
+
+  [[nodiscard]] Layout coalesced(const TensorAccess& access, int threads) const {
+    // Rows that start at odd addresses are still read 16 bytes at a time, and shifted into place.
+    const int bytes = access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
+    return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
+  }
+
+  Layout accumulator(tile::MmaOp mma, bool whole_rows) const {
+    const auto kind = static_cast<MmaKind>(mma.getInstruction().value_or(tile::Instruction::sync));
+    const AxisSize m = sized(mma.getM());
+    const AxisSize n = sized(mma.getN());
+    const auto grid = arrange_warps({kind, m.size, n.size, warps_, whole_rows});
+    const int k_bytes = sized(mma.getK()).size * element_bytes(mma.getA().getType());
+    if (!grid || k_bytes % (kind == MmaKind::fma ? 16 : 32) != 0 ||
+        element_count(kernel_, mma.getType()) != m.size * n.size) {
+      refuse(mma.getLoc(), fmt::format("mma: {} warps cannot compute a tile of {}x{}x{} with this instruction", warps_,
+                                       m.size, n.size, sized(mma.getK()).size));
+    }
+    return fitted(accumulator_layout(kind, m, n, *grid), mma.getType());
+  }
+
+  void find_anchors(ArrayRef<Operation*> all) {
+    const bool whole_rows = llvm::any_of(all, [](Operation* op) {
+      auto mma = dyn_cast<tile::MmaOp>(op);
+      return isa<tile::ReduceOp>(op) || (mma && !staged_load(mma.getA()));
+    });
+    SmallVector<TensorAccess> accesses;
+    for (Operation* op : all) {
+      if (auto mma = dyn_cast<tile::MmaOp>(op)) {
+        anchors_.push_back(accumulators_[op] = accumulator(mma, whole_rows));
+        for (const Value operand : {mma.getA(), mma.getB()}) {
+          if (staged_load(operand)) staged_.insert(operand);
+        }
+      }
+      if (isa<tile::LoadOp, tile::StoreOp>(op)) accesses.push_back(TensorAccess::of(op));
+    }
+    // The largest tile decides. Among equals, the narrowest elements do, since they need the longest vectors.
+    const auto weight = [&](const TensorAccess& access) {
+      return std::tuple(element_count(kernel_, access.shape), access.dense_axis() != nullptr,
+                        access.row_alignment() / element_bytes(access.type()));
+    };
+    llvm::stable_sort(accesses, [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
+    for (const TensorAccess& access : accesses) anchors_.push_back(coalesced(access, warps_ * warp_size));
+  }
+
+  [[nodiscard]] Layout preferred(Type type) const {
+    for (const Layout& anchor : anchors_) {
+      const auto covered = [&](StringAttr axis) { return anchor.find(axis.strref()) || sized(axis).size == 1; };
+      if (llvm::all_of(axes_of(type), covered)) return fitted(anchor, type);
+    }
+    return blocked(type, {}, warps_ * warp_size, 1);
+  }
+
+  [[nodiscard]] Layout reduced_in(tile::ReduceOp reduce) const { return at_hand(reduce.getValue()); }
+
+  /// The layout in which `value` costs no conversion.
+  [[nodiscard]] Layout at_hand(Value value) const {
+    return free_.contains(value) ? preferred(value.getType()) : layout_of(value.getType());
+  }
+
+  static void set_layout(Value value, const Layout& layout) { value.setType(with_layout(value.getType(), layout)); }
+
+  void place(ValueRange values) {
+    for (const Value value : values) {
+      if (is_tile(value) && !free_.contains(value)) set_layout(value, preferred(value.getType()));
+    }
+  }
+
+  /// `value` in `layout`, before `user`. `exact` also asks for its order of axes.
+  Value provide(Value value, const Layout& whole, Operation* user, bool exact) {
+    const Layout layout = fitted(whole, value.getType());
+    if (!free_.contains(value)) {
+      const Layout own = layout_of(value.getType());
+      if (own == layout || (!exact && own.same_as(layout))) return value;
+      Builder builder(user->getLoc(), user);
+      return tile::ConvertOp::create(builder, with_layout(value.getType(), layout), value);
+    }
+    Value& copy = copies_[{value.getAsOpaquePointer(), layout.str()}];
+    if (!copy) {
+      Operation* op = mlir::OpBuilder(value.getDefiningOp()).clone(*value.getDefiningOp());
+      copy = op->getResult(0);
+      set_layout(copy, layout);
+      for (OpOperand& operand : op->getOpOperands()) demand(operand, layout);
+    }
+    return copy;
+  }
+
+  void demand(OpOperand& operand, const Layout& layout, bool exact = false) {
+    if (is_tile(operand.get())) operand.set(provide(operand.get(), layout, operand.getOwner(), exact));
+  }
+
+  void satisfy_mma(tile::MmaOp mma) {
+    const Layout result = layout_of(mma.getType());
+    demand(mma.getAccMutable(), result, true);
+    const bool takes_registers =
+        mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
+    for (OpOperand* operand : {&mma.getAMutable(), &mma.getBMutable()}) {
+      const Value value = operand->get();
+      if (staged_.contains(value)) {
+        const int threads = (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
+        demand(*operand, coalesced(TensorAccess::of(value.getDefiningOp()), threads));
+      } else if (takes_registers && operand == &mma.getAMutable()) {
+        demand(*operand, left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
+      } else {
+        demand(*operand, at_hand(value));
+      }
+    }
+  }
+
+  void satisfy(Operation* op) {
+    if (auto mma = dyn_cast<tile::MmaOp>(op)) return satisfy_mma(mma);
+    for (OpOperand& operand : op->getOpOperands()) {
+      if (!is_tile(operand.get())) continue;
+      if (isa<scf::ForOp, scf::YieldOp, sched::SavePartialOp>(op)) {
+        demand(operand, preferred(operand.get().getType()), true);
+      } else if (auto store = dyn_cast<tile::StoreOp>(op)) {
+        demand(operand, at_hand(store.getValue()));
+      } else if (isa<tile::ReduceOp, tile::ReportOp>(op)) {
+        demand(operand, at_hand(op->getOperand(0)));
+      } else {
+        demand(operand, layout_of(op->getResult(0).getType()), isa<tile::MaskOp>(op) && operand.getOperandNumber() == 0);
+      }
+    }
+  }
+
+  tile::KernelOp kernel_;
+  Schedule schedule_;
+  int warps_;
+  std::vector<Layout> anchors_;
+  llvm::DenseMap<Operation*, Layout> accumulators_;
+  llvm::DenseSet<Value> free_;
+  llvm::DenseSet<Value> staged_;
+  std::map<std::pair<void*, std::string>, Value> copies_;
+};
+
+}  // namespace
+
+void assign_layouts(tile::KernelOp kernel) {
+  Assigner(kernel).run();
+  for (Operation* op : collect<Operation*>(kernel)) {
+    constexpr int most_registers = 256;
+    const int registers = op->getNumResults() == 1 ? layout_of(op->getResult(0).getType()).registers() : 0;
+    if (registers > most_registers && !staged_load(op->getResult(0))) {
+      refuse(op->getLoc(), fmt::format("each thread would hold {} elements of this tile, but has room for {}; "
+                                       "use a smaller tile or more warps", registers, most_registers));
+    }
+  }
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,229 @@
+// Replaces the loop over tiles by the tiles that this cluster computes. With `work=persistent`:
+//
+//   tile.tiles ["m", "n"] (%M, %N) {       scf.for %tile = worker to %count step workers {
+//   ^bb(%m, %n):                             %m, %n = the tile's corner, in raster order
+//     ...                                    ...
+//   }                                      }
+#include "compiler/analysis/merges.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/integer.h"
+#include "compiler/dialect/channels.h"
+#include "compiler/dialect/launch.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/split_reduction.h"
+#include "compiler/plan/partition.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Op = Formula::Op;
+
+class Distributor {
+ public:
+  Distributor(tile::TilesOp domain, const Schedule& schedule)
+      : domain_(domain), kernel_(kernel_of(domain)), schedule_(schedule), builder_(domain.getLoc(), domain) {
+    const std::size_t rank = domain.getAxes().size();
+    for (const auto& [index, name] : llvm::enumerate(domain.getAxes().getAsValueRange<StringAttr>())) {
+      const std::size_t side = index + 2 - rank;
+      const int ctas = rank >= 2 && side < schedule.cluster.size() ? schedule.cluster[side] : 1;
+      const Value given = domain.getExtents()[index];
+      const Int extent = known_not_negative(given) ? Int(builder_, given) : max(Int(builder_, given), Int(0));
+      const int size = size_of_axis(kernel_, name);
+      axes_.push_back({name.str(), size, ctas, ceil_div(extent, Int(size) * ctas).named("tiles_" + name)});
+      count_ = count_ * axes_.back().count;
+    }
+    count_.named("tiles");
+    worker_ = Int(builder_, sched::WorkerOp::create(builder_)).named("worker");
+    workers_ = Int(builder_, sched::WorkersOp::create(builder_)).named("workers");
+  }
+
+  void run() {
+    LaunchDescription launch = launch_of(kernel_);
+    const auto tiles = isa<tile::KernelOp>(domain_->getParentOp()) ? formula_of(count_.value(builder_)) : std::nullopt;
+    const Schedule::Work work = schedule_.work.value_or(Schedule::Work::persistent);
+    if (!tiles && work != Schedule::Work::persistent) {
+      refuse(domain_.getLoc(), "the number of these tiles is not known at launch, so they need work=persistent");
+    }
+    launch.clusters = tiles.value_or(formula(Op::resident));
+    switch (work) {
+      case Schedule::Work::grid: inline_body(worker_); break;
+      case Schedule::Work::clc: steal_tiles(); break;
+      case Schedule::Work::persistent:
+        launch.clusters = formula(Op::minimum, launch.clusters, formula(Op::resident));
+        stride_over_tiles();
+        break;
+      case Schedule::Work::splitk:
+      case Schedule::Work::streamk: split(launch, work == Schedule::Work::splitk ? schedule_.splits : 0); break;
+    }
+    launch.sms = schedule_.sms.value_or(0);
+    launch.dependent = schedule_.dependent.value_or(false);
+    kernel_->setAttr("launch", encode(kernel_.getContext(), launch));
+    domain_.erase();
+  }
+
+ private:
+  struct TiledAxis {
+    std::string name;
+    int size;
+    int ctas;
+    Int count;  ///< Of clusters.
+  };
+
+  /// Tiles run down a band of `group` rows before they move across, so that one wave reads few operands.
+  SmallVector<Int> position_of(Int tile) {
+    SmallVector<Int> position(axes_.size());
+    std::size_t outer = axes_.size();
+    if (outer >= 2) {
+      outer -= 2;
+      const Int rows = axes_[outer].count;
+      const Int columns = axes_[outer + 1].count;
+      const Int group = std::max(schedule_.group.value_or(1) / axes_[outer].ctas, 1);
+      const Int within = outer == 0 ? tile : tile % (rows * columns);
+      const Int top = (within / columns / group * group).named("band");
+      const Int height = group.is(1) ? group : min(rows - top, group).named("band_rows");
+      const Int rest = within - top * columns;
+      position[outer] = top + rest % height;
+      position[outer + 1] = rest / height;
+      if (outer > 0) tile = tile / (rows * columns);
+    }
+    for (; outer > 1; --outer) {
+      position[outer - 1] = tile % axes_[outer - 1].count;
+      tile = tile / axes_[outer - 1].count;
+    }
+    if (outer == 1) position[0] = tile;
+    return position;
+  }
+
+  void inline_body(const Int& tile) {
+    const SmallVector<Int> position = position_of(tile);
+    for (auto [index, axis] : llvm::enumerate(axes_)) {
+      Int place = position[index];
+      if (axis.ctas > 1) {
+        place = place * axis.ctas + Int(builder_, sched::RankOp::create(builder_, index + 2 - axes_.size()));
+      }
+      domain_.getBody()->getArgument(index).replaceAllUsesWith((place * axis.size).named(axis.name).value(builder_));
+    }
+    builder_.getInsertionBlock()->getOperations().splice(builder_.getInsertionPoint(),
+                                                         domain_.getBody()->getOperations());
+  }
+
+  Int open_loop(const Int& from, const Int& to, const Int& step, StringRef name) {
+    auto loop = scf::ForOp::create(builder_, from.value(builder_), to.value(builder_), step.value(builder_));
+    builder_.setInsertionPointToStart(loop.getBody());
+    return Int(builder_, loop.getInductionVar()).named(name);
+  }
+
+  void stride_over_tiles() {
+    Int first = worker_;
+    // A ragged domain is entered once for each group. Each deals its tiles on from where the last one stopped.
+    if (auto groups = dyn_cast<scf::ForOp>(domain_->getParentOp())) {
+      mlir::IRRewriter rewriter(kernel_.getContext());
+      Builder before(groups.getLoc(), groups);
+      const auto next = [&](mlir::OpBuilder& at_end, Location location, ArrayRef<BlockArgument> carried) {
+        Builder builder(location, at_end);
+        const Int workers(builder, workers_.value(builder));
+        const Int dealt = Int(builder, count_.value(builder)) % workers;
+        first = Int(builder_, carried[0]).named("first_tile");
+        return SmallVector<Value>{((Int(builder, carried[0]) + workers - dealt) % workers).value(builder)};
+      };
+      (void)groups.replaceWithAdditionalYields(rewriter, sched::WorkerOp::create(before).getResult(), false, next);
+      builder_.setInsertionPoint(domain_);
+    }
+    inline_body(open_loop(first, count_, workers_, "tile"));
+  }
+
+  /// Launch control: while a cluster works on one tile, it asks for that of a cluster that has not started.
+  void steal_tiles() {
+    const Type word = builder_.getI32Type();
+    const Type answer = sched::BufferType::get(kernel_.getContext(), sched::Space::response, builder_.getStringAttr(""),
+                                               1, builder_.getStringAttr(""), 4, word);
+    const Value channel = create_channel(kernel_, "next_tile", 2, answer, sched::Agent::launch_control,
+                                         sched::Agent::threads, cluster_size(schedule_) > 1);
+    auto loop = scf::WhileOp::create(builder_, word, worker_.value(builder_));
+    const Location location = named(domain_.getLoc(), "tile");
+    const Value candidate = builder_.createBlock(&loop.getBefore(), {}, word, location)->getArgument(0);
+    scf::ConditionOp::create(builder_, (Int(builder_, candidate) > -1).value(builder_), candidate);
+    const Value tile = builder_.createBlock(&loop.getAfter(), {}, word, location)->getArgument(0);
+    sched::RequestTileOp::create(builder_, sched::AcquireOp::create(builder_, answer, channel).getResult(0));
+    sched::CommitOp::create(builder_, channel);
+    inline_body(Int(builder_, tile));
+    const Value next = sched::NextTileOp::create(builder_, sched::WaitOp::create(builder_, answer, channel).getResult(0));
+    sched::ReleaseOp::create(builder_, channel);
+    scf::YieldOp::create(builder_, next);
+  }
+
+  void hoist(Value value) {
+    Operation* op = value.getDefiningOp();
+    if (op == nullptr || !domain_->isProperAncestor(op)) return;
+    for (const Value operand : op->getOperands()) hoist(operand);
+    op->moveBefore(domain_);
+  }
+
+  void split(LaunchDescription& launch, int splits) {
+    const SplittableLoop reduction = splittable_loop(domain_);
+    scf::ForOp loop = reduction.loop;
+    for (const Value bound : loop->getOperands().take_front(3)) hoist(bound);
+    const Int from(builder_, loop.getLowerBound());
+    const Int to(builder_, loop.getUpperBound());
+    const Int step(builder_, loop.getStep());
+    const Int blocks = ceil_div(max(to - from, Int(0)), step).named("blocks");
+
+    const Partition<Int> partition(count_, blocks, workers_, splits, {cost_of_piece(loop)});
+    const Piece<Int> piece = partition.piece(worker_, open_loop(0, partition.pieces_of(worker_), 1, "turn"));
+    loop.setLowerBound((from + piece.begin * step).named("piece_begin").value(builder_));
+    loop.setUpperBound(min(from + piece.end * step, to).named("piece_end").value(builder_));
+    const int ctas = cluster_size(schedule_);
+    Int rank = 0;
+    if (ctas > 1) {
+      rank = Int(builder_, sched::RankOp::create(builder_, 1)) * schedule_.cluster[0] +
+             Int(builder_, sched::RankOp::create(builder_, 0));
+    }
+    const Int counter = ((piece.tile.named("tile") - partition.first_cut_tile()) * ctas + rank).named("counter");
+    join_pieces(reduction, {.counter = counter.value(builder_),
+                            .first_slot = (counter * partition.most_pieces()).named("first_slot").value(builder_),
+                            .index = piece.index.named("piece").value(builder_),
+                            .count = piece.count.named("pieces").value(builder_)});
+    inline_body(piece.tile);
+
+    const Formula tiles = launch.clusters;
+    const Formula resident = formula(Op::resident);
+    const Formula ways = splits > 0 ? formula(splits) : resident;
+    launch.clusters = formula(Op::minimum, formula(Op::multiply, tiles, ways), resident);
+    const Formula cut = formula(Op::minimum, tiles, resident);
+    launch.counter_count = formula(Op::multiply, cut, formula(ctas));
+    // In slots, until `allocate-memory` knows their size.
+    const Formula even = splits > 0 ? formula(Op::multiply, cut, ways) : resident;
+    launch.partial_bytes = formula(Op::multiply, formula(Op::add, even, formula(Op::add, cut, cut)), formula(ctas));
+  }
+
+  int cost_of_piece(scf::ForOp loop) {
+    int carried = 0;
+    int loaded = 0;
+    for (const Value result : loop.getResults()) carried += element_count(kernel_, result.getType());
+    for (auto load : collect<tile::LoadOp>(loop)) loaded += element_count(kernel_, load.getType());
+    return piece_cost(carried, std::max(loaded, 1));
+  }
+
+  tile::TilesOp domain_;
+  tile::KernelOp kernel_;
+  const Schedule& schedule_;
+  Builder builder_;
+  std::vector<TiledAxis> axes_;
+  Int count_ = 1;
+  Int worker_;
+  Int workers_;
+};
+
+}  // namespace
+
+void distribute_work(tile::KernelOp kernel) {
+  const Schedule schedule = schedule_of(kernel);
+  for (auto domain : collect<tile::TilesOp>(kernel)) Distributor(domain, schedule).run();
+  for (auto merge : collect<tile::MergeOp>(kernel)) {
+    merge.replaceAllUsesWith(merge.getValues());
+    merge.erase();
+  }
+  canonicalize(kernel);
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,69 @@
+// Makes a tile's accesses to one tensor take effect in program order, although different threads make them,
+// and finds the inputs that an output may overwrite in place.
+//
+//   %x = tile.load %c[...]           sched.fence team
+//   tile.store %y to %c[...]         %x = tile.load %c[...]
+//                                    sched.fence team
+//                                    tile.store %y to %c[...]
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+SmallVector<Operation*> accesses_of(Value view) {
+  return llvm::filter_to_vector(view.getUsers(), llvm::IsaPred<tile::LoadOp, tile::StoreOp>);
+}
+
+/// Each element is read only by the thread that then overwrites it.
+bool is_elementwise(tile::LoadOp load, tile::StoreOp store) {
+  auto domain = dyn_cast<tile::TilesOp>(store->getParentOp());
+  if (!domain || store.getAtomic() || load->getBlock() != store->getBlock() || !load->isBeforeInBlock(store) ||
+      !llvm::equal(load.getIndices(), store.getIndices())) {
+    return false;
+  }
+  const auto starts = llvm::map_to_vector(store.getIndices(), start_of);
+  if (!std::ranges::is_permutation(starts, SmallVector<Value>(domain.getBody()->getArguments()))) return false;
+  llvm::SetVector<Operation*> readers(load->user_begin(), load->user_end());
+  for (std::size_t i = 0; i < readers.size(); ++i) {
+    Operation* reader = readers[i];
+    if (!isa<tile::MapOp, tile::StoreOp>(reader) || (isa<tile::StoreOp>(reader) && reader != store)) return false;
+    readers.insert(reader->user_begin(), reader->user_end());
+  }
+  return true;
+}
+
+}  // namespace
+
+void order_memory(tile::KernelOp kernel) {
+  LaunchDescription launch = launch_of(kernel);
+  for (const BlockArgument output : kernel.getBody()->getArguments()) {
+    const auto view = dyn_cast<tile::ViewType>(output.getType());
+    if (!view || !view.getWritable()) continue;
+    const auto accesses = accesses_of(output);
+    if (accesses.size() > 1) {
+      for (Operation* access : accesses) {
+        Builder builder(access->getLoc(), access);
+        sched::FenceOp::create(builder, sched::FenceKind::team);
+      }
+    }
+    auto store = accesses.size() == 1 ? dyn_cast<tile::StoreOp>(accesses[0]) : tile::StoreOp();
+    for (const BlockArgument input : kernel.getBody()->getArguments()) {
+      const auto reads = accesses_of(input);
+      auto load = reads.size() == 1 ? dyn_cast<tile::LoadOp>(reads[0]) : tile::LoadOp();
+      if (store && load && is_elementwise(load, store)) {
+        launch.in_place.emplace_back(output.getArgNumber(), input.getArgNumber());
+      }
+    }
+  }
+  for (auto require : collect<tile::RequireOp>(kernel)) {
+    launch.requirements.push_back({formula_of(require.getLeft()).value_or(Formula()),
+                                   formula_of(require.getRight()).value_or(Formula()), require.getMessage().str()});
+    require.erase();
+  }
+  kernel->setAttr("launch", encode(kernel.getContext(), launch));
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,99 @@
+#include "compiler/passes/split_reduction.h"
+
+#include "compiler/dialect/integer.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Values = SmallVector<Value>;
+
+Values merged(Builder& builder, SplittableLoop reduction, ValueRange earlier, ValueRange later) {
+  Values joint;
+  if (!reduction.declared) {
+    for (const auto& [function, a, b] : llvm::zip(reduction.inferred, earlier, later)) {
+      joint.push_back(tile::MapOp::create(builder, a.getType(), function, ValueRange{a, b}, StringAttr()));
+    }
+    return joint;
+  }
+  Block* body = reduction.declared.getBody();
+  mlir::IRMapping mapping;
+  mapping.map(body->getArguments().take_front(earlier.size()), earlier);
+  mapping.map(body->getArguments().take_back(later.size()), later);
+  for (Operation& op : body->without_terminator()) builder.clone(op, mapping);
+  for (const Value value : body->getTerminator()->getOperands()) joint.push_back(mapping.lookupOrDefault(value));
+  return joint;
+}
+
+/// `condition ? then() : otherwise`
+Values choose(Builder& builder, Value condition, ValueRange otherwise, llvm::function_ref<Values()> then) {
+  auto branch = scf::IfOp::create(builder, otherwise.getTypes(), condition, true);
+  const mlir::OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(builder, otherwise);
+  builder.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(builder, then());
+  return branch.getResults();
+}
+
+}  // namespace
+
+void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
+  scf::ForOp loop = reduction.loop;
+  tile::MergeOp declared = reduction.declared;
+  const Values own = declared ? Values(declared.getValues()) : Values(loop.getResults());
+  const Values seen = declared ? Values(declared.getResults()) : own;
+  Operation* end = declared ? declared.getOperation() : loop.getOperation();
+  Block* block = loop->getBlock();
+  const auto epilogue = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(++end->getIterator(), block->end())));
+
+  Builder builder(loop.getLoc(), loop);
+  Values initial(own.size());
+  for (const auto& [index, function] : llvm::enumerate(reduction.inferred)) {
+    OpOperand& start = loop.getInitArgsMutable()[index];
+    if (function != MathFunction::add || number_of(start.get()) == 0.0) continue;
+    initial[index] = start.get();
+    start.set(create_zeros(builder, start.get().getType()));
+  }
+
+  builder.setInsertionPointAfter(end);
+  const Int first_slot(builder, piece.first_slot);
+  const Value is_split = (Int(builder, piece.count) > 1).value(builder, builder.getI1Type());
+  const Value last = choose(builder, is_split, Int(1).value(builder, builder.getI1Type()), [&] {
+    const Value slot = (first_slot + Int(builder, piece.index)).value(builder);
+    for (const auto& [index, value] : llvm::enumerate(own)) sched::SavePartialOp::create(builder, value, slot, index);
+    return Values{sched::ArriveOp::create(builder, piece.counter, piece.count)};
+  })[0];
+
+  auto finish = scf::IfOp::create(builder, last, false);
+  builder.setInsertionPointToStart(finish.thenBlock());
+  const auto load = [&](const Int& slot) {
+    Values values;
+    for (const auto& [index, value] : llvm::enumerate(own)) {
+      values.push_back(sched::LoadPartialOp::create(builder, value.getType(), slot.value(builder), index));
+    }
+    return values;
+  };
+  Values total = choose(builder, is_split, own, [&] {
+    const Value one = Int(1).value(builder);
+    auto others = scf::ForOp::create(builder, one, piece.count, one, load(first_slot));
+    const mlir::OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(others.getBody());
+    const Values next = load(first_slot + Int(builder, others.getInductionVar()).named("other"));
+    scf::YieldOp::create(builder, merged(builder, reduction, others.getRegionIterArgs(), next));
+    return Values(others.getResults());
+  });
+  for (auto [value, start] : llvm::zip(total, initial)) {
+    if (start) value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{start, value}, StringAttr());
+  }
+
+  Operation* joined = &*std::prev(builder.getInsertionPoint());
+  for (Operation* op : epilogue) op->moveBefore(finish.thenYield());
+  for (auto [before, after] : llvm::zip(seen, total)) {
+    Value(before).replaceUsesWithIf(after, [&](OpOperand& use) {
+      Operation* user = finish.thenBlock()->findAncestorOpInBlock(*use.getOwner());
+      return user != nullptr && joined->isBeforeInBlock(user);
+    });
+  }
+}
+
+}  // namespace kiln::compiler

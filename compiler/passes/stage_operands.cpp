@@ -1,0 +1,212 @@
+// Brings each MMA's operands through a channel in shared memory. Loads that one run of MMAs reads share a ring.
+//
+//   %a = tile.load %A[...]          %to:2 = sched.acquire %ring
+//   %b = tile.load %B[...]          sched.copy %A[...] to %to#0
+//   tile.mma %a, %b, %acc           sched.copy %B[...] to %to#1
+//                                   sched.commit %ring
+//                                   %from:2 = sched.wait %ring
+//                                   tile.mma %from#0, %from#1, %acc
+//                                   sched.release %ring
+#include <fmt/format.h>
+
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/channels.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+using sched::Agent;
+
+struct Staged {
+  Value value;
+  tile::LoadOp load;  ///< Null if the tile is written from registers.
+  sched::BufferType buffer;
+  SmallVector<int> multicast;
+  SmallVector<OpOperand*> uses;
+};
+
+struct Ring {
+  Block* block = nullptr;
+  Agent writer = Agent::threads;
+  Agent reader = Agent::threads;
+  Operation* last_reader = nullptr;  ///< In `block`.
+  std::vector<Staged> operands;
+};
+
+Agent reader_of(tile::MmaOp mma) {
+  if (mma.getInstruction() == tile::Instruction::wgmma) return Agent::wgmma;
+  return mma.getInstruction() == tile::Instruction::tcgen05 ? Agent::tcgen05 : Agent::threads;
+}
+
+/// Whether nothing between two MMAs needs time that the later one's loads could overlap.
+bool in_one_run(Operation* earlier, Operation* later) {
+  if (earlier->getBlock() != later->getBlock() || later->isBeforeInBlock(earlier)) return false;
+  for (Operation* op = earlier; op != later; op = op->getNextNode()) {
+    const auto computed = [](Value input) { return is_tile(input) && depends_on(input, is_computed); };
+    if (!isa<tile::MmaOp>(op) && llvm::any_of(op->getOperands(), computed)) return false;
+  }
+  return true;
+}
+
+class Stager {
+ public:
+  explicit Stager(tile::KernelOp kernel) : kernel_(kernel), schedule_(schedule_of(kernel)) {}
+
+  void run() {
+    for (auto mma : collect<tile::MmaOp>(kernel_)) {
+      const bool takes_registers =
+          mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
+      if (!takes_registers || staged_load(mma.getA())) add(mma, mma.getAMutable(), mma.getM());
+      add(mma, mma.getBMutable(), mma.getN());
+    }
+    for (Ring& ring : rings_) build(ring);
+  }
+
+ private:
+  Agent writer_of(tile::LoadOp load, StringRef contiguous, Agent reader) {
+    if (!load) return Agent::threads;
+    const bool wanted = reader != Agent::threads || schedule_.specialize == true;
+    if (wanted && chip_of(kernel_).has(Feature::tma) && fits_tma(load, contiguous)) return Agent::tma;
+    const TensorAccess access = TensorAccess::of(load);
+    const int vector = access.dense_axis() == contiguous ? layout_of(load.getType()).at(contiguous).vector() : 1;
+    const bool aligned = std::min(vector * element_bytes(load.getType()), access.row_alignment()) >= 4;
+    return aligned && number_of(load.getFill()) == 0.0 ? Agent::cp_async : Agent::threads;
+  }
+
+  /// The cluster's axes along which every CTA makes this same load.
+  SmallVector<int> sharing_axes(tile::LoadOp load, sched::BufferType buffer) {
+    const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
+    SmallVector<int> axes;
+    int rows = buffer.getRows();
+    for (int axis = 0; std::cmp_less(axis, schedule_.cluster.size()) && !controlled_by(load, is_rank); ++axis) {
+      const int ctas = schedule_.cluster[axis];
+      const auto along = [&](Value value) {
+        return is_rank(value) && std::cmp_equal(value.getDefiningOp<sched::RankOp>().getAxis(), axis);
+      };
+      if (ctas == 1 || rows % (8 * ctas) != 0 || depends_on(load, along)) continue;
+      axes.push_back(axis);
+      rows /= ctas;
+    }
+    return axes;
+  }
+
+  void add(tile::MmaOp mma, OpOperand& use, StringRef mn) {
+    Staged staged{use.get(), staged_load(use.get())};
+    const StringRef columns = contiguous_axis(use.get(), mn, mma.getK());
+    const StringRef rows = columns == mn ? mma.getK() : mn;
+    const Agent reader = reader_of(mma);
+    const Agent writer = writer_of(staged.load, columns, reader);
+    const bool halved = schedule_.pair == true && &use == &mma.getBMutable();
+    const auto size = [&](StringRef axis) { return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1); };
+    mlir::Builder builder(kernel_.getContext());
+    staged.buffer = sched::BufferType::get(kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows),
+                                           size(rows), builder.getStringAttr(columns), size(columns),
+                                           element_of(use.get().getType()));
+    if (schedule_.pair == true) {
+      const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
+      if (writer != Agent::tma || controlled_by(mma, is_rank) || (halved && depends_on(staged.value, is_rank))) {
+        refuse(mma.getLoc(), "pair=on needs operands that TMA loads, the right one the same for both CTAs; "
+                             "use pair=off, or repack=on for unaligned tensors");
+      }
+    } else if (writer == Agent::tma) {
+      staged.multicast = sharing_axes(staged.load, staged.buffer);
+    }
+    if (shared_layout_of(staged.buffer).swizzle_bytes < 16) {
+      refuse(mma.getLoc(), fmt::format("mma: the tile must span a multiple of 16 bytes along {}", columns.str()));
+    }
+
+    Block* block = staged.value.getParentBlock();
+    Operation* user = block->findAncestorOpInBlock(*mma);
+    for (Ring& ring : rings_) {
+      for (Staged& other : ring.operands) {
+        if (other.value != staged.value || other.buffer != staged.buffer || ring.reader != reader) continue;
+        other.uses.push_back(&use);
+        ring.last_reader = user;
+        return;
+      }
+    }
+    staged.uses.push_back(&use);
+    for (Ring& ring : rings_) {
+      if (staged.load && ring.operands[0].load && ring.writer == writer && ring.reader == reader &&
+          in_one_run(ring.last_reader, user) && can_join(ring, staged)) {
+        ring.last_reader = user;
+        ring.operands.push_back(std::move(staged));
+        return;
+      }
+    }
+    rings_.push_back({block, writer, reader, user, {std::move(staged)}});
+  }
+
+  static Operation* first_reader(const Ring& ring) {
+    return ring.block->findAncestorOpInBlock(*ring.operands[0].uses[0]->getOwner());
+  }
+
+  /// A ring is filled before its first MMA, so a later load's addresses must move up there.
+  static bool can_join(const Ring& ring, const Staged& staged) {
+    Operation* first = first_reader(ring);
+    return !depends_on(staged.value, [&](Value value) {
+      Operation* op = value.getDefiningOp();
+      return op != nullptr && op->getBlock() == ring.block && op->getNumRegions() > 0 && !op->isBeforeInBlock(first);
+    });
+  }
+
+  static void move_up(Value value, Operation* before) {
+    Operation* op = value.getDefiningOp();
+    if (op == nullptr || op->getBlock() != before->getBlock() || op->isBeforeInBlock(before)) return;
+    for (const Value operand : op->getOperands()) move_up(operand, before);
+    op->moveBefore(before);
+  }
+
+  int slots_for(const Ring& ring) {
+    Operation* owner = ring.block->getParentOp();
+    while (isa<scf::IfOp>(owner)) owner = owner->getParentOp();
+    return ring.operands[0].load && owner->hasAttr("axis") ? schedule_.stages.value_or(1) : 1;
+  }
+
+  void build(Ring& ring) {
+    Operation* first = first_reader(ring);
+    std::string title;
+    SmallVector<Type> buffers;
+    bool clustered = schedule_.pair == true;
+    for (Staged& staged : ring.operands) {
+      title += (title.empty() ? "" : "_") + (staged.load ? parameter_name(staged.load.getView()) : "operand");
+      buffers.push_back(staged.buffer);
+      clustered |= !staged.multicast.empty();
+      move_up(staged.value, first);
+    }
+    const Value channel = create_channel(kernel_, title, slots_for(ring), buffers, ring.writer, ring.reader, clustered);
+
+    Builder builder(first->getLoc(), first);
+    auto acquire = sched::AcquireOp::create(builder, buffers, channel);
+    for (auto [staged, buffer] : llvm::zip(ring.operands, acquire.getBuffers())) {
+      if (tile::LoadOp load = staged.load) {
+        sched::CopyOp::create(builder, load.getLoc(), load.getView(), load.getIndices(), load.getLimits(),
+                              load.getFill(), buffer, llvm::cast<tile::TileType>(load.getType()), staged.multicast);
+      } else {
+        sched::WriteOp::create(builder, staged.value, buffer);
+      }
+    }
+    sched::CommitOp::create(builder, channel);
+    auto wait = sched::WaitOp::create(builder, buffers, channel);
+    for (auto [staged, buffer] : llvm::zip(ring.operands, wait.getBuffers())) {
+      for (OpOperand* use : staged.uses) use->set(buffer);
+    }
+    builder.setInsertionPointAfter(ring.last_reader);
+    sched::ReleaseOp::create(builder, channel);
+  }
+
+  tile::KernelOp kernel_;
+  Schedule schedule_;
+  std::vector<Ring> rings_;
+};
+
+}  // namespace
+
+void stage_operands(tile::KernelOp kernel) {
+  Stager(kernel).run();
+  canonicalize(kernel);
+}
+
+}  // namespace kiln::compiler
