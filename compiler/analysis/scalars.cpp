@@ -16,7 +16,7 @@ SmallVector<Value> sources_of(Value value) {
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     if (value == loop.getInductionVar()) return {loop.getLowerBound(), loop.getStep()};
     const unsigned index = argument ? argument.getArgNumber() - 1 : llvm::cast<mlir::OpResult>(value).getResultNumber();
-    return {loop.getLowerBound(), loop.getUpperBound(), loop.getInitArgs()[index], loop.getYieldedValues()[index]};
+    return {loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), loop.getInitArgs()[index], loop.getYieldedValues()[index]};
   }
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     const unsigned index = llvm::cast<mlir::OpResult>(value).getResultNumber();
@@ -110,7 +110,7 @@ bool depends_on(Value value, llvm::function_ref<bool(Value)> test) {
 
 bool controlled_by(Operation* op, llvm::function_ref<bool(Value)> test) {
   for (Operation* parent = op->getParentOp(); !isa<tile::KernelOp>(parent); parent = parent->getParentOp()) {
-    const ValueRange control = isa<scf::ForOp>(parent) ? parent->getOperands().take_front(2) : parent->getOperands();
+    const ValueRange control = isa<scf::ForOp>(parent) ? parent->getOperands().take_front(3) : parent->getOperands();
     if (llvm::any_of(control, [&](Value value) { return depends_on(value, test); })) return true;
   }
   return false;

@@ -4,23 +4,13 @@
 
 // clang-format off
 #include "generated/tile_dialect.cpp.inc"
-#include "generated/sched_dialect.cpp.inc"
-#include "generated/thread_dialect.cpp.inc"
 #include "generated/sched_enums.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "generated/tile_attrs.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "generated/tile_types.cpp.inc"
-#define GET_TYPEDEF_CLASSES
-#include "generated/sched_types.cpp.inc"
-#define GET_TYPEDEF_CLASSES
-#include "generated/thread_types.cpp.inc"
 #define GET_OP_CLASSES
 #include "generated/tile_ops.cpp.inc"
-#define GET_OP_CLASSES
-#include "generated/sched_ops.cpp.inc"
-#define GET_OP_CLASSES
-#include "generated/thread_ops.cpp.inc"
 // clang-format on
 
 namespace kiln::compiler {
@@ -31,22 +21,6 @@ void tile::TileDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "generated/tile_ops.cpp.inc"
-      >();
-}
-
-void sched::SchedDialect::initialize() {
-  addTypes<BufferType, ChannelType>();
-  addOperations<
-#define GET_OP_LIST
-#include "generated/sched_ops.cpp.inc"
-      >();
-}
-
-void thread::ThreadDialect::initialize() {
-  addTypes<OpaqueType>();
-  addOperations<
-#define GET_OP_LIST
-#include "generated/thread_ops.cpp.inc"
       >();
 }
 

@@ -45,7 +45,7 @@ void keep_only(sched::RoleOp role, Job job) {
     return false;
   };
   for (Operation* op : all) {
-    if (!has_effect(op) || foreign(op)) continue;
+    if ((!has_effect(op) && !isa<scf::ConditionOp>(op)) || foreign(op)) continue;
     for (const Value operand : op->getOperands()) depends_on(operand, mark);
     controlled_by(op, mark);
   }

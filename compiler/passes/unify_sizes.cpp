@@ -39,7 +39,7 @@ void unify(tile::KernelOp kernel, Op access, llvm::DenseSet<std::tuple<Value, un
     tile::SizeOp extent = extent_of(start_of(access.getIndices()[dimension]));
     if (!extent || (extent.getView() == access.getView() && extent.getDimension() == dimension)) continue;
     auto builder = Builder::atBlockBegin(access.getLoc(), kernel.getBody());
-    const Value own = tile::SizeOp::create(builder, access.getView(), dimension);
+    const Value own = tile::SizeOp::create(builder, builder.getI32Type(), access.getView(), dimension);
     if (required.insert({access.getView(), dimension, extent.getView(), extent.getDimension()}).second) {
       const std::string name = literal(parameter_name(access.getView()));
       tile::RequireOp::create(

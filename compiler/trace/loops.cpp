@@ -40,7 +40,7 @@ Traced Tracer::coordinates(int axis) {
 
 Int Tracer::step(int axis) {
   if (axes_[axis].size != 0) return axes_[axis].size;
-  return {builder_, tile::StepOp::create(builder_, axes_[axis].name)};
+  return {builder_, tile::StepOp::create(builder_, builder_.getI32Type(), axes_[axis].name)};
 }
 
 Value Tracer::integer(const Operand& operand, std::string_view role) {

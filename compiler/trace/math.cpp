@@ -281,8 +281,8 @@ Tile where(const Operand& condition, const Operand& yes, const Operand& no) {
   const Traced test = tracer.convert(tracer.read(condition), boolean);
   const Traced a = tracer.read(yes);
   const Traced b = tracer.read(no);
-  const DType left = compiler::dtype_of(a);
-  const DType right = compiler::dtype_of(b);
+  const DType left = compiler::dtype_of(a.value.getType());
+  const DType right = compiler::dtype_of(b.value.getType());
   DType dtype = left == right ? left : compiler::promoted(left, right);
   // Choosing computes nothing, so a float tile keeps its type beside a literal.
   if (is_float(left) && Tracer::is_literal(no)) dtype = left;
@@ -298,7 +298,7 @@ Tile cast(const Operand& x, DType dtype) {
 Tile bitcast(const Operand& x, DType dtype) {
   Tracer& tracer = Tracer::at(x.here());
   const Traced value = tracer.read(x);
-  const DType from = compiler::dtype_of(value);
+  const DType from = compiler::dtype_of(value.value.getType());
   if (size_of(from) != size_of(dtype) || from == boolean || dtype == boolean) {
     tracer.refuse(fmt::format("bitcast: {} and {} do not have the same bits", name_of(from), name_of(dtype)));
   }

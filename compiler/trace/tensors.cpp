@@ -28,7 +28,7 @@ int Tracer::dimension_of(const detail::View& view, int dimension) {
 
 Traced Tracer::size(const detail::View& view, int dimension) {
   const int position = dimension_of(view, dimension);
-  const Value size = tile::SizeOp::create(builder_, parameter(view.parameter_), position);
+  const Value size = tile::SizeOp::create(builder_, builder_.getI32Type(), parameter(view.parameter_), position);
   return {size};
 }
 
@@ -70,7 +70,7 @@ Tracer::Addressing Tracer::address(const Place& place) {
       index = read(kiln::min({kiln::max({wide, here}, -1), here}, std::numeric_limits<int>::max()));
     }
     result.indices.push_back(convert(index, int32));
-    result.limits.push_back(tile::SizeOp::create(builder_, view, dimension));
+    result.limits.push_back(tile::SizeOp::create(builder_, builder_.getI32Type(), view, dimension));
     for (const int axis : index.axes) {
       if (!llvm::is_contained(result.axes, axis)) result.axes.push_back(axis);
     }

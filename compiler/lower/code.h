@@ -1,0 +1,72 @@
+// Builds thread-level IR in the shape of the CUDA that it will print as.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "compiler/dialect/integer.h"
+#include "compiler/dialect/queries.h"
+
+namespace kiln::compiler {
+
+/// A definition for the prelude. It is emitted once, if a call or an expression names it.
+struct Wrapper {
+  std::string name;
+  std::string definition;
+  std::optional<Feature> feature;
+};
+
+/// A value or a number.
+struct Input {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Input(Value given) : value(given) {}
+  Input(const Int& given) : number(given) {}
+  Input(int given) : number(given) {}
+  // NOLINTEND(google-explicit-constructor)
+  Value value;
+  Int number;
+};
+
+class Code {
+ public:
+  explicit Code(Operation* before) : builder(before->getLoc(), before) {}
+
+  Builder builder;
+
+  Int integer(Value value) { return {builder, value}; }
+  Value value_of(const Input& input) { return input.value ? input.value : input.number.value(builder); }
+  Value truth(const Int& condition) { return condition.value(builder, builder.getI1Type()); }
+  Type c_type(StringRef spelling) { return thread::OpaqueType::get(builder.getContext(), spelling); }
+  static Value named(Value value, const llvm::Twine& name);
+
+  /// Adds `wrapper` to the prelude, and gives its name.
+  std::string use(const Wrapper& wrapper);
+  [[nodiscard]] const std::vector<Wrapper>& prelude() const { return prelude_; }
+
+  Value expression(Type type, StringRef text, ArrayRef<Input> inputs = {});
+  /// A call of a function without effects.
+  Value apply(Type type, StringRef function, ArrayRef<Input> inputs);
+  Value call(StringRef function, ArrayRef<Input> inputs = {}, Type result = {});
+  void call(const Wrapper& wrapper, ArrayRef<Input> inputs = {}) { call(use(wrapper), inputs); }
+  void comment(StringRef text) { thread::CommentOp::create(builder, text); }
+
+  Value variable(const llvm::Twine& name, Type element, ArrayRef<std::int64_t> shape = {}, Value initial = {});
+  Value get(Value variable, ArrayRef<Int> indices = {}, bool reference = false);
+  Value reference(Value variable, ArrayRef<Int> indices = {}) { return get(variable, indices, true); }
+  void set(Value variable, ArrayRef<Int> indices, Value value);
+
+  /// A counted loop, unrolled `unroll` times or, by default, whole.
+  void repeat(int count, const llvm::Twine& name, llvm::function_ref<void(Int)> body, int unroll = 0);
+  void when(const Int& condition, llvm::function_ref<void()> body, llvm::function_ref<void()> otherwise = {});
+
+ private:
+  SmallVector<Value> values_of(ArrayRef<Input> inputs);
+
+  std::vector<Wrapper> prelude_;
+};
+
+/// How the emitted CUDA spells an element type.
+std::string_view c_name(Type type);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,201 @@
+// The state of `lower-to-threads`, which builds a `thread.kernel` beside the scheduled one. Each file of this
+// folder lowers one family of operations, and spells the PTX that they need.
+#pragma once
+
+#include <map>
+
+#include "compiler/analysis/access.h"
+#include "compiler/dialect/channels.h"
+#include "compiler/lower/code.h"
+#include "kiln/launch_description.h"
+
+namespace kiln::compiler {
+
+/// One of a thread's elements: its register's index along each axis. An axis that is left out has index 0.
+using Registers = std::map<std::string, Int, std::less<>>;
+
+/// Along `axis`, each visit covers `run` registers.
+struct Runs {
+  std::string axis;
+  int run = 1;
+};
+
+class Lowering : public Code {
+ public:
+  explicit Lowering(tile::KernelOp kernel);
+  void run();
+
+ private:
+  // kernel.cpp: parameters, roles, and what comes before and after them.
+  Value parameter(StringRef name, Type type, mlir::DictionaryAttr source, int order);
+  Value pointer(Value view);
+  Int stride(Value view, int dimension);
+  Value size(tile::SizeOp op);
+  Value scalar_argument(BlockArgument argument);
+  Value workspace(KernelParameter::Kind kind);
+  void begin_kernel();
+  void end_kernel();
+  void lower_warpgroups(ArrayRef<sched::RoleOp> roles);
+  void lower_roles(ArrayRef<sched::RoleOp> roles);
+  void lower_role(sched::RoleOp role);
+  void finish();
+  int number(StringRef attribute);
+  /// Makes a value once for this role, at its top.
+  Value once(const std::string& key, llvm::function_ref<Value()> make);
+  Int lane();
+  Int warp_in_role();
+  Int cluster_rank();
+  /// Whether this is the thread that issues for its role.
+  Int is_leader();
+  void team_barrier();
+
+  // control.cpp
+  void lower_block(Block& block);
+  void lower(Operation* op);
+  void lower_loop(scf::ForOp loop);
+  void lower_while(scf::WhileOp loop);
+  void lower_branch(scf::IfOp branch);
+  void declare(ValueRange values, StringRef name);
+  void assign(ValueRange variables, ValueRange values);
+
+  // tiles.cpp: tiles as register arrays, or as expressions that their user evaluates.
+  Value scalar(Value value);
+  Int index(Value value) { return integer(scalar(value)); }
+  Value element(Value tile, const Registers& at);
+  Int thread_part(const AxisLayout& axis);
+  Int warp_part(const AxisLayout& axis);
+  Int coordinate(const AxisLayout& axis, const Registers& at);
+  Int is_owner(const Layout& layout);
+  Value new_array(Type type, const llvm::Twine& name);
+  static SmallVector<Int> position(Type type, const Registers& at);
+  void for_each(const Layout& layout, llvm::function_ref<void(const Registers&)> body, const Runs& runs = {});
+  void fill_array(Value array, Value tile);
+  /// An array with the elements of `tile` that `user` may overwrite.
+  Value take_array(Value tile, Operation* user);
+  static bool is_lazy(Value tile);
+  static Registers shifted(Registers at, StringRef axis, const Int& by);
+  void lower_map(tile::MapOp map);
+  void lower_mask(tile::MaskOp mask);
+  void lower_report(tile::ReportOp report);
+
+  // math.cpp
+  Value compute(MathFunction function, ArrayRef<Value> inputs, Type type, StringRef code = {});
+  Value convert(Value value, Type type);
+  Value float_function(MathFunction function, ArrayRef<Value> inputs);
+  /// The 32 bits of the elements from `at` on along `axis`.
+  Value word(Value tile, const Registers& at, StringRef axis);
+
+  // global_memory.cpp
+  struct Address {
+    Value pointer;
+    Int inside;  ///< In every dimension but the dense one, for a vector.
+    Int count;   ///< How many elements from here on lie inside.
+  };
+  Type vector_type(Type element, int length);
+  Value vector(Value tile, const Registers& at, const Runs& runs);
+  void unpack(Value array, Type type, const Registers& at, const Runs& runs, Value packed);
+  Address address(const TensorAccess& access, const Registers& at, int length);
+  Value load_run(const TensorAccess& access, Value fill, const Registers& at, int length);
+  Value load_vector(Value pointer, Type element, int length);
+  void store_vector(Value pointer, Value packed);
+  static Runs runs_of(const TensorAccess& access, bool loading);
+  void lower_load(tile::LoadOp load);
+  void lower_store(tile::StoreOp store);
+
+  // shared_memory.cpp
+  Value load_shared(Type type, const Int& address);
+  void store_shared(const Int& address, Value value);
+  /// Writes registers [first, first + count) along both axes to their places in a buffer.
+  struct Window {
+    const AxisLayout* axis = nullptr;
+    Int first;
+    int count = 0;
+  };
+  void write_shared(Value tile, const Int& address, const SharedLayout& layout, const Window& rows, const Window& columns);
+  void lower_write(sched::WriteOp write);
+  void lower_thread_copy(sched::CopyOp copy, bool asynchronous);
+
+  // tma.cpp
+  SmallVector<int> map_order(const TensorAccess& access);
+  Value tensor_map(const TensorAccess& access, StringRef rows, const SharedLayout& box);
+  SmallVector<Input> corner(const TensorAccess& access, const Registers& offsets);
+  void lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel);
+  void lower_tma_store(tile::StoreOp store);
+  void finish_tma_stores();
+
+  // channels.cpp
+  struct Cursor {
+    Value slot;
+    Value phase;
+  };
+  Cursor cursor(sched::ChannelOp channel, StringRef side);
+  Int slot_of(const Cursor& cursor);
+  void advance(sched::ChannelOp channel, const Cursor& cursor);
+  Int full_barrier(sched::ChannelOp channel, const Int& slot);
+  Int empty_barrier(sched::ChannelOp channel, const Int& slot);
+  Int filling_barrier(sched::ChannelOp channel) { return full_barrier(channel, slot_of(cursor(channel, "fill"))); }
+  /// Whether this thread acts for `agent`, on either side of a channel.
+  Int acts_for(sched::Agent agent);
+  void bind_buffers(sched::ChannelOp channel, const Cursor& cursor, ValueRange buffers);
+  void initialize_barriers();
+  void lower_acquire(sched::AcquireOp acquire);
+  void lower_commit(sched::ChannelOp channel, bool filled);
+  void lower_wait(sched::WaitOp wait);
+  void lower_release(sched::ChannelOp channel);
+  void fence(sched::FenceKind kind);
+  void lower_request(sched::RequestTileOp request);
+  void lower_next_tile(sched::NextTileOp next);
+
+  // mma_sync.cpp, wgmma.cpp and tcgen05.cpp
+  Value left_words(tile::MmaOp mma);
+  void load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left, ArrayRef<Value> words);
+  void lower_fma(tile::MmaOp mma);
+  void lower_mma_sync(tile::MmaOp mma);
+  /// The descriptor of the slice at (`mn`, K step `step`) of a buffer.
+  Value descriptor(Value buffer, StringRef k, std::uint64_t fields, const Int& mn, const Int& step);
+  void pin(Value array);
+  void lower_wgmma(tile::MmaOp mma);
+  void lower_mma_wait(sched::MmaWaitOp wait);
+  [[nodiscard]] int cta_group() const { return schedule_.pair == true ? 2 : 1; }
+  void allocate_tensor_memory();
+  void free_tensor_memory();
+  void commit_tcgen05(const Int& barrier, bool clustered);
+  void lower_mma_into(sched::MmaIntoOp mma);
+  void lower_read(sched::ReadOp read);
+
+  // exchange.cpp: data that crosses threads or CTAs.
+  Int scratch_address(Type type, const Registers& at);
+  void lower_reduce(tile::ReduceOp reduce);
+  void lower_convert(tile::ConvertOp convert);
+  void for_each_partial(Type type, Value slot, int offset, llvm::function_ref<void(const Registers&, const Runs&, Value)> body);
+  void lower_save_partial(sched::SavePartialOp save);
+  void lower_load_partial(sched::LoadPartialOp load);
+  void lower_arrive(sched::ArriveOp arrive);
+
+  struct DeclaredParameter {
+    int order;
+    thread::ParameterOp op;
+  };
+
+  tile::KernelOp source_;
+  Schedule schedule_;
+  const Chip& chip_;
+  SmallVector<sched::RoleOp> roles_;
+  int threads_ = 0;
+  thread::KernelOp target_;
+  std::vector<DeclaredParameter> parameters_;
+  llvm::DenseMap<Value, Value> scalars_;
+  llvm::DenseMap<Value, Value> arrays_;  ///< Also the variables of scalars that control flow assigns.
+  Int shared_;
+  Int warp_;
+  Int tensor_memory_;
+  Operation* prefetches_ = nullptr;  ///< Tensor maps are prefetched after this.
+
+  sched::RoleOp role_;
+  int team_ = 0;  ///< The role's threads.
+  Int thread_;    ///< Within the role.
+  Operation* role_top_ = nullptr;
+  std::map<std::string, Value> once_;
+};
+
+}  // namespace kiln::compiler
