@@ -59,14 +59,19 @@ std::optional<Type> declared_register(const Scope& scope, std::string_view name)
 }
 
 const Routine& select_kernel(const Module& module, std::string_view entry) {
+  // A C++ kernel's name stands in its symbol after its length.
+  const std::string mangled = fmt::format("_Z{}{}", entry.size(), entry);
+  std::vector<const Routine*> overloads;
   std::vector<const Routine*> kernels;
   std::string names;
   for (const Routine& routine : module.routines) {
     if (!routine.is_kernel) continue;
     if (routine.name == entry) return routine;
+    if (routine.name.starts_with(mangled)) overloads.push_back(&routine);
     names += fmt::format("{}{}", kernels.empty() ? "" : ", ", routine.name);
     kernels.push_back(&routine);
   }
+  if (overloads.size() == 1) return *overloads[0];
   if (kernels.empty()) throw UserError("the PTX defines no kernel");
   if (!entry.empty())
     throw UserError(fmt::format("the PTX has no kernel named `{}`; it has {}", entry, names));
@@ -224,7 +229,8 @@ void Linker::watch_wgmma_registers() {
 void Linker::link(const Routine& kernel) {
   for (const u32 parameter : kernel.parameters) {
     const Symbol symbol = place(parameter);
-    program_.parameters.push_back({static_cast<u32>(symbol.address), static_cast<u32>(symbol.bytes)});
+    program_.parameters.push_back({static_cast<u32>(symbol.address), static_cast<u32>(symbol.bytes),
+                                   module_.variables[parameter].type});
   }
   enqueue(kernel);
   for (current_ = 0; current_ < routines_.size(); ++current_) {

@@ -78,6 +78,7 @@ struct Program {
   struct Parameter {
     u32 offset = 0;
     u32 bytes = 0;
+    Type type;
   };
   struct Global {
     std::string name;

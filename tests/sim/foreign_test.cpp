@@ -1,0 +1,114 @@
+// PTX that Kiln did not write: the only guard against one misreading of the manual on both sides.
+#include <cmath>
+#include <sstream>
+
+#include "runtime/files.h"
+#include "tests/catch.h"
+#include "tests/sim/harness.h"
+
+namespace kiln::test {
+namespace {
+
+struct ForeignKernel {
+  explicit ForeignKernel(const std::string& name)
+      : binary{.ptx = read_file(KILN_FOREIGN_PTX "/" + name + ".ptx")},
+        facts(read_file(KILN_FOREIGN_PTX "/" + name + ".txt")) {
+    facts >> shape.block[0] >> shape.cluster[0] >> shape.shared_bytes;
+  }
+
+  /// Triton passes each tensor map with its sizes and strides.
+  void add_map(Arguments& arguments, const GemmProblem& problem, char matrix, int rows, int columns) {
+    int box_rows = 0;
+    int box_columns = 0;
+    int swizzle = 0;
+    facts >> box_rows >> box_columns >> swizzle;
+    arguments.add(problem.map(matrix, box_rows, box_columns, swizzle));
+    arguments.add(rows).add(columns).add(std::int64_t{columns}).add(std::int64_t{1});
+  }
+
+  /// Triton appends two scratch pointers, which these kernels do not use.
+  void launch(Device& device, Arguments arguments, int x, int y) {
+    shape.grid = {x * shape.cluster[0], static_cast<std::uint32_t>(y), 1};
+    arguments.add(nullptr).add(nullptr).launch(device, binary, shape);
+  }
+
+  Binary binary;
+  std::istringstream facts;
+  LaunchShape shape;
+};
+
+std::shared_ptr<Device> foreign_simulator(std::uint64_t seed) {
+  SimulatorOptions options{
+      .seed = seed, .foreign = true, .warn = [](const std::string& text) { UNSCOPED_INFO(text); }};
+  options.device.sms = 4;
+  return make_simulator(options);
+}
+
+int tiles(int size, int tile) { return (size + tile - 1) / tile; }
+
+TEST_CASE("Triton's GEMMs on pointers are exact for each type and generation") {
+  const DType type = GENERATE(bf16, fp16, tf32, int8, e4m3);
+  const int capability = GENERATE(80, 90, 100);
+  const std::uint64_t seed = GENERATE(0, 1);
+  const std::string name = "gemm_" + std::string(name_of(type)) + "_sm_" +
+                           std::to_string(type == e4m3 && capability == 80 ? 89 : capability);
+  CAPTURE(name, seed);
+  const auto device = foreign_simulator(seed);
+  const GemmProblem problem(*device, type, 144, 176, 336,
+                            type == fp16 ? GemmProblem::Order::n_major : GemmProblem::Order::k_major);
+  Arguments arguments = problem.arguments();
+  arguments.add(problem.a.data())
+      .add(problem.b.data())
+      .add(problem.c.data())
+      .add(problem.m)
+      .add(problem.n)
+      .add(problem.k);
+  CHECK_NOTHROW(ForeignKernel(name).launch(
+      *device, arguments, tiles(problem.m, type == fp16 || type == tf32 ? 64 : 128), tiles(problem.n, 128)));
+  CHECK(problem.wrong_elements() == 0);
+}
+
+TEST_CASE("Triton's GEMMs through TMA are exact, also with specialized warps and with two CTAs") {
+  const std::string name =
+      GENERATE("tma_sm_90", "tma_sm_100", "specialized_sm_100", "pair_128_sm_100", "pair_256_sm_100");
+  const std::uint64_t seed = GENERATE(0, 1, 2);
+  CAPTURE(name, seed);
+  const auto device = foreign_simulator(seed);
+  const GemmProblem problem(*device, bf16, 300, 200, 328);
+  ForeignKernel kernel(name);
+  Arguments arguments = problem.arguments();
+  kernel.add_map(arguments, problem, 'a', problem.m, problem.k);
+  kernel.add_map(arguments, problem, 'b', problem.n, problem.k);
+  kernel.add_map(arguments, problem, 'c', problem.m, problem.n);
+  CHECK(kernel.binary.ptx.find(name.starts_with("pair") ? "tcgen05.mma.cta_group::2"
+                                                        : "cp.async.bulk.tensor") != std::string::npos);
+  CHECK_NOTHROW(kernel.launch(*device, arguments.add(problem.k),
+                              tiles(problem.m, name.starts_with("pair_256") ? 256 : 128),
+                              tiles(problem.n, 128)));
+  CHECK(problem.wrong_elements() == 0);
+}
+
+TEST_CASE("Triton's softmax agrees with float64") {
+  const std::string name = GENERATE("softmax_sm_80", "softmax_sm_90");
+  constexpr int rows = 9;
+  constexpr int columns = 781;
+  std::vector<float> x(std::size_t{rows} * columns);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = 5 * std::sin(static_cast<float>(i * i % 1009));
+  const auto device = foreign_simulator(3);
+  const Buffer input(*device, x);
+  const Buffer output(*device, std::vector<float>(x.size(), NAN));
+  ForeignKernel(name).launch(
+      *device, Arguments().add(input.range("x", false)).add(output.range("y", true)).add(columns), rows, 1);
+  const std::vector<float> y = output.read<float>();
+  int wrong = 0;
+  for (std::size_t first = 0; first < x.size(); first += columns) {
+    double sum = 0;
+    for (int i = 0; i < columns; ++i) sum += std::exp(double{x[first + i]});
+    for (int i = 0; i < columns; ++i)
+      wrong += std::abs(y[first + i] * sum / std::exp(double{x[first + i]}) - 1) < 4e-6 ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
+}  // namespace
+}  // namespace kiln::test
