@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "compiler/tune/records.h"
 #include "runtime/cuda/cublas.h"
@@ -30,6 +31,14 @@ struct Group {
     return 2 * members.size() + std::ranges::count(members, cublas_name, &Contestant::name);
   }
 };
+
+/// Reuses the host's memory, since touching new pages takes longer than the copy.
+void download_again(const Outputs& outputs, Device& device, std::span<const Argument> arguments) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& host = outputs[i].tensor();
+    if (host.data && host.extent() > 0) device.copy(host.data, arguments[i].tensor.data, host.extent());
+  }
+}
 
 bool agree(const Outputs& a, const Outputs& b, double tolerance) {
   return std::ranges::equal(a, b, [&](const HostArray& x, const HostArray& y) {
@@ -140,20 +149,25 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
   const double tolerance = 2 * tolerance_for(declaration_, originals_);
   const Copy& copy = copies_.front();
   std::vector<Group> groups;
+  Outputs outputs;
   for (std::size_t done = 0; Contestant* contestant : contestants) {
     attempt(*contestant, [&] {
       log_event("checking " + contestant->name);
       reset_outputs(copy);
       contestant->launch(copy.arguments, nullptr);
       device_->synchronize(nullptr);
-      Outputs outputs = download_outputs(declaration_, *device_, copy.arguments);
+      if (outputs.empty()) {
+        outputs = download_outputs(declaration_, *device_, copy.arguments);
+      } else {
+        download_again(outputs, *device_, copy.arguments);
+      }
       auto group = std::ranges::find_if(groups, [&](const Group& known) {
         return known.failure.empty() && agree(outputs, known.outputs, tolerance);
       });
       if (group == groups.end()) {
         const Comparison comparison =
             reference ? reference->compare(outputs, reference_seconds) : Comparison();
-        group = groups.insert(groups.end(), comparison ? Group{.outputs = std::move(outputs)}
+        group = groups.insert(groups.end(), comparison ? Group{.outputs = std::exchange(outputs, {})}
                                                        : Group{.failure = comparison.str()});
       }
       group->members.push_back(contestant);

@@ -102,6 +102,23 @@ void Gpu::synchronize(Stream stream) {
 }
 
 void Gpu::encode(const TensorMapFields& fields, TensorMap& map) {
+  // Programs launch on the same tensors again and again, so each thread keeps its recent maps.
+  struct Recent {
+    const Gpu* gpu = nullptr;
+    TensorMapFields fields;
+    decltype(TensorMap::opaque) bytes{};
+  };
+  thread_local std::array<Recent, 64> recent;
+  Recent& entry = recent[(address_of(fields.base) + fields.box[1]) * 0x9E3779B97F4A7C15 >> 58];
+  if (entry.gpu == this && entry.fields == fields) {
+    map.opaque = entry.bytes;
+    return;
+  }
+  encode_anew(fields, map);
+  entry = {this, fields, map.opaque};
+}
+
+void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
   static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(TensorMap) >= alignof(CUtensorMap));
   static constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
   const ContextScope scope(context_);

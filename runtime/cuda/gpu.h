@@ -29,6 +29,8 @@ class Gpu final : public Device {
   [[nodiscard]] CUcontext context() const { return context_; }
 
  private:
+  void encode_anew(const TensorMapFields& fields, TensorMap& map);
+
   /// A stream of Kiln's own, which waits for no other.
   Stream side_stream();
 

@@ -45,6 +45,8 @@ struct TensorMapFields {
   std::array<std::uint64_t, 5> stride_bytes{};  ///< Entry 0 is unused: the innermost dimension is dense.
   std::array<std::uint32_t, 5> box{};
   int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+
+  bool operator==(const TensorMapFields&) const = default;
 };
 
 struct alignas(128) TensorMap {
