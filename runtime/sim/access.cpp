@@ -75,6 +75,11 @@ void Access::follow(const Stamp& earlier, u64 address) {
     // Threads that hold copies of one value may all store it.
     if (same_value && earlier.pc == stamp.pc && earlier.cluster == stamp.cluster) return;
     report_race(earlier, address);
+  } else if (non_coherent && earlier.has(Stamp::write)) {
+    throw_hazard(
+        warp_.launch, stamp.pc,
+        fmt::format("stale read: `ld.global.nc` reads {}, which this launch has written", where(address)),
+        both_sides(earlier));
   } else if (stamp.has(Stamp::async_proxy) && !earlier.has(Stamp::async_proxy) &&
              (earlier.has(Stamp::write) || fence_after_reads) &&
              !covers(memory_ == Memory::shared ? known_->shared_proxy : known_->global_proxy, earlier,
@@ -169,7 +174,9 @@ void Access::report_unwritten(u64 address) const {
 void note_visit(Cta& cta, const Stamp& stamp) {
   for (auto visit = cta.visits.rbegin(); visit != cta.visits.rend(); ++visit) {
     if (visit->slot == stamp.slot && visit->lanes == stamp.lanes) {
-      *visit = stamp;
+      // One copy makes many visits in a row, so the latest goes where the search starts.
+      *visit = cta.visits.back();
+      cta.visits.back() = stamp;
       return;
     }
   }

@@ -22,6 +22,19 @@ void check_alignment(Warp& warp, int lane, u64 address, Extent extent, std::stri
                   verb(extent), extent.bytes, memory, address, extent.alignment));
 }
 
+void check_dependency(Warp& warp, int lane, u64 address, Extent extent) {
+  if (!warp.launch.shape.dependent || !warp.launch.options.checks || (warp.after_dependency >> lane & 1) != 0)
+    return;
+  const Tick end = warp.cluster.dependency;
+  if (!Access(warp, lane, 0)
+           .is_after({.cluster = warp.cluster.index, .time = end.time, .slot = end.slot, .lanes = 1})) {
+    warp.fault(lane,
+               fmt::format("race with the previous launch: a {} of {} does not follow `griddepcontrol.wait`",
+                           verb(extent), describe_global(warp.launch, address)));
+  }
+  warp.after_dependency |= Mask{1} << lane;
+}
+
 Place locate_global(Warp& warp, int lane, u64 address, Extent extent) {
   Launch& launch = warp.launch;
   check_alignment(warp, lane, address, extent, "global");
@@ -30,6 +43,7 @@ Place locate_global(Warp& warp, int lane, u64 address, Extent extent) {
     if (!fits(address - range.begin, extent.bytes, range.bytes)) continue;
     read_only = extent.write && !range.writable;
     if (read_only) continue;
+    if (range.argument) check_dependency(warp, lane, address, extent);
     return {std::bit_cast<std::byte*>(address), address, nullptr, range.tracked ? &launch.shadow : nullptr};
   }
   warp.fault(lane, fmt::format("{}: a {} of {} bytes at {}",

@@ -16,6 +16,8 @@ constexpr std::size_t interleaved_clusters = 3;
 constexpr u32 turn_steps = 4096;
 /// Rounds in which warps only reread flags that nobody changes, before that counts as a deadlock.
 constexpr u32 max_futile_rounds = 2000;
+/// Rounds without progress after which a loop that `Warp::poll` does not recognize may be spinning too.
+constexpr u32 suspicious_rounds = 64;
 /// Unwritten shared memory reads as NaN in every floating-point format.
 constexpr std::byte poison{0xFF};
 
@@ -39,11 +41,14 @@ class Scheduler {
       for (std::size_t i = 0; i < running_.size(); ++i) take_turn(i, round);
       retire_clusters();
       if (launch_.progress != progress) {
-        futile_rounds = 0;
-      } else if (!round.ran || round.polled) {
+        futile_rounds = quiet_rounds_ = 0;
+        spinning_ = false;
+      } else if (const bool suspicious = ++quiet_rounds_ % suspicious_rounds == 0;
+                 !round.ran || round.polled || suspicious) {
+        spinning_ |= round.polled;
         if (!waiting_.empty()) {
           start_cluster();
-        } else if (!round.ran || (!round.busy && ++futile_rounds > max_futile_rounds)) {
+        } else if (!round.ran || (round.polled && !round.busy && ++futile_rounds > max_futile_rounds)) {
           report_deadlock();
         }
       }
@@ -90,21 +95,23 @@ class Scheduler {
   void take_turn(std::size_t which, Round& total) {
     Cluster& cluster = *running_[which];
     Round round;
+    const bool uneven = seeded_ && !spinning_;
     const std::size_t first = seeded_ ? launch_.dice.below(cluster.warps.size()) : 0;
     for (std::size_t i = 0; i < cluster.warps.size(); ++i) {
       Warp& warp = cluster.warps[(first + i) % cluster.warps.size()];
       if (warp.live == 0) continue;
       if (seeded_ && !cluster.events.empty() && launch_.dice.below(8) == 0) complete_one(cluster);
-      if (seeded_ && warp.can_run() && sits_out(warp)) {
+      if (uneven && warp.can_run() && sits_out(warp)) {
         round.ran = round.busy = true;
         continue;
       }
-      const Warp::Outcome outcome = warp.run(seeded_ ? turn_steps >> launch_.dice.below(10) : turn_steps);
+      const Warp::Outcome outcome = warp.run(uneven ? turn_steps >> launch_.dice.below(10) : turn_steps);
       round.ran |= outcome != Warp::Outcome::idle;
       round.polled |= outcome == Warp::Outcome::polling;
       round.busy |= outcome == Warp::Outcome::preempted;
     }
-    if ((!round.ran || round.polled) && !cluster.events.empty()) complete_one(cluster);
+    const bool stalled = !round.ran || round.polled || quiet_rounds_ >= suspicious_rounds;
+    if (stalled && !cluster.events.empty()) complete_one(cluster);
     // A warp that blocked may still have let another go on, by arriving at a barrier.
     round.ran = round.ran || std::ranges::any_of(cluster.warps, &Warp::can_run);
     if (cluster.steps > launch_.options.max_steps) {
@@ -129,6 +136,9 @@ class Scheduler {
 
   Launch& launch_;
   bool seeded_;
+  bool spinning_ =
+      false;  ///< Since the last progress. Every warp then gets a full turn, so a deadlock shows.
+  u32 quiet_rounds_ = 0;
   std::deque<u32> waiting_;  ///< Clusters that have an SM but have not yet run.
   std::vector<std::unique_ptr<Cluster>> running_;
 };
@@ -150,7 +160,8 @@ Cluster::Cluster(Launch& owner, u32 number)
     : launch(owner),
       index(number),
       live_threads(owner.ctas_per_cluster * owner.threads_per_cta),
-      slots(owner.ctas_per_cluster * owner.warps_per_cta * Warp::slots) {
+      slots(owner.ctas_per_cluster * owner.warps_per_cta * Warp::slots),
+      dependency{new_slots(1), 1} {
   for (u32 rank = 0; rank < launch.ctas_per_cluster; ++rank) {
     Cta& cta = ctas.emplace_back(Cta{.cluster = *this,
                                      .rank = rank,
@@ -190,7 +201,7 @@ Launch::Launch(const Program& kernel, const SimulatorOptions& settings, const La
     if (parameter.bytes != 0) std::memcpy(&parameters[parameter.offset], arguments[i], parameter.bytes);
   }
   for (const MemoryRange& range : ranges) {
-    memory.push_back({range.name, std::bit_cast<u64>(range.begin), range.bytes, range.writable});
+    memory.push_back({range.name, std::bit_cast<u64>(range.begin), range.bytes, range.writable, true});
   }
   for (const Program::Global& global : kernel.globals) {
     memory.push_back({global.name, std::bit_cast<u64>(global.data), global.bytes, true});

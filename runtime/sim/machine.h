@@ -89,6 +89,7 @@ struct Cluster {
   std::deque<Warp> warps;
   u32 live_threads = 0;
   u32 slots = 0;
+  Tick dependency;  ///< The end of the previous launch, which `griddepcontrol.wait` makes known.
   std::shared_ptr<Gathering> barrier;
   std::deque<Event> events;
   u64 changes = 1;  ///< Counts whatever may let a blocked strand go on.
@@ -118,7 +119,8 @@ struct Launch {
     u64 begin = 0;
     u64 bytes = 0;
     bool writable = false;
-    bool tracked = false;  ///< It overlaps something writable, so accesses to it can race.
+    bool argument = false;  ///< Not one of the kernel's own variables.
+    bool tracked = false;   ///< It overlaps something writable, so accesses to it can race.
   };
 
   Launch(const Program& kernel, const SimulatorOptions& settings, const LaunchShape& sizes,

@@ -174,7 +174,8 @@ class Warp {
   std::shared_ptr<Gathering> at_barrier;
   std::shared_ptr<Gathering> at_cluster_barrier;
   Mask cluster_arrived = 0;
-  u32 register_budget = 0;  ///< For `setmaxnreg`; 0 until it first runs.
+  Mask after_dependency = 0;  ///< Lanes that are known to follow the previous launch.
+  u32 register_budget = 0;    ///< For `setmaxnreg`; 0 until it first runs.
   std::unique_ptr<LaneQueues> copies, bulk_copies, tensor_mmas, tensor_moves;
   WgmmaState wgmma;
   bool awaits_peer = false;  ///< Inside an allocation that a CTA pair makes together.

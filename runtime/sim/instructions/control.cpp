@@ -186,6 +186,14 @@ void branch_by_index(Decoder& d) {
   };
 }
 
+// The previous launch has always finished here, but a dependent launch may not count on that before it waits.
+void wait_for_previous_launch(Decoder& d) {
+  d.instruction.run = [](Warp& warp, Mask lanes) {
+    warp.learn(lanes, {&warp.cluster.dependency, 1});
+    return Flow::next;
+  };
+}
+
 void trap(Decoder& d) {
   d.instruction.run = [](Warp& warp, Mask lanes) -> Flow {
     warp.fault(first_lane(lanes), "trap: the kernel stopped itself");
@@ -200,8 +208,8 @@ void add_control_opcodes(Opcodes& opcodes) {
   opcodes["call"] = call;
   opcodes["ret"] = opcodes["exit"] = leave;
   opcodes["trap"] = opcodes["brkpt"] = trap;
-  // Launches run one after another, so the grid that this one depends on has always finished.
-  opcodes["griddepcontrol.wait"] = opcodes["griddepcontrol.launch_dependents"] = no_effect;
+  opcodes["griddepcontrol.wait"] = wait_for_previous_launch;
+  opcodes["griddepcontrol.launch_dependents"] = no_effect;
   opcodes["nanosleep.u32"] = [](Decoder& d) {
     d.source();
     no_effect(d);

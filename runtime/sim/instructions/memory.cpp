@@ -5,7 +5,7 @@
 #include "runtime/sim/access.h"
 #include "runtime/sim/instructions/atomic.h"
 #include "runtime/sim/instructions/lanewise.h"
-#include "runtime/sim/machine.h"
+#include "runtime/sim/instructions/mbarrier.h"
 
 namespace kiln::sim {
 namespace {
@@ -79,7 +79,7 @@ u64 read_element(const std::byte* data, int bytes) {
 void load(Decoder& d) {
   const Ordering ordering(d, false);
   const Space space = d.space();
-  d.take("nc");
+  const bool non_coherent = d.take("nc");
   const bool policy = d.cache_hints();
   const Vector vector = vector_type(d);
   const std::vector<Row> results = d.destinations(vector.count);
@@ -88,6 +88,7 @@ void load(Decoder& d) {
   const Extend extend(vector.type.is_signed() ? vector.type : types::b64);
   d.instruction.run = [=](Warp& warp, Mask lanes) {
     Access access(warp, first_lane(lanes), ordering.strong ? Stamp::strong : 0);
+    access.non_coherent = non_coherent;
     const int step = vector.type.bytes();
     std::array<Place, warp_size> places;
     for (const int lane : LanesOf(lanes)) {
@@ -105,6 +106,15 @@ void load(Decoder& d) {
   };
 }
 
+/// The bytes that a lane stores, with room for the last register's unused ones.
+std::array<std::byte, 40> gather(const Warp& warp, int lane, const std::vector<Row>& values, Vector vector) {
+  std::array<std::byte, 40> data{};
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    std::memcpy(&data[i * vector.type.bytes()], &warp.read(values[i])[lane], sizeof(u64));
+  }
+  return data;
+}
+
 void store(Decoder& d) {
   const Ordering ordering(d, false);
   const Space space = d.space();
@@ -118,10 +128,7 @@ void store(Decoder& d) {
     const u64 bytes = vector.bytes();
     std::array<Place, warp_size> places;
     for (const int lane : LanesOf(lanes)) {
-      std::array<std::byte, 40> data{};
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        std::memcpy(&data[i * vector.type.bytes()], &warp.read(values[i])[lane], sizeof(u64));
-      }
+      const auto data = gather(warp, lane, values, vector);
       const Place& place = places[lane] = locate(warp, lane, address, {bytes, bytes, true});
       access.move_to(lane);
       access.same_value = std::memcmp(place.data, data.data(), bytes) == 0;
@@ -133,6 +140,29 @@ void store(Decoder& d) {
       // Unlike an atomic, a store does not carry on what earlier writers released.
       warp.launch.signals.erase(places[lane].data);
       send(warp, lane, places[lane], ordering);
+    }
+    return Flow::next;
+  };
+}
+
+void store_asynchronously(Decoder& d) {
+  d.take("weak");
+  d.require({"mbarrier::complete_tx::bytes"});
+  const Space space = d.space();
+  const Vector vector = vector_type(d);
+  const Address address = d.address(space);
+  const std::vector<Row> values = d.sources(vector.count, vector.type);
+  const Address barrier = d.address(space);
+  d.instruction.run = [=](Warp& warp, Mask lanes) {
+    const u64 bytes = vector.bytes();
+    for (const int lane : LanesOf(lanes)) {
+      const Place place = locate(warp, lane, address, {bytes, bytes, true});
+      const Place signal = locate(warp, lane, barrier, mbarrier_extent);
+      if (place.cta != signal.cta)
+        warp.fault(lane, "mbarrier misuse: `st.async` must signal the CTA that it writes to");
+      const Tick done = complete_later(warp, lane, mbarrier_at(warp, lane, signal), bytes);
+      Access(warp, lane, Stamp::write, done).touch(place, bytes);
+      std::memcpy(place.data, gather(warp, lane, values, vector).data(), bytes);
     }
     return Flow::next;
   };
@@ -267,6 +297,7 @@ u64 Reduction::apply(u64 old, u64 value, u64 replacement) const {
 void add_memory_opcodes(Opcodes& opcodes) {
   opcodes["ld"] = opcodes["ldu"] = load;
   opcodes["st"] = store;
+  opcodes["st.async"] = store_asynchronously;
   opcodes["atom"] = opcodes["red"] = atomic;
   opcodes["fence"] = opcodes["membar"] = fence;
   opcodes["fence.proxy.async"] = proxy_fence;
