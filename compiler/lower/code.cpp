@@ -15,21 +15,21 @@ std::string Code::use(const Wrapper& wrapper) {
   return wrapper.name;
 }
 
-SmallVector<Value> Code::values_of(ArrayRef<Input> inputs) {
+SmallVector<Value> Code::values_of(const Inputs& inputs) {
   return llvm::map_to_vector(inputs, [&](const Input& input) { return value_of(input); });
 }
 
-Value Code::expression(Type type, StringRef text, ArrayRef<Input> inputs) {
+Value Code::expression(Type type, StringRef text, const Inputs& inputs) {
   return thread::ExpressionOp::create(builder, type, text, values_of(inputs));
 }
 
-Value Code::apply(Type type, StringRef function, ArrayRef<Input> inputs) {
+Value Code::apply(Type type, StringRef function, const Inputs& inputs) {
   std::string text = function.str() + "(";
   for (std::size_t i = 0; i < inputs.size(); ++i) text += fmt::format("{}${}", i == 0 ? "" : ", ", i);
   return expression(type, text + ")", inputs);
 }
 
-Value Code::call(StringRef function, ArrayRef<Input> inputs, Type result) {
+Value Code::call(StringRef function, const Inputs& inputs, Type result) {
   return thread::CallOp::create(builder, result, function, values_of(inputs)).getResult();
 }
 

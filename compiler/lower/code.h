@@ -28,6 +28,18 @@ struct Input {
   Int number;
 };
 
+/// A list of inputs, or a single one.
+struct Inputs : SmallVector<Input> {
+  Inputs() = default;
+  // NOLINTBEGIN(google-explicit-constructor)
+  Inputs(std::initializer_list<Input> inputs) : SmallVector(inputs) {}
+  Inputs(ArrayRef<Input> inputs) : SmallVector(inputs) {}
+  Inputs(const SmallVector<Input>& inputs) : SmallVector(inputs) {}
+  Inputs(Value input) : SmallVector({Input(input)}) {}
+  Inputs(const Int& input) : SmallVector({Input(input)}) {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
 class Code {
  public:
   explicit Code(Operation* before) : builder(before->getLoc(), before) {}
@@ -44,11 +56,11 @@ class Code {
   std::string use(const Wrapper& wrapper);
   [[nodiscard]] const std::vector<Wrapper>& prelude() const { return prelude_; }
 
-  Value expression(Type type, StringRef text, ArrayRef<Input> inputs = {});
+  Value expression(Type type, StringRef text, const Inputs& inputs = {});
   /// A call of a function without effects.
-  Value apply(Type type, StringRef function, ArrayRef<Input> inputs);
-  Value call(StringRef function, ArrayRef<Input> inputs = {}, Type result = {});
-  void call(const Wrapper& wrapper, ArrayRef<Input> inputs = {}) { call(use(wrapper), inputs); }
+  Value apply(Type type, StringRef function, const Inputs& inputs);
+  Value call(StringRef function, const Inputs& inputs = {}, Type result = {});
+  void call(const Wrapper& wrapper, const Inputs& inputs = {}) { call(use(wrapper), inputs); }
   void comment(StringRef text) { thread::CommentOp::create(builder, text); }
 
   Value variable(const llvm::Twine& name, Type element, ArrayRef<std::int64_t> shape = {}, Value initial = {});
@@ -61,7 +73,7 @@ class Code {
   void when(const Int& condition, llvm::function_ref<void()> body, llvm::function_ref<void()> otherwise = {});
 
  private:
-  SmallVector<Value> values_of(ArrayRef<Input> inputs);
+  SmallVector<Value> values_of(const Inputs& inputs);
 
   std::vector<Wrapper> prelude_;
 };
