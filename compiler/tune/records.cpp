@@ -36,14 +36,16 @@ constexpr std::pair<const char*, std::string RecordKey::*> key_fields[] = {
     {"given", &RecordKey::given},
     {"fingerprint", &RecordKey::fingerprint}};
 
-/// As JSON holds it: bytes that are not UTF-8 are replaced, and edges have no spaces.
+/// As JSON holds it: bytes that are not UTF-8 are replaced.
 std::string storable(const std::string& text) {
   return std::string(trimmed(
       Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>()));
 }
 
-RecordKey storable(RecordKey key) {
-  for (const auto& [name, field] : key_fields) key.*field = storable(key.*field);
+/// Keys match whatever their case and spacing.
+RecordKey comparable(RecordKey key) {
+  for (const auto& [name, field] : key_fields)
+    key.*field = fmt::format("{}", fmt::join(words(lower_case(plain_text(storable(key.*field)))), ""));
   return key;
 }
 
@@ -181,19 +183,19 @@ std::optional<std::string> find_record(const std::string& path, const RecordKey&
   if (snapshot.stamp != stamp) {
     snapshot = {.stamp = stamp};
     try {
-      for (const Record& record : read_records(path)) snapshot.schedules[record.key] = record.schedule;
+      for (const Record& record : read_records(path))
+        snapshot.schedules[comparable(record.key)] = record.schedule;
     } catch (const UserError& error) {
       notify_once(error.what());
     }
   }
-  const auto found = snapshot.schedules.find(storable(key));
+  const auto found = snapshot.schedules.find(comparable(key));
   return found == snapshot.schedules.end() ? std::nullopt : std::optional(found->second);
 }
 
 void save_record(const std::string& path, const Record& record) {
-  const RecordKey key = storable(record.key);
   Json entry;
-  for (const auto& [name, field] : key_fields) entry[name] = key.*field;
+  for (const auto& [name, field] : key_fields) entry[name] = storable(record.key.*field);
   entry["schedule"] = record.schedule;
   entry["microseconds"] = std::round(record.microseconds * 100) / 100;
 
@@ -202,8 +204,8 @@ void save_record(const std::string& path, const Record& record) {
   // Entries are kept as they are, with any field that a user added, and sorted so that the file merges well.
   std::map<RecordKey, Json> entries;
   for (std::size_t i = 0; i < records.size(); ++i)
-    entries[records[i].key] = std::move(document["records"][i]);
-  entries[key].update(entry);
+    entries[comparable(records[i].key)] = std::move(document["records"][i]);
+  entries[comparable(record.key)].update(entry);
   document["records"].clear();
   for (auto& [ignored, kept] : entries) document["records"].push_back(std::move(kept));
   write_file(path, document.dump(2) + "\n");

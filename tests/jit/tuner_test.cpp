@@ -123,8 +123,9 @@ TEST_CASE_METHOD(Script, "records read the same with CRLF, a byte-order mark or 
   times[4] = 1;
   kernel.tune(a, b, c);
   const std::string saved = read_file(folder / "records.json");
-  for (const std::string& text : {replaced(saved, "\n", "\r\n"), "\xEF\xBB\xBF" + saved,
-                                  replaced(saved, "\n", "\t"), replaced(saved, "stages=4", " Stages = 4 ")}) {
+  for (const std::string& text :
+       {replaced(saved, "\n", "\r\n"), "\xEF\xBB\xBF" + saved, replaced(saved, "\n", "\t"),
+        replaced(saved, "stages=4", " Stages = 4 "), replaced(saved, "] fp32[", "]\xC2\xA0 FP32 [")}) {
     write_file(folder / "records.json", text);
     CHECK(make().schedule(a, b, c) == "stages=4");
   }
