@@ -15,6 +15,7 @@ namespace kiln::sim {
 namespace {
 
 constexpr u64 max_parameter_bytes = 32764;
+constexpr u64 max_global_bytes = u64{1} << 28;
 constexpr u64 max_local_bytes = u64{512} * 1024;
 constexpr u64 max_static_shared_end = u64{256} * 1024;
 
@@ -137,6 +138,7 @@ Linker::Symbol Linker::place(u32 index) {
     symbol.address = append(shared_end_, variable, max_static_shared_end, "shared memory");
   } else {
     if (variable.external) refuse_ptx(variable.line, fmt::format("`{}` is not defined", variable.name));
+    append(global_bytes_, variable, max_global_bytes, "the global variables");
     auto storage = std::make_unique<std::byte[]>(variable.bytes + variable.alignment);
     const auto begin = std::bit_cast<u64>(storage.get());
     symbol.address = round_up(begin, variable.alignment);

@@ -66,6 +66,7 @@ class Linker {
   u32 code_size_ = 0;
   u64 shared_end_ = shared_begin;
   u64 dynamic_alignment_ = 16;
+  u64 global_bytes_ = 0;
   int initializer_depth_ = 0;
   std::map<u64, Row> constants_;
   std::map<std::pair<u32, std::string_view>, Register> registers_;

@@ -39,17 +39,23 @@ def pointer_gemm(
     tile_m: tl.constexpr,
     k_major: tl.constexpr,
     total_type: tl.constexpr,
+    tile_k: tl.constexpr,
+    computed: tl.constexpr,
 ) -> None:
     rows = tl.program_id(0) * tile_m + tl.arange(0, tile_m)[:, None]
     columns = tl.program_id(1) * 128 + tl.arange(0, 128)[None, :]
     total = tl.zeros((tile_m, 128), total_type)
-    for start in range(0, k, 64):
-        across = start + tl.arange(0, 64)[None, :]
-        down = start + tl.arange(0, 64)[:, None]
+    for start in range(0, k, tile_k):
+        across = start + tl.arange(0, tile_k)[None, :]
+        down = start + tl.arange(0, tile_k)[:, None]
         left = tl.load(a + rows * k + across, mask=(rows < m) & (across < k), other=0.0)
         offsets = columns * k + down if k_major else down * n + columns
         right = tl.load(b + offsets, mask=(columns < n) & (down < k), other=0.0)
+        if computed:
+            left = -left
         total = tl.dot(left, right, total, out_dtype=total_type)
+    if computed:
+        total = -total
     tl.store(c + rows * n + columns, total.to(tl.float32), mask=(rows < m) & (columns < n))
 
 
@@ -116,18 +122,29 @@ def source_of(function: Any, types: list[str], aligned: bool = False, **constant
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
+    # The depth of a tile decides the swizzle. A computed operand comes from registers or tensor memory.
     gemms = {
-        "bf16": ("bf16", 128, True, (80, 90, 100)),
-        "fp16": ("fp16", 64, False, (80, 90, 100)),
-        "tf32": ("fp32", 64, True, (80, 90, 100)),
-        "int8": ("i8", 128, True, (80, 90, 100)),
-        "e4m3": ("fp8e4nv", 128, True, (89, 90, 100)),
+        "bf16": ("bf16", 128, 64, True, False),
+        "fp16": ("fp16", 64, 32, False, False),
+        "tf32": ("fp32", 64, 32, True, False),
+        "int8": ("i8", 128, 32, True, False),
+        "e4m3": ("fp8e4nv", 128, 64, True, False),
+        "computed": ("bf16", 128, 32, True, True),
     }
-    for name, (element, tile_m, k_major, capabilities) in gemms.items():
+    for name, (element, tile_m, tile_k, k_major, computed) in gemms.items():
         types = [f"*{element}", f"*{element}", "*fp32", "i32", "i32", "i32"]
         total_type = tl.int32 if element == "i8" else tl.float32
-        source = source_of(pointer_gemm, types, True, tile_m=tile_m, k_major=k_major, total_type=total_type)
-        for capability in capabilities:
+        source = source_of(
+            pointer_gemm,
+            types,
+            True,
+            tile_m=tile_m,
+            k_major=k_major,
+            total_type=total_type,
+            tile_k=tile_k,
+            computed=computed,
+        )
+        for capability in (89 if name == "e4m3" else 80, 90, 100):
             write(folder, f"gemm_{name}", source, capability, num_warps=4, num_stages=3)
     for capability in (80, 90):
         write(folder, "softmax", source_of(softmax, ["*fp32", "*fp32", "i32"], block=1024), capability)

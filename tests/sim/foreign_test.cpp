@@ -2,6 +2,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "kiln/numbers.h"
 #include "runtime/files.h"
 #include "tests/catch.h"
 #include "tests/sim/harness.h"
@@ -47,11 +48,12 @@ std::shared_ptr<Device> foreign_simulator(std::uint64_t seed) {
 int tiles(int size, int tile) { return (size + tile - 1) / tile; }
 
 TEST_CASE("Triton's GEMMs on pointers are exact for each type and generation") {
-  const DType type = GENERATE(bf16, fp16, tf32, int8, e4m3);
+  const std::string variant = GENERATE("bf16", "fp16", "tf32", "int8", "e4m3", "computed");
+  const DType type = find_dtype(variant).value_or(bf16);
   const int capability = GENERATE(80, 90, 100);
   const std::uint64_t seed = GENERATE(0, 1);
-  const std::string name = "gemm_" + std::string(name_of(type)) + "_sm_" +
-                           std::to_string(type == e4m3 && capability == 80 ? 89 : capability);
+  const std::string name =
+      "gemm_" + variant + "_sm_" + std::to_string(type == e4m3 && capability == 80 ? 89 : capability);
   CAPTURE(name, seed);
   const auto device = foreign_simulator(seed);
   const GemmProblem problem(*device, type, 144, 176, 336,

@@ -191,6 +191,8 @@ void commit(Decoder& d) {
   // Without a state space, compilers pass a shared address as often as a generic one.
   d.space();
   const Address address = d.address(Space::cluster);
+  if (address.space != Space::cluster && address.space != Space::shared)
+    d.refuse("an mbarrier must be in shared memory");
   const std::optional<Row> multicast =
       d.take("multicast::cluster") ? std::optional(d.source()) : std::nullopt;
   d.instruction.run = [=](Warp& warp, Mask lanes) {
