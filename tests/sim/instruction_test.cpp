@@ -119,6 +119,10 @@ TEST_CASE("lanes exchange values within their segments and member masks") {
       {"and.b32 %r1, %t, 16; shl.b32 %r1, 0xFFFF, %r1; redux.sync.max.u32 %r0, %t, %r1",
        [](u32 t) { return t | 15; }},
       {"shr.u32 %r1, %t, 2; match.any.sync.b32 %r0, %r1, -1", [](u32 t) { return 15U << (t & ~3U); }},
+      {".shared .align 16 .b8 s[512]; mad.lo.u32 %r1, %t, 16, s; mad.lo.u32 %r2, %t, 0x20002, 0x10000;"
+       "stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%r1], {%t, %r2}; bar.warp.sync -1;"
+       "mad.lo.u32 %r1, %t, 2, s; ld.shared.u16 %r0, [%r1+128]",
+       [](u32 t) { return t % 8 * 8 + t / 8; }},
       {"elect.sync _|%p0, -1; selp.b32 %r0, 1, 0, %p0", [](u32 t) { return t == 0 ? 1U : 0U; }},
       {"setp.lt.u32 %p0, %t, 9; bar.red.popc.u32 %r0, 3, %p0", [](u32) { return 9U; }},
       {"mov.b32 %r1, 0; up: add.u32 %r1, %r1, 1; setp.le.u32 %p0, %r1, %t; @%p0 bra up;"

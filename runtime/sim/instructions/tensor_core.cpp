@@ -179,8 +179,9 @@ std::array<u32, 3> parse_shape(std::string_view text) {
   for (int axis = 0; axis < 3; ++axis) {
     const std::size_t length = axis < 2 ? text.find("nk"[axis]) : text.size();
     if (length == std::string_view::npos) return {};
-    if (std::from_chars(text.data(), text.data() + length, sizes[axis]).ptr != text.data() + length)
-      return {};
+    const std::string_view digits = text.substr(0, length);
+    const char* end = digits.data() + digits.size();
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), sizes[axis]).ptr != end) return {};
     text.remove_prefix(std::min(length + 1, text.size()));
   }
   return sizes;
