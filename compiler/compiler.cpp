@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 
+#include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/facts.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/emit/cuda.h"
@@ -104,6 +105,20 @@ std::vector<int> assume_repacked(tile::KernelOp kernel) {
   return positions;
 }
 
+/// The keys that a kernel of the explicit level has settled by hand.
+Schedule settled_by(tile::KernelOp kernel) {
+  Schedule schedule;
+  const auto roles = declared_roles(kernel);
+  if (roles.empty()) return schedule;
+  for (auto load : collect<tile::LoadOp>(kernel)) {
+    if (const auto channel = declared_channel(load)) schedule.stages = std::max(schedule.stages.value_or(1), channel->slots);
+  }
+  if (!schedule.stages) refuse(kernel.getLoc(), "the kernel has roles, but sends nothing that it uses on a channel");
+  schedule.specialize = true;
+  schedule.warps = roles[0].warps;
+  return schedule;
+}
+
 }  // namespace
 
 ArgumentClass classify(const Argument& argument) {
@@ -147,12 +162,13 @@ struct TracedKernel::State {
   KernelFacts facts;
   KernelFacts repacked_facts;
   std::vector<int> repacked;
+  Schedule settled;
 
   std::mutex mutex;
   std::map<std::pair<Target, std::string>, std::optional<std::string>> objections;
 
   /// Whether the planner's own rules say all there is to say about what fits.
-  [[nodiscard]] bool is_plain() const { return !facts.whole_rows && facts.countable; }
+  [[nodiscard]] bool is_plain() const { return !facts.whole_rows && facts.countable && !settled.specialize; }
 
   /// Why the passes refuse a schedule, if they do.
   std::optional<std::string> objection_to(const Schedule& schedule, Target target) {
@@ -222,6 +238,7 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   for (auto require : collect<tile::RequireOp>(kernel)) require.setMessage("");
   state.fingerprint = fmt::format("{:016x}", llvm::xxh3_64bits(unit.verified_text()));
 
+  state.settled = settled_by(kernel);
   state.facts = facts_of(kernel);
   state.repacked = assume_repacked(kernel);
   if (!state.repacked.empty()) state.repacked_facts = facts_of(kernel);
@@ -257,7 +274,10 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
       ++repacked->repacked_tensors;
     }
   }
-  Schedule wanted = request;
+  Schedule wanted = request.with(state.settled);
+  if (wanted != state.settled.with(request)) {
+    throw UserError(fmt::format("the kernel's roles and channels fix {}; leave those keys out", state.settled.str()));
+  }
   if (has_empty_input) {
     // No tensor map describes an empty operand, and a cluster would have nothing of it to share.
     check_request(request, state.facts, chip);

@@ -18,5 +18,10 @@ foreach(target sm_80 sm_100a sm_120)
   endforeach()
 endforeach()
 
+foreach(target sm_100a sm_110a)
+  add_test(NAME 06_explicit_roles.${target} COMMAND 06_explicit_roles)
+  set_tests_properties(06_explicit_roles.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})
+endforeach()
+
 add_test(NAME 05_gemm_variants.sm_110a COMMAND 05_gemm_variants --target sm_110a)
 set_tests_properties(05_gemm_variants.sm_110a PROPERTIES FAIL_REGULAR_EXPRESSION refused)

@@ -14,6 +14,13 @@ __device__ __forceinline__ int count_piece(unsigned* counter, int pieces) {
   return before == pieces - 1;
 })"};
 
+const Wrapper claim_pieces{"claim_pieces", R"(// Tells whether all other pieces are saved already, and if so clears the counter.
+__device__ __forceinline__ int claim_pieces(unsigned* counter, int pieces) {
+  int before;
+  asm volatile("atom.acquire.gpu.global.cas.b32 %0, [%1], %2, 0;" : "=r"(before) : "l"(counter), "r"(pieces - 1) : "memory");
+  return before == pieces - 1;
+})"};
+
 }  // namespace
 
 Int Lowering::scratch_address(Type type, const Registers& at) {
@@ -130,7 +137,7 @@ void Lowering::lower_arrive(sched::ArriveOp arrive) {
   when(is_leader(), [&] {
     const Value counters = workspace(KernelParameter::Kind::counters);
     const Value counter = expression(counters.getType(), "$0 + $1", {counters, index(arrive.getCounter())});
-    store_shared(flag, call(use(count_piece), {counter, index(arrive.getPieces())}, bits));
+    store_shared(flag, call(use(arrive->hasAttr("only_if_last") ? claim_pieces : count_piece), {counter, index(arrive.getPieces())}, bits));
   });
   team_barrier();
   scalars_[arrive] = truth(integer(named(load_shared(bits, flag), "came_last")) == 1);

@@ -5,6 +5,9 @@
 //   for k { acquire; copy; commit;        role "compute" { for k { wait; mma; release } store }
 //           wait; mma; release }          role "load" { for k { acquire; copy; commit } }
 //   store
+#include <fmt/format.h>
+
+#include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/passes/passes.h"
@@ -31,10 +34,16 @@ Job job_of(Operation* op) {
 
 bool has_effect(Operation* op) { return op->getNumRegions() == 0 && !mlir::wouldOpBeTriviallyDead(op) && !op->hasTrait<mlir::OpTrait::IsTerminator>(); }
 
-/// Drops the effects of other jobs, and with them what only they need.
-void keep_only(sched::RoleOp role, Job job) {
+/// The channel that a producer's operation fills.
+sched::ChannelOp filled_by(Operation* op) {
+  if (!isa<sched::CopyOp, sched::RequestTileOp>(op)) return channel_of(op);
+  return channel_of(op->getOperands().back().getDefiningOp());
+}
+
+/// Drops the effects that `owns` does not claim, and with them what only they need.
+void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)> owns) {
   const auto all = collect<Operation*>(role);
-  const auto foreign = [&](Operation* op) { return has_effect(op) && job_of(op) != job && job_of(op) != Job::everyone; };
+  const auto foreign = [&](Operation* op) { return has_effect(op) && !owns(op) && job_of(op) != Job::everyone; };
   llvm::DenseSet<Value> live;
   const auto mark = [&](Value value) {
     Operation* op = value.getDefiningOp();
@@ -81,6 +90,25 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip) {
   compute.setRegisters(std::min(pool / computing / 8 * 8, 248));
 }
 
+/// A budget beyond what the CTA starts with would make `setmaxnreg` wait for ever.
+void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declared, tile::KernelOp kernel) {
+  const int groups = static_cast<int>(sched::RoleOp(roles.back()).getFirst()) / warpgroup_warps + 1;
+  int wanted = 0;
+  int budget = 0;
+  for (sched::RoleOp role : roles) {
+    const auto* own = llvm::find_if(declared, [&](const DeclaredRole& other) { return other.name == role.getTitle(); });
+    // The warp that issues tcgen05 MMAs is Kiln's own, and shares the budget of its warpgroup.
+    if (role.getFirst() % warpgroup_warps == 0) {
+      budget = own != declared.end() ? own->registers : 24;
+      wanted += budget * static_cast<int>(llvm::divideCeil(role.getWarps(), warpgroup_warps));
+    }
+    if (chip_of(kernel).has(Feature::setmaxnreg) && groups > 2) role.setRegisters(budget);
+  }
+  if (const int pool = launch_registers(groups) * groups; wanted > pool) {
+    refuse(kernel.getLoc(), fmt::format("the roles' registers add up to {} over {} warpgroups, but they share {}", wanted, groups, pool));
+  }
+}
+
 }  // namespace
 
 void specialize_warps(tile::KernelOp kernel) {
@@ -94,26 +122,48 @@ void specialize_warps(tile::KernelOp kernel) {
   }
   if (schedule.specialize != true) return;
 
+  const SmallVector<DeclaredRole> declared = declared_roles(kernel);
+  SmallVector<StringRef> loaders;
+  for (const DeclaredRole& role : declared) {
+    if (role.computes) {
+      compute.setTitle(role.name);
+    } else {
+      loaders.push_back(role.name);
+    }
+  }
+  if (loaders.empty()) loaders.push_back("load");
+
   const auto all = collect<Operation*>(compute);
-  const bool copies_by_threads = llvm::any_of(collect<sched::ChannelOp>(kernel), [](sched::ChannelOp channel) {
-    return written_by_threads(channel) && is_copied_into(channel);
-  });
   SmallVector<sched::RoleOp> roles{compute};
-  int first = static_cast<int>(llvm::alignTo(warps, warpgroup_warps));
-  for (const Job job : {Job::load, Job::mma}) {
-    if (llvm::none_of(all, [&](Operation* op) { return job_of(op) == job; })) continue;
+  int first = warps;
+  const auto add_role = [&](StringRef title, Job job) {
+    const auto owns = [&](Operation* op) {
+      if (job_of(op) != job || job != Job::load) return job_of(op) == job;
+      const auto producer = filled_by(op)->getAttrOfType<StringAttr>("producer");
+      return title == (producer ? producer.getValue() : loaders[0]);
+    };
+    if (llvm::none_of(all, owns)) return;
+    const bool elected = llvm::none_of(all, [&](Operation* op) {
+      return isa<sched::CopyOp>(op) && owns(op) && written_by_threads(filled_by(op));
+    });
+    if (job == Job::load || roles.size() == 1) first = static_cast<int>(llvm::alignTo(first, warpgroup_warps));
     auto role = llvm::cast<sched::RoleOp>(builder.clone(*compute));
-    const bool elected = job == Job::mma || !copies_by_threads;
-    role.setTitle(job == Job::load ? "load" : "mma");
+    role.setTitle(title);
     role.setFirst(first);
     role.setWarps(elected ? 1 : warpgroup_warps);
     role.setElected(elected);
     first += static_cast<int>(role.getWarps());
-    keep_only(role, job);
+    keep_only(role, job, owns);
     roles.push_back(role);
+  };
+  for (const StringRef loader : loaders) add_role(loader, Job::load);
+  add_role("mma", Job::mma);
+  keep_only(compute, Job::compute, [](Operation* op) { return job_of(op) == Job::compute; });
+  if (declared.empty()) {
+    share_registers(roles, chip_of(kernel));
+  } else {
+    apply_budgets(roles, declared, kernel);
   }
-  keep_only(compute, Job::compute);
-  share_registers(roles, chip_of(kernel));
   canonicalize(kernel);
 }
 

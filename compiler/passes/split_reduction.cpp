@@ -58,10 +58,20 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   builder.setInsertionPointAfter(end);
   const Int first_slot(builder, piece.first_slot);
   const Value is_split = (Int(builder, piece.count) > 1).value(builder, builder.getI1Type());
-  const Value last = choose(builder, is_split, Int(1).value(builder, builder.getI1Type()), [&] {
-    const Value slot = (first_slot + Int(builder, piece.index)).value(builder);
-    for (const auto& [index, value] : llvm::enumerate(own)) sched::SavePartialOp::create(builder, value, slot, index);
-    return Values{sched::ArriveOp::create(builder, piece.counter, piece.count)};
+  const Value yes = Int(1).value(builder, builder.getI1Type());
+  const Value is_first = (Int(builder, piece.index) == 0).value(builder, builder.getI1Type());
+  const auto is_not = [&](Value condition) { return (Int(builder, condition) == 0).value(builder, builder.getI1Type()); };
+  const Value last = choose(builder, is_split, yes, [&] {
+    const Value awaited = choose(builder, is_first, Int(0).value(builder, builder.getI1Type()), [&] {
+      auto peek = sched::ArriveOp::create(builder, piece.counter, piece.count);
+      peek->setAttr("only_if_last", builder.getUnitAttr());
+      return Values{peek};
+    })[0];
+    return choose(builder, is_not(awaited), yes, [&] {
+      const Value slot = (first_slot + Int(builder, piece.index)).value(builder);
+      for (const auto& [index, value] : llvm::enumerate(own)) sched::SavePartialOp::create(builder, value, slot, index);
+      return Values{sched::ArriveOp::create(builder, piece.counter, piece.count)};
+    });
   })[0];
 
   auto finish = scf::IfOp::create(builder, last, false);
@@ -73,15 +83,15 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
     }
     return values;
   };
-  Values total = choose(builder, is_split, own, [&] {
-    const Value one = Int(1).value(builder);
-    auto others = scf::ForOp::create(builder, one, piece.count, one, load(first_slot));
-    const mlir::OpBuilder::InsertionGuard guard(builder);
-    builder.setInsertionPointToStart(others.getBody());
-    const Values next = load(first_slot + Int(builder, others.getInductionVar()).named("other"));
-    scf::YieldOp::create(builder, merged(builder, reduction, others.getRegionIterArgs(), next));
-    return Values(others.getResults());
-  });
+  // The first piece, like a whole tile, starts from what it holds.
+  const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
+  const Value one = Int(1).value(builder);
+  auto others = scf::ForOp::create(builder, one, piece.count, one, start_from);
+  builder.setInsertionPointToStart(others.getBody());
+  const Values next = load(first_slot + Int(builder, others.getInductionVar()).named("other"));
+  scf::YieldOp::create(builder, merged(builder, reduction, others.getRegionIterArgs(), next));
+  builder.setInsertionPointAfter(others);
+  Values total = others.getResults();
   for (auto [value, start] : llvm::zip(total, initial)) {
     if (start) value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{start, value}, StringAttr());
   }

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/passes/passes.h"
@@ -130,13 +131,20 @@ class Stager {
     staged.uses.push_back(&use);
     for (Ring& ring : rings_) {
       if (staged.load && ring.operands[0].load && ring.writer == writer && ring.reader == reader &&
-          in_one_run(ring.last_reader, user) && can_join(ring, staged)) {
+          belongs_to(ring, staged, user) && can_join(ring, staged)) {
         ring.last_reader = user;
         ring.operands.push_back(std::move(staged));
         return;
       }
     }
     rings_.push_back({block, writer, reader, user, {std::move(staged)}});
+  }
+
+  static bool belongs_to(const Ring& ring, const Staged& staged, Operation* user) {
+    const auto own = declared_channel(staged.load);
+    const auto theirs = declared_channel(ring.operands[0].load);
+    if (!own && !theirs) return in_one_run(ring.last_reader, user);
+    return own && theirs && own->name == theirs->name && user->getBlock() == ring.block;
   }
 
   static Operation* first_reader(const Ring& ring) {
@@ -160,6 +168,7 @@ class Stager {
   }
 
   int slots_for(const Ring& ring) {
+    if (const auto declared = declared_channel(ring.operands[0].load)) return declared->slots;
     Operation* owner = ring.block->getParentOp();
     while (isa<scf::IfOp>(owner)) owner = owner->getParentOp();
     return ring.operands[0].load && owner->hasAttr("axis") ? schedule_.stages.value_or(1) : 1;
@@ -176,7 +185,10 @@ class Stager {
       clustered |= !staged.multicast.empty();
       move_up(staged.value, first);
     }
-    const Value channel = create_channel(kernel_, title, slots_for(ring), buffers, ring.writer, ring.reader, clustered);
+    const auto declared = declared_channel(ring.operands[0].load);
+    auto channel = create_channel(kernel_, declared ? declared->name : title, slots_for(ring), buffers, ring.writer,
+                                  ring.reader, clustered);
+    if (declared) channel->setAttr("producer", declared->producer);
 
     Builder builder(first->getLoc(), first);
     auto acquire = sched::AcquireOp::create(builder, buffers, channel);
@@ -207,6 +219,9 @@ class Stager {
 void stage_operands(tile::KernelOp kernel) {
   Stager(kernel).run();
   canonicalize(kernel);
+  for (auto load : collect<tile::LoadOp>(kernel)) {
+    if (declared_channel(load)) refuse(load.getLoc(), "a tile that is sent on a channel must go straight into an mma");
+  }
 }
 
 }  // namespace kiln::compiler

@@ -51,6 +51,7 @@ class Partition {
     const Integer divisor = max(cut_, one);
     if (splits > 0) {
       ways_ = max(min(Integer(splits), blocks), one);
+      lead_ = lead_of(costs);
       return;
     }
     // One worker adds up a tile's pieces, so past sqrt(blocks / cost) ways more of them only add time.
@@ -61,8 +62,9 @@ class Partition {
     ways_ = max(min(min(wanted, root), blocks), one);
     // Each remainder costs its worker one more piece, which the even share is lengthened to pay for.
     const Integer spare = pick(ways_ == wanted, workers - ways_ * cut_, Integer(0));
-    const Integer share = ceil_div((blocks + costs.piece) * cut_, workers);
-    const Integer rest = blocks - ways_ * share;
+    lead_ = lead_of(costs);
+    const Integer share = ceil_div((blocks - lead_ + costs.piece) * cut_, workers);
+    const Integer rest = blocks - lead_ - ways_ * share;
     rest_ = pick(min(rest - costs.piece, spare) > 0, rest, Integer(0));
     run_ = max(max(ceil_div(rest_ * cut_, max(spare, one)), rest_), one);
   }
@@ -98,7 +100,10 @@ class Partition {
 
     const Integer way = position / divisor;
     const Integer front = blocks_ - rest_;
-    const auto cut_at = [&](const Integer& at) { return at * (front / ways_) + min(at, front % ways_); };
+    const Integer level = front - lead_;
+    const auto cut_at = [&](const Integer& at) {
+      return at * (level / ways_) + min(at, level % ways_) + min(at, Integer(1)) * lead_;
+    };
     return {
         .tile = pick(whole, item, whole_ + tile),
         .begin = pick(whole, Integer(0), pick(even, cut_at(way), front + max(from - tile * rest_, Integer(0)))),
@@ -109,6 +114,13 @@ class Partition {
   }
 
  private:
+  /// The first piece runs on while the others save their results. It then finds them all there, and saves none.
+  [[nodiscard]] Integer lead_of(SplitCosts costs) const {
+    using std::min;
+    constexpr int latency = 3;
+    return min(Integer(costs.piece + latency), blocks_ / (ways_ * 4));
+  }
+
   /// The span of the concatenated remainders that `worker` computes. It may be empty.
   [[nodiscard]] std::pair<Integer, Integer> remainders_of(const Integer& worker) const {
     using std::min;
@@ -121,6 +133,7 @@ class Partition {
   Integer whole_;     ///< Tiles in full waves.
   Integer cut_;       ///< Tiles in the last wave.
   Integer ways_ = 1;  ///< Even pieces per cut tile.
+  Integer lead_ = 0;  ///< Blocks by which the first of them is longer.
   Integer rest_ = 0;  ///< Blocks per cut tile that the even pieces leave.
   Integer run_ = 1;   ///< Blocks per spare worker.
 };

@@ -4,5 +4,6 @@
 #include "kiln/error.h"
 #include "kiln/kernel.h"
 #include "kiln/language.h"
+#include "kiln/roles.h"
 #include "kiln/simulator.h"
 #include "kiln/stock.h"
