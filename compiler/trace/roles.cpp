@@ -17,7 +17,7 @@ thread_local const std::string* running_role = nullptr;
 tile::KernelOp traced_kernel(Tracer& tracer) { return kernel_of(tracer.builder().getInsertionBlock()->getParentOp()); }
 
 void record(tile::KernelOp kernel, const DeclaredRole& role) {
-  mlir::NamedAttrList roles(kernel->getAttr("roles"));
+  mlir::NamedAttrList roles(kernel->getAttrOfType<mlir::DictionaryAttr>("roles"));
   roles.set(role.name, mlir::DenseI32ArrayAttr::get(kernel.getContext(), {role.warps, role.registers, role.computes ? 1 : 0}));
   kernel->setAttr("roles", roles.getDictionary(kernel.getContext()));
 }
