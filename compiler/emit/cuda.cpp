@@ -175,7 +175,7 @@ class Printer {
   }
 
   void print(thread::CallOp op) {
-    const std::string text = op.getCallee().str() + "(" + values_.arguments(op.getInputs()) + ")";
+    const std::string text = values_.definition(op).text;
     if (op->use_empty()) {
       lines_.push_back(text + ";");
     } else {

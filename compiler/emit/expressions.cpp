@@ -313,6 +313,8 @@ Expression Expressions::compared(arith::CmpFOp op) const {
 Expression Expressions::definition(Operation* op) const {
   if (auto number = dyn_cast<arith::ConstantOp>(op)) return constant(number);
   if (auto get = dyn_cast<thread::GetOp>(op)) return {element(get.getVariable(), get.getIndices())};
+  if (auto call = dyn_cast<thread::CallOp>(op))
+    return {call.getCallee().str() + "(" + arguments(call.getInputs()) + ")"};
   if (auto expression = dyn_cast<thread::ExpressionOp>(op)) return substituted(expression);
   if (auto compare = dyn_cast<arith::CmpIOp>(op)) return compared(compare, compare.getPredicate());
   if (op->getNumOperands() == 0 || op->getNumResults() != 1) unprintable(op);

@@ -11,26 +11,47 @@ bool is_reference(Value value) {
   return isa<mlir::MemRefType>(value.getType()) || (get && get.getReference());
 }
 
-/// Whether `op` may change what `reader` reads. A call may: an MMA writes registers until it is awaited.
-bool disturbs(Operation* op, Operation* reader) {
-  const auto writes = [&](Operation* inner) {
-    auto set = dyn_cast<thread::SetOp>(inner);
-    auto get = dyn_cast<thread::GetOp>(reader);
-    const bool found =
-        isa<thread::CallOp>(inner) || (set && (!get || get.getVariable() == set.getVariable()));
-    return found ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
-  };
-  return op->walk(writes).wasInterrupted();
+using Statements = SmallVector<Operation*, 2>;
+
+/// Whether a call can write `variable` through this argument.
+bool exposes(Value argument, Value variable) {
+  if (auto get = argument.getDefiningOp<thread::GetOp>())
+    return get.getReference() && get.getVariable() == variable;
+  if (auto expression = argument.getDefiningOp<thread::ExpressionOp>()) {
+    return llvm::any_of(expression.getInputs(), [&](Value input) { return exposes(input, variable); });
+  }
+  return argument == variable;
 }
 
-/// Whether `reader` would see the same variables as part of `statement`. A loop tests its bound again and
-/// again.
+/// Whether `op` may change what `reader` reads. Any call may change an array: an MMA writes one until it is
+/// awaited.
+bool disturbs(Operation* op, Operation* reader) {
+  auto get = dyn_cast<thread::GetOp>(reader);
+  const auto writes = [&](Operation* inner) {
+    if (auto set = dyn_cast<thread::SetOp>(inner)) return !get || get.getVariable() == set.getVariable();
+    const auto passes_it = [&](Value argument) { return exposes(argument, get.getVariable()); };
+    return isa<thread::CallOp>(inner) &&
+           (!get || !get.getIndices().empty() || llvm::any_of(inner->getOperands(), passes_it));
+  };
+  return op
+      ->walk([&](Operation* inner) {
+        return writes(inner) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// Whether `reader` would see the same variables as part of `statement`.
 bool reads_the_same_in(Operation* statement, Operation* reader) {
-  if (statement == nullptr || statement->getBlock() != reader->getBlock() || isa<scf::ForOp>(statement)) {
-    return false;
-  }
-  for (Operation* op = reader->getNextNode(); op != statement; op = op->getNextNode()) {
-    if (disturbs(op, reader)) return false;
+  // A loop tests its bound again and again.
+  if (isa<scf::ForOp>(statement)) return false;
+  for (Operation* op = statement; op != reader;) {
+    if (Operation* previous = op->getPrevNode()) {
+      op = previous;
+      if (disturbs(op, reader)) return false;
+    } else {
+      op = op->getParentOp();
+      if (!isa<scf::IfOp>(op)) return false;
+    }
   }
   return true;
 }
@@ -42,6 +63,21 @@ bool is_printed_once(Value value) {
   return !user || user.getText().count("$" + std::to_string(use.getOperandNumber())) <= 1;
 }
 
+/// Whether the expression, such as `lane == 0`, says more than a name for it would, and is about as short.
+bool is_short(Operation* op) {
+  if (op->getNumOperands() == 0 || (isa<thread::GetOp>(op) && op->getNumOperands() == 1)) return true;
+  if (!isa<arith::AddIOp, arith::MulIOp, arith::CmpIOp>(op) || !constant_of(op->getOperand(1))) return false;
+  const Value left = op->getOperand(0);
+  return isa<BlockArgument>(left) || left.getDefiningOp<thread::ParameterOp>() ||
+         !name_hint(left.getLoc()).empty();
+}
+
+/// A call such as `elect_one()`, which is only the condition of the next statement.
+bool is_condition(Operation* op) {
+  return isa<thread::CallOp>(op) && op->getNumOperands() == 0 && op->hasOneUse() &&
+         *op->user_begin() == op->getNextNode() && isa<scf::IfOp>(op->getNextNode());
+}
+
 }  // namespace
 
 bool is_expression(Operation* op) {
@@ -50,26 +86,25 @@ bool is_expression(Operation* op) {
 
 llvm::DenseSet<Operation*> find_inlined(thread::KernelOp kernel) {
   llvm::DenseSet<Operation*> inlined;
-  // Where an inlined expression ends up, or null if that is several places.
-  llvm::DenseMap<Operation*, Operation*> statements;
+  // Where each inlined expression ends up.
+  llvm::DenseMap<Operation*, Statements> places;
   const SmallVector<Operation*> all = collect<Operation*>(kernel);
   for (Operation* op : llvm::reverse(all)) {
+    if (is_condition(op)) inlined.insert(op);
     if (!is_expression(op)) continue;
     const Value value = op->getResult(0);
-    Operation* statement = nullptr;
-    if (is_printed_once(value)) {
-      Operation* user = *value.user_begin();
-      statement = inlined.contains(user) ? statements.lookup(user) : user;
+    const bool is_forced = op->use_empty() || is_reference(value);
+    if (!is_forced && !(name_hint(op->getLoc()).empty() && (is_printed_once(value) || is_short(op))))
+      continue;
+    Statements statements;
+    for (Operation* user : value.getUsers()) {
+      llvm::append_range(statements, inlined.contains(user) ? places.lookup(user) : Statements{user});
     }
-    bool is_inlined = op->use_empty() || is_reference(value);
-    if (!is_inlined && name_hint(op->getLoc()).empty()) {
-      is_inlined = llvm::any_of(op->getOperands(), is_reference)
-                       ? reads_the_same_in(statement, op)
-                       : op->getNumOperands() == 0 || is_printed_once(value);
-    }
-    if (is_inlined) {
+    const auto reads_the_same = [&](Operation* statement) { return reads_the_same_in(statement, op); };
+    if (is_forced || llvm::none_of(op->getOperands(), is_reference) ||
+        llvm::all_of(statements, reads_the_same)) {
       inlined.insert(op);
-      statements[op] = statement;
+      places[op] = std::move(statements);
     }
   }
   return inlined;

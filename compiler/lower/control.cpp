@@ -127,7 +127,10 @@ void Lowering::lower_loop(scf::ForOp loop) {
   {
     const mlir::OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPointToStart(lowered.getBody());
-    scalars_[loop.getInductionVar()] = named(lowered.getInductionVar(), name_hint(loop.getInductionVar().getLoc()));
+    // The IR's text keeps no location, and so no name, for an induction variable.
+    const auto axis = loop->getAttrOfType<StringAttr>("axis");
+    const StringRef name = axis ? axis.getValue() : name_hint(loop.getInductionVar().getLoc());
+    scalars_[loop.getInductionVar()] = named(lowered.getInductionVar(), name);
     read_scalars(loop.getRegionIterArgs());
     lower_block(*loop.getBody());
     assign(loop.getRegionIterArgs(), loop.getYieldedValues());

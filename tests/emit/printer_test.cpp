@@ -85,7 +85,8 @@ class RandomMath {
     // On a copy with constant operands, so that no folder can rewrite the original.
     mlir::IRMapping constants;
     Block scratch;
-    Builder folder = Builder::atBlockEnd(op->getLoc(), &scratch);
+    Builder folder(op->getLoc(), op->getContext());
+    folder.setInsertionPointToEnd(&scratch);
     for (const Value operand : op->getOperands()) {
       constants.map(operand, arith::ConstantOp::create(folder, evaluate(operand, lane)));
     }
