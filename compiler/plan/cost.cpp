@@ -10,23 +10,38 @@
 namespace kiln::compiler {
 namespace {
 
-constexpr double launch_microseconds = 1.5;
-constexpr double load_latency = 1100;
-constexpr double cta_start = 500;
-constexpr double specialized_start = 500;
-constexpr double cluster_start = 500;
+// Fitted to timings of GEMMs on an H200.
+constexpr double launch_microseconds = 0.9;
+constexpr double load_latency = 950;
+constexpr double cta_start = 400;
+constexpr double specialized_start = 400;
+constexpr double cluster_start = 375;
+constexpr double split_start = 1100;
 constexpr double reduction_latency = 250;
+constexpr double slot_latency = 750;  // from the release of a slot to the first bytes of its next load
+constexpr double mma_step = 14;
+constexpr double barrier_step = 80;
+constexpr double copy_instructions = 16;  // for each vector that a thread moves
+constexpr double batch_latency = 1350;    // of the vectors that a thread has in flight on their way to a slot
+constexpr double padding_rate = 18;       // at which TMA fills rows that lie outside the tensor
+constexpr double piece_latency = 3400;
+constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
+constexpr double lone_warpgroup = 1.02;
+constexpr double slot_write_share = 0.3;  // of shared memory's time, against a read
+constexpr double repack_traffic = 2.2;
 constexpr double lanes = 128;
 constexpr double shared_rate = 128;
-constexpr double port_rate = 60;  // from L2 to one SM
+constexpr double port_rate = 64;  // from L2 to one SM
 constexpr double l2_rate = 42;    // for each SM, when all of them read
 constexpr double l2_bytes = 30e6;
-constexpr double tma_store_rate = 48;
-constexpr double direct_store_rate = 20;
-constexpr double partial_rate = 45;
-constexpr double fixup_latency = 2500;
+constexpr double tma_store_rate = 20;
+constexpr double direct_store_rate = 16;
+constexpr double partial_rate = 40;
+constexpr double fixup_latency = 2700;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
+constexpr int split_k_registers = 16;
+constexpr int stream_k_registers = 22;
 
 /// A maximum with a soft knee, since resources that are both nearly full get in each other's way.
 double bottleneck(std::initializer_list<double> times) {
@@ -44,8 +59,9 @@ struct Demand {
   double shared = 0;
   double math = 0;
   double port = 0;
-  double ring = 0;   ///< The least time in which the ring's slots can bring the operands.
-  double stall = 0;  ///< Latencies that nothing in the CTA hides.
+  double fills = 0;   ///< Turns of the ring.
+  double loader = 0;  ///< Latencies of the threads that fill it through their registers.
+  double stall = 0;   ///< Latencies that nothing in the CTA hides.
 
   /// Of an SM that other CTAs keep fed.
   [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, math}); }
@@ -67,9 +83,9 @@ class Model {
 
   [[nodiscard]] double microseconds() const {
     const Share share = longest_share();
-    const double start =
-        cta_start + (choice_.specialize ? specialized_start : 0) + (choice_.ctas() > 1 ? cluster_start : 0);
-    const double fill = looped_.ring > 0 ? load_latency : 0;
+    const double start = cta_start + (choice_.specialize ? specialized_start : 0) +
+                         (choice_.ctas() > 1 ? cluster_start : 0) + (choice_.splits_loop() ? split_start : 0);
+    const double fill = looped_.fills > 0 ? load_latency : 0;
     const bool fresh_ctas = choice_.work == Schedule::Work::grid;
 
     // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
@@ -78,7 +94,7 @@ class Model {
     const double epilogue = alone(once_);
     const double between = (overlapped ? 0.1 : 1) * epilogue + (fresh_ctas ? start : 0) +
                            (fresh_ctas || !choice_.specialize ? fill : 0);
-    const double chain = (share.tiles * alone(looped_)) + ((share.pieces - 1) * between);
+    const double chain = share.clocks + ((share.pieces - 1) * between);
 
     const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
     const double per_sm =
@@ -92,12 +108,13 @@ class Model {
     const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
     double clocks =
         bottleneck({std::max(chain, crowd), l2, dram_bytes_ / dram_rate}) + start + fill + epilogue;
-    if (share.ways > 1)
-      clocks += fixup_latency + ((share.ways + share.saved) * partial_bytes() / partial_rate);
-    if (footprint_.wanted_registers > footprint_.register_limit) {
-      clocks *= 1.5 * footprint_.wanted_registers / footprint_.register_limit;
-    }
-    clocks += 2.2 * problem_.repacked_bytes / dram_rate;
+    if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
+    const int registers =
+        footprint_.wanted_registers + (choice_.work == Schedule::Work::streamk ? stream_k_registers
+                                       : choice_.splits_loop()                 ? split_k_registers
+                                                                               : 0);
+    if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
+    clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
     return (clocks / per_microsecond) + (launch_microseconds * (1 + (1.5 * problem_.repacked_tensors)));
   }
 
@@ -106,8 +123,8 @@ class Model {
   struct Share {
     double tiles = 0;  ///< In whole loops.
     double pieces = 0;
-    double ways = 1;   ///< The pieces of a cut tile.
-    double saved = 0;  ///< The partial sums that it writes.
+    double ways = 1;    ///< The pieces of a cut tile.
+    double clocks = 0;  ///< In its loops, and in saving all partial sums but the last.
   };
 
   [[nodiscard]] double trips(const Axes& loops) const {
@@ -122,11 +139,20 @@ class Model {
   [[nodiscard]] double alone(const Demand& demand) const {
     // A warp issues at best every other clock, and does not compute while it waits for its own MMAs.
     const double issue = std::max(1.0, 6.0 / choice_.warps);
-    const double own = choice_.mma == Schedule::Mma::sync ? issue : 1;
+    const double own = choice_.mma == Schedule::Mma::sync ? issue
+                       : choice_.warps == warpgroup_warps ? lone_warpgroup
+                                                          : 1;
     const double exposed = choice_.warps > warpgroup_warps ? 0.4 : 1;
-    return bottleneck({(demand.tensor * own) + (demand.math * issue * exposed), demand.shared, demand.port,
-                       demand.math * issue, demand.ring}) +
-           demand.stall;
+    const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
+    // A slot is filled, then read, and where an MMA stays in flight released one step late.
+    const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma ? 2 : 1;
+    const double ring =
+        demand.fills == 0
+            ? 0
+            : ((demand.fills * slot_latency) + demand.port + (held * demand.tensor)) / choice_.stages;
+    const double beside = choice_.specialize ? demand.loader : 0;
+    return bottleneck({compute, demand.shared, demand.port, demand.math * issue, ring, beside}) +
+           demand.stall + demand.loader - beside;
   }
 
   void add(const MmaFacts& mma) {
@@ -137,7 +163,7 @@ class Model {
     const double n = product.n;
     double rate = chip.macs_per_clock * 2.0 / product.element_bytes;
     double rows_read = product.left_in_registers() ? 0 : m * grid.columns;
-    double step = 20;
+    double step = mma_step;
     switch (product.kind) {
       case MmaKind::fma:
         rate = lanes * fma_efficiency;
@@ -152,7 +178,7 @@ class Model {
       case MmaKind::wgmma: rows_read += n * m / 64; break;
       case MmaKind::tcgen05: rows_read = m + (n * m / (choice_.pair ? 256 : 128)); break;
     }
-    if (!choice_.specialize) step += 80;
+    if (!choice_.specialize) step += barrier_step;
     if (facts_.whole_rows) step += 100;
     Demand& demand = part(mma.loops);
     const double count = trips(mma.loops);
@@ -197,16 +223,23 @@ class Model {
     if (!tma) {
       const int vector = staged && transfer.dense != transfer.contiguous ? transfer.element_bytes
                                                                          : std::min(transfer.alignment, run);
-      demand.math += bytes / vector * (staged && by_registers ? 10 : 6) / lanes;
+      // Unaligned 16-bit rows are read as words and shifted.
+      const bool shifted =
+          !transfer.store && vector == 2 && run >= 16 && (!staged || transfer.dense == transfer.contiguous);
+      demand.math += bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
+      if (staged && by_registers) {
+        const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
+        demand.loader += std::max(count, bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
+      }
     }
     if (transfer.store) {
       demand.port += moved / (tma ? tma_store_rate : facts_.mmas.empty() ? port_rate : direct_store_rate);
     } else {
       demand.port += moved / (choice_.pair ? share : 1) / port_rate;
-      if (staged) demand.shared += 0.5 * bytes / (choice_.pair ? share : 1) / shared_rate;
+      if (tma) demand.port += std::max(bytes - moved, 0.0) / padding_rate;
+      if (staged) demand.shared += slot_write_share * bytes / (choice_.pair ? share : 1) / shared_rate;
       if (staged && !transfer.loops.empty()) {
-        const double ahead = !tma && by_registers ? 0.8 : std::max(choice_.stages - 1.3, 0.4);
-        demand.ring = std::max(demand.ring, count * load_latency / ahead);
+        demand.fills = std::max(demand.fills, count);
       } else if (is_first(index, [&](const TransferFacts& other) {
                    return other.loops == transfer.loops && !other.store && other.contiguous < 0;
                  })) {
@@ -258,21 +291,23 @@ class Model {
   [[nodiscard]] Share longest_share() const {
     const double waves = std::ceil(tiles_ / workers_);
     const auto tiles = static_cast<std::int64_t>(std::min<double>(tiles_, INT32_MAX));
-    if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves};
+    const double loop = alone(looped_);
+    if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves, 1, waves * loop};
     const std::int64_t blocks = steps_along(problem_, choice_, facts_.split_axis);
     const Partition<std::int64_t> partition(tiles, blocks, workers_, choice_.splits, split_costs());
     const std::int64_t first_spare = (partition.most_pieces() - 2) * (tiles % workers_);
     Share longest;
     for (const std::int64_t worker : {std::int64_t{0}, std::min<std::int64_t>(first_spare, workers_ - 1)}) {
-      Share share{waves - 1, waves - 1};
+      Share share{waves - 1, waves, 1, (waves - 1) * loop};
       for (std::int64_t step = tiles / workers_, end = partition.pieces_of(worker); step < end; ++step) {
         const auto piece = partition.piece(worker, step);
-        share.tiles += static_cast<double>(piece.end - piece.begin) / static_cast<double>(blocks);
+        const double part = static_cast<double>(piece.end - piece.begin) / static_cast<double>(blocks);
+        share.tiles += part;
+        share.clocks += part * loop * (worker == first_spare ? spare_slowdown : 1);
+        if (step + 1 < end) share.clocks += piece_latency + (partial_bytes() / partial_rate);
         share.ways = std::max(share.ways, static_cast<double>(piece.count));
-        ++share.saved;
       }
-      share.pieces += std::min(share.saved, 1.0);
-      if (share.tiles > longest.tiles) longest = share;
+      if (share.clocks > longest.clocks) longest = share;
     }
     return longest;
   }

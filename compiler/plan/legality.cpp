@@ -198,6 +198,19 @@ class Checker {
             tile(), choice_.warps, footprint.held_registers, room);
       });
     }
+    for (const MmaFacts& mma : facts_.mmas) {
+      const Product product(mma, choice_);
+      if (product.kind != MmaKind::wgmma) continue;
+      // ptxas wants one instruction's operands to fit the registers given at launch, whatever setmaxnreg
+      // adds.
+      const int widest = 2 * ((65536 / choice_.threads() / 8 * 8) - 26) / 8 * 8;
+      if (product.n / warp_grid(problem_, choice_, product).value_or(WarpGrid()).columns <= widest) continue;
+      return object(Rule::registers, 1, [&] {
+        return fmt::format(
+            "{} warps={} leaves registers for a wgmma of up to {} columns; use fewer columns or warps",
+            tile(), choice_.warps, widest);
+      });
+    }
     const double bytes = footprint.shared_bytes(choice_.stages);
     return bytes <= problem_.chip.shared_bytes || object(Rule::shared_memory, bytes, [&] {
              const double stages =
