@@ -34,7 +34,7 @@ void gemm(const Activation& activate, In a, In b, Out c, auto... bias) {
 
 void batched_gemm(const Activation& activate, In a, In b, Out c, auto... bias) {
   for (auto [g, m, n] : tiles<3>(c)) {
-    Tile acc = zeros({m, n}, fp32);
+    Tile acc = zeros({g, m, n}, fp32);
     for (auto k : reduction(a.size(2))) acc = mma(a(g, m, k), b(g, k, n), acc);
     c(g, m, n) = activate((acc + ... + bias(n)));
   }

@@ -62,15 +62,13 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
   Builder builder = Builder::atBlockBegin(role.getLoc(), role.getBody());
   for (Operation* op : llvm::reverse(all)) {
     const bool needed = llvm::any_of(op->getResults(), [&](Value result) { return live.contains(result); });
-    if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() || needed ||
-        (has_effect(op) && !foreign(op))) {
-      continue;
-    }
+    const bool holds_code = op->getNumRegions() > 0;
+    if (!holds_code && (op->hasTrait<mlir::OpTrait::IsTerminator>() || needed || (has_effect(op) && !foreign(op)))) continue;
     for (Value result : op->getResults()) {
-      if (result.use_empty()) continue;
+      if (result.use_empty() || live.contains(result)) continue;
       result.replaceAllUsesWith(mlir::UnrealizedConversionCastOp::create(builder, result.getType(), ValueRange()).getResult(0));
     }
-    op->erase();
+    if (!holds_code) op->erase();
   }
 }
 

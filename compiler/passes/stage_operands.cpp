@@ -71,7 +71,8 @@ class Stager {
     const bool wanted = reader != Agent::threads || schedule_.specialize == true;
     if (wanted && chip_of(kernel_).has(Feature::tma) && fits_tma(load, contiguous)) return Agent::tma;
     const TensorAccess access = TensorAccess::of(load);
-    const int vector = access.dense_axis() == contiguous ? layout_of(load.getType()).at(contiguous).vector() : 1;
+    const StringAttr dense = access.dense_axis();
+    const int vector = dense && dense == contiguous ? layout_of(load.getType()).at(contiguous).vector() : 1;
     const bool aligned = std::min(vector * element_bytes(load.getType()), access.row_alignment()) >= 4;
     return aligned && number_of(load.getFill()) == 0.0 ? Agent::cp_async : Agent::threads;
   }

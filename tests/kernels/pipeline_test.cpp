@@ -116,7 +116,7 @@ TEST_CASE("the idle CTA of a cluster over an odd number of tiles neither hangs n
 TEST_CASE("an empty group between full ones is skipped") {
   const Kernel grouped = jit([](In a, In b, In starts, Out c) {
     for (auto g : each(b.size(0))) {
-      const Tile first = starts(g);
+      const Tile first = starts.fill(0)(g);
       for (auto [m, n] : tiles(starts(g + 1) - first, c.size(1))) {
         Tile acc = zeros({m, n}, fp32);
         for (auto k : reduction(a.size(1))) acc = mma(a(first + m, k), b(g, k, n), acc);
