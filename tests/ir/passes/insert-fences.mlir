@@ -1,0 +1,24 @@
+// RUN: kiln-opt --insert-fences %s | FileCheck %s
+
+!a = !tile.view<bf16, rank = 2, dense = 1, alignment = 16>
+!c = !tile.view<f32, rank = 2, dense = 1, alignment = 16, writable = true>
+!mk = !tile.of<[m, k], bf16, "m:t4/8.t8/32.r4 k:r8.t8/1">
+!left = !sched.buffer<shared, "m" 128, "k" 64, bf16>
+
+// CHECK-LABEL: "what threads write is fenced before a wgmma reads it"
+//       CHECK: sched.write
+//  CHECK-NEXT: sched.fence async_proxy
+//  CHECK-NEXT: sched.commit
+tile.kernel "what threads write is fenced before a wgmma reads it" ["a", "b", "c"]
+    axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
+    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+^entry(%a: !a, %b: !a, %c: !c):
+  %fill = arith.constant 0.0 : bf16
+  %ring = sched.channel "p" 1 x [!left] from threads to wgmma
+  sched.role "compute" first 0 warps 8 registers 0 {
+    %value = tile.map broadcast(%fill) : (bf16) -> !mk
+    %to = sched.acquire %ring : !left
+    sched.write %value to %to : !mk, !left
+    sched.commit %ring
+  }
+}
