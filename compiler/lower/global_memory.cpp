@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
 #include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
@@ -198,6 +199,11 @@ void Lowering::lower_store(tile::StoreOp store) {
            {to.pointer, packed});
     });
   };
+  // Threads that hold copies have read an element too, and its owner may be about to overwrite it in place.
+  const auto overwrites = [&](const std::pair<int, int>& pair) {
+    return store.getView() == source_.getBody()->getArgument(pair.first);
+  };
+  if (layout.owners() != team_ && llvm::any_of(launch_of(source_).in_place, overwrites)) team_barrier();
   when(is_owner(layout), [&] { for_each(layout, write, runs); });
 }
 

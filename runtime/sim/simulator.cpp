@@ -131,6 +131,7 @@ class Simulator final : public Device {
       throw UserError("a simulated device needs at least one SM, and no negative amount of shared memory");
     }
     options_.device.simulated = true;
+    if (!options_.device.name.starts_with("simulated")) options_.device.name.insert(0, "simulated ");
     override_from_environment("KILN_SIM_MAX_STEPS", options_.max_steps);
     override_from_environment("KILN_SIM_MAX_THREADS", options_.max_threads);
   }
