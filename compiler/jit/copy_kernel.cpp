@@ -11,7 +11,7 @@ void copy_matrix(In from, Out to) {
 }
 
 void copy_batch(In from, Out to) {
-  for (auto [g, m, n] : tiles<3>(to)) to(g, m, n) = from(g, m, n);
+  for (auto [g, m, n] : tiles(each(to.size(0)), to.size(1), to.size(2))) to(g, m, n) = from(g, m, n);
 }
 
 /// Never destroyed, since another static object may launch a kernel as it goes.

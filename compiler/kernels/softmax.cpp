@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "kiln/kiln.h"
 
@@ -8,7 +9,8 @@ namespace {
 
 void softmax(In x, Out y) {
   for (auto m : tiles(x.size(0))) {
-    Tile top = full({m}, -infinity, fp32);
+    // From minus infinity, a first block that holds nothing else would give NaN.
+    Tile top = full({m}, std::numeric_limits<float>::lowest(), fp32);
     Tile total = zeros({m}, fp32);
     for (auto n : reduction(x.size(1))) {
       Tile v = cast(x(m, n), fp32);
