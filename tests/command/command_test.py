@@ -133,6 +133,11 @@ class CommandTest(unittest.TestCase):
             [("gemm 128x128x256", peer, "2.00", "4") for peer in ("kiln", "kiln group=2", "kiln group=4")],
         )
 
+    def test_bench_holds_stream_k_against_whole_tiles(self) -> None:
+        self.environment["LD_PRELOAD"] = PRETEND_GPU
+        shown = self.kiln("bench", "128x128x512", "--model", "--schedule", "work=streamk|grid").stdout
+        self.assertIn("kiln work=streamk is 1.000x as fast as kiln work=grid", shown)
+
 
 if __name__ == "__main__":
     unittest.main(argv=[sys.argv[0], *sys.argv[3:]])

@@ -141,11 +141,12 @@ class Bench {
   }
 
   struct Row : Contestant {
+    Schedule request;
     std::string schedule;
   };
 
   Row prepare(const Workload& workload, const Variant& variant, const Operands& operands) {
-    Row row{{.name = std::string(trimmed("kiln " + variant.label))}};
+    Row row{{.name = std::string(trimmed("kiln " + variant.label))}, Schedule::parse(variant.schedule)};
     try {
       const Kernel kernel = kernel_for(workload, variant);
       if (variant.search != Search::model && kernel.candidates(operands.arguments).size() > 1) {
@@ -215,6 +216,25 @@ class Bench {
                        std::max(flops / peak_flops, bytes / peak_bytes) * 1e6));
     }
     note_search(rows);
+    note_streamk(workload, rows);
+  }
+
+  /// Holds each row that asks for Stream-K against the fastest that asks for whole tiles on as many SMs.
+  void note_streamk(const Workload& workload, const std::deque<Row>& rows) {
+    for (const Row& split : rows) {
+      if (!split.failure.empty() || split.request.work != Schedule::Work::streamk) continue;
+      const Row* best = nullptr;
+      for (const Row& row : rows) {
+        const bool whole =
+            row.request.work == Schedule::Work::grid || row.request.work == Schedule::Work::persistent;
+        if (whole && row.failure.empty() && row.request.sms == split.request.sms &&
+            (!best || row.microseconds < best->microseconds))
+          best = &row;
+      }
+      if (best)
+        note(fmt::format("{}: {} is {:.3f}x as fast as {}", workload.name, split.name,
+                         best->microseconds / split.microseconds, best->name));
+    }
   }
 
   /// Keeps each search's speed relative to the exhaustive one's.

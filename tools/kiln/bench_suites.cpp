@@ -46,9 +46,10 @@ Workloads shapes() {
 Workloads streamk() {
   Workloads workloads = plain("gemm", {"2560x512x32768", "2560x512x131072"});
   for (Workload& workload : workloads) {
-    for (const char* schedule : {"work=streamk", "tile=128x128x64 work=persistent",
-                                 "tile=128x256x64 work=persistent", "tile=256x128x64 work=persistent"})
-      workload.variants.push_back({schedule, schedule});
+    workload.variants.push_back({"work=streamk", "work=streamk"});
+    for (const Schedule& whole :
+         Schedule::parse_space("tile=128x128x64|128x256x64|256x128x64 work=grid|persistent"))
+      workload.variants.push_back({whole.str(), whole.str()});
     for (const char* work : {"streamk", "persistent"}) {
       const std::string schedule = fmt::format("sms=12 tile=128x256x64 cluster=2x1 work={}", work);
       workload.variants.push_back({schedule, schedule, Search::model});
