@@ -3,13 +3,15 @@
 
 #include <cmath>
 #include <iostream>
+#include <limits>
 #include <vector>
 
 using namespace kiln;
 
 void softmax(In x, Out y) {
   for (auto m : tiles(x.size(0))) {
-    Tile top = full({m}, -infinity, fp32);
+    // Not -infinity: a row that starts with a tile of those would then subtract two of them.
+    Tile top = full({m}, std::numeric_limits<float>::lowest(), fp32);
     Tile total = zeros({m}, fp32);
     for (auto n : loop(x.size(1))) {
       // Lanes past the end of the row take no part in max() or sum(), so nothing here masks them.

@@ -51,7 +51,8 @@ void Lowering::lower_reduce(tile::ReduceOp reduce) {
     }
     for (const Digit& digit : axis.digits) {
       for (int bit = 1; digit.in_lanes() && bit < digit.size; bit *= 2) {
-        fold(at, call("__shfl_xor_sync", {-1, get(array, position(type, at)), bit * digit.thread_stride}, element_type));
+        const Value all_lanes = expression(c_type("unsigned"), "0xffffffff");
+        fold(at, call("__shfl_xor_sync", {all_lanes, get(array, position(type, at)), bit * digit.thread_stride}, element_type));
       }
     }
   });

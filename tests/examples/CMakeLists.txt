@@ -1,10 +1,12 @@
 # The test compiles the examples' own kernels, so it takes their files with each `main` under another name.
 set(sources code_test.cpp)
-foreach(example 01_gemm 02_bias_silu 03_swiglu 04_softmax)
+foreach(example 01_gemm 02_bias_silu 03_swiglu 04_softmax 06_explicit_roles)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/dsl_examples/${example}.cpp)
   set_source_files_properties(${PROJECT_SOURCE_DIR}/dsl_examples/${example}.cpp
     PROPERTIES COMPILE_DEFINITIONS main=main_of_${example})
 endforeach()
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/dsl_examples/06_explicit_roles.cpp
+  APPEND PROPERTY COMPILE_DEFINITIONS gemm=explicit_gemm)
 find_program(KILN_NVCC nvcc HINTS ${KILN_CUDA_LIBRARY_DIR}/../bin)
 add_executable(code_test ${sources})
 target_link_libraries(code_test PRIVATE kiln_test_main kiln)

@@ -17,6 +17,7 @@ void gemm(In a, In b, Out c);
 void linear(In a, In b, In bias, Out c);
 void swiglu(In x, In w_gate, In w_up, Out y);
 void softmax(In x, Out y);
+void explicit_gemm(In a, In b, Out c);
 
 namespace {
 
@@ -120,6 +121,17 @@ TEST_CASE("no example spills, has a stack frame or draws a ptxas advisory on any
       INFO(compiled.binary.entry << " on " << name_of(target) << " with " << compiled.schedule.str());
       CHECK(compiled.faults == "");
     }
+  }
+}
+
+TEST_CASE("the GEMM with explicit roles keeps within its register budgets", "[ptxas]") {
+  const Tensor square = tensor(bf16, {4096, 4096});
+  const Kernel kernel = jit(explicit_gemm).with("tile=128x256x64 work=persistent");
+  for (const Target target : {Target::sm_90a, Target::sm_100a, Target::sm_103a, Target::sm_110a}) {
+    const Compiled compiled = kernel.compile(target, square, square.transposed(), square);
+    INFO(name_of(target));
+    CHECK(compiled.faults == "");
+    CHECK(compiled.binary.ptx.find("setmaxnreg.inc.sync.aligned.u32 232") != std::string::npos);
   }
 }
 

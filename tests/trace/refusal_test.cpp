@@ -136,6 +136,24 @@ TEST_CASE("control flow that cannot be traced is refused") {
   CHECK(refusal_of([](In, In, Out) {}) == "kernel 'faulty' has no loop over tiles()");
 }
 
+TEST_CASE("roles and channels that no GPU could run are refused") {
+  check_refused("role 'math' has 6 warps; use 4, 8, 12 or 16", KERNEL { mark(), Role("math", {6, 128}); });
+  check_refused(
+      "role 'math' has 100 registers; use a multiple of 8 from 24 to 256",
+      KERNEL { mark(), Role("math", {4, 100}); });
+  check_refused(
+      "channel 'ring' has 0 slots; use 1 to 32", KERNEL {
+        const Role load("load", {4, 40}), math("math", {8, 232});
+        mark(), Channel("ring", 0, load, math);
+      });
+  check_refused(
+      "only role 'load' may send on channel 'ring'", KERNEL {
+        const Role load("load", {4, 40}), math("math", {8, 232});
+        Channel ring("ring", 2, load, math);
+        math([&] { mark(), ring.send({a(m, n)}); });
+      });
+}
+
 TEST_CASE("a tile outside a kernel is refused, also after a trace that failed") {
   check_refused("an integer is divided by zero", KERNEL { mark(), m % 0; });
   CHECK_THROWS_AS(Tile(1), UserError);
