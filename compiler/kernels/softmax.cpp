@@ -7,18 +7,22 @@
 namespace kiln {
 namespace {
 
+/// A running maximum starts finite: -infinity minus itself is NaN.
+constexpr float lowest = std::numeric_limits<float>::lowest();
+
 void softmax(In x, Out y) {
   for (auto m : tiles(x.size(0))) {
-    // From minus infinity, a first block that holds nothing else would give NaN.
-    Tile top = full({m}, std::numeric_limits<float>::lowest(), fp32);
+    Tile top = full({m}, lowest, fp32);
     Tile total = zeros({m}, fp32);
-    for (auto n : reduction(x.size(1))) {
-      Tile v = cast(x(m, n), fp32);
-      Tile t = max(top, max(v, n));
-      total = total * exp(top - t) + sum(exp(v - t), n);
-      top = t;
+    const auto merge = [&](const Tile& peak, const Tile& part) {
+      total = total * exp(top - max(top, peak)) + part * exp(peak - max(top, peak));
+      top = max(top, peak);
+    };
+    for (auto n : reduction(x.size(1)).merging(merge, top, total)) {
+      const Tile peak = max(top, max(x(m, n), n));
+      merge(peak, sum(exp(x(m, n) - peak), n));
     }
-    for (auto n : loop(x.size(1))) y(m, n) = exp(x(m, n) - top) / total;
+    for (auto n : loop(x.size(1))) y(m, n) = exp(x(m, n) - top) * (1 / total);
   }
 }
 

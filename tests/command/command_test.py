@@ -63,6 +63,11 @@ class CommandTest(unittest.TestCase):
         )
         self.assertEqual(self.run_on("gemm", a=np.ones((0, 8)), b=np.ones((8, 16))).shape, (0, 16))
 
+    def test_grouped_gemm_takes_its_counts_from_the_command_line(self) -> None:
+        a, b = self.integers(12, 16), self.integers(3, 16, 8)
+        c = self.run_on("grouped_gemm", "rows=5+0+7", a=a, b=b)
+        np.testing.assert_array_equal(c, np.concatenate([a[:5] @ b[0], a[5:] @ b[2]]))
+
     def test_softmax_matches_numpy(self) -> None:
         x = self.random.normal(size=(9, 333)).astype(np.float32)
         y = self.run_on("softmax", "dtype=fp32", output="y", x=x)

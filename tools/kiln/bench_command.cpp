@@ -270,9 +270,9 @@ class Bench {
 
 void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
-  command.option(
-      "SUITE", options->agenda,
-      "spine, shapes, rowwise, streamk, search, latency, or workloads such as: gemm 512x512x512 act=silu");
+  command.option("SUITE", options->agenda,
+                 "spine, shapes, rowwise, language, streamk, search, latency, or workloads such as: gemm "
+                 "512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");

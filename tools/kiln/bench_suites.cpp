@@ -42,6 +42,19 @@ Workloads shapes() {
   return workloads;
 }
 
+Workloads language() {
+  Workloads workloads =
+      plain("attention", {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True",
+                          "b=1 h=16 s=16384 d=128 causal=True", "b=4 h=32 s=4096 d=64 causal=False"});
+  const std::string groups = "rows=1536+96+700+0+1020+328+8+408 n=4096 k=4096";
+  workloads.push_back({"grouped " + groups, "grouped_gemm", groups});
+  workloads.push_back(plain("swiglu", {"2048x14336x4096"}).front());
+  for (const char* kernel : {"softmax", "rms_norm"})
+    for (const Workload& workload : plain(kernel, {"16384x4096", "2048x131072"}))
+      workloads.push_back(workload);
+  return workloads;
+}
+
 /// Stream-K against whole tiles, on the whole card and on twelve SMs, where 20 tiles fall on 6 clusters.
 Workloads streamk() {
   Workloads workloads = plain("gemm", {"2560x512x32768", "2560x512x131072"});
@@ -106,6 +119,7 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"spine", [&] { add(spine()); }},
       {"shapes", [&] { add(shapes()); }},
       {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
+      {"language", [&] { add(language()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},
       {"latency", [&] { agenda.latency = true; }},

@@ -29,6 +29,18 @@ Tensor dense_along(DType type, Shape shape, int dense) {
   return Tensor::row_major(&nowhere, type, shape).transposed(dense, -1);
 }
 
+/// Reads counts such as "100+0+156", and gives their sum to the size total_NAME.
+Npy parse_counts(const std::string& name, std::string_view text, Sizes& sizes) {
+  std::vector<std::int32_t> counts;
+  std::int64_t total = 0;
+  for (const std::string_view part : split(text, "+"))
+    total += counts.emplace_back(static_cast<std::int32_t>(parse_size("a part of " + name, part)));
+  const std::string total_name = "total_" + name;
+  if (sizes.try_emplace(total_name, parse_size(total_name, std::to_string(total))).first->second != total)
+    throw UserError(fmt::format("{} is {}, but {} add up to {}", total_name, sizes[total_name], name, total));
+  return Npy::from(int32, {std::ssize(counts)}, false, std::as_bytes(std::span(counts)));
+}
+
 }  // namespace
 
 Problem::Problem(std::string_view kernel, std::string_view settings,
@@ -49,6 +61,9 @@ Problem::Problem(std::string_view kernel, std::string_view settings,
 }
 
 Kernel Problem::choose_kernel(const Family& family, const std::map<std::string, std::string>& files) {
+  for (const auto& [name, path] : files)
+    if (given_.contains(name))
+      throw UserError(fmt::format("{} is given twice, as a value and as a file", name));
   Settings settings = family.take_options(given_);
   take_sizes(family);
   settings.sizes = sizes_;
@@ -56,7 +71,13 @@ Kernel Problem::choose_kernel(const Family& family, const std::map<std::string, 
     files_[name] = read_npy(path);
     settings.ranks[name] = static_cast<int>(files_[name].shape.size());
   }
-  return family.make(settings);
+  Kernel kernel = family.make(settings);
+  // Random numbers make no sense as counts, so an option of the input's name lists them.
+  for (const Declaration::Parameter& parameter : kernel.declaration().parameters) {
+    if (settings.values.contains(parameter.name) && !files_.contains(parameter.name))
+      files_[parameter.name] = parse_counts(parameter.name, settings[parameter.name], sizes_);
+  }
+  return kernel;
 }
 
 void Problem::take_sizes(const Family& family) {

@@ -1,0 +1,103 @@
+// The stock kernels beyond GEMM against their float64 references, on sizes that fill no tile.
+
+#include "tests/kernels/rig.h"
+
+namespace kiln::test {
+namespace {
+
+/// Random numbers with NaN around them.
+Guarded noise(Rig& rig, const Shape& sizes, Placement placement = {}) {
+  Guarded array(bf16, sizes, placement, rig.device);
+  const HostArray values = Array::random(bf16, sizes, ++rig.tensors, rig.device).download();
+  array.upload([&](const Coordinates& at) { return values[at]; });
+  return array;
+}
+
+TEST_CASE("the norms take any row length, and a large mean") {
+  on_each(generations(), [](Rig& rig) {
+    const Guarded x = noise(rig, {3, 301});
+    const Guarded w = noise(rig, {301});
+    CHECK(
+        stock("rms_norm").with("tile=2x128x128").check(x, w, rig.output(bf16, {3, 301}), 0.25).first_wrong ==
+        "");
+    const Array far(fp32, {3, 301}, rig.device);
+    far.upload([](const Coordinates& at) { return 300 + at[0] + at[1] % 7; });
+    const Guarded y = rig.output(fp32, {3, 301});
+    CHECK(stock("layer_norm", "dtype=fp32")
+              .check(far, rig.input(fp32, {301}), rig.input(fp32, {301}), y, 0.25)
+              .first_wrong == "");
+  });
+}
+
+TEST_CASE("softmax merges split rows, also where a whole part is minus infinity") {
+  on_each(generations(), [](Rig& rig) {
+    const Array x(fp32, {2, 701}, rig.device);
+    x.upload([](const Coordinates& at) {
+      return at[0] == 0 && at[1] < 600 ? -infinity : at[1] % 97 / 8.0 - at[1] / 100.0;
+    });
+    const Kernel softmax = stock("softmax", "dtype=fp32").with("tile=1x128x128 work=splitk:3");
+    CHECK(softmax.check(x, rig.output(fp32, {2, 701})).first_wrong == "");
+  });
+}
+
+TEST_CASE("swiglu gates one product with another") {
+  on_each(generations(), [](Rig& rig) {
+    const Guarded c = rig.output(bf16, {130, 40});
+    CHECK(stock("swiglu")
+              .check(noise(rig, {130, 136}), noise(rig, {136, 40}, {.dense = 0}), noise(rig, {136, 40}), c)
+              .first_wrong == "");
+    CHECK(c.guards_are_intact());
+  });
+}
+
+TEST_CASE("a grouped GEMM skips empty and negative groups, and stops at the end of its rows") {
+  on_each(generations(), [](Rig& rig) {
+    const Array rows = Array::from(int32, {6}, {0, 131, -4, 7, 2147483647, 5}, rig.device);
+    const Guarded c = rig.output(bf16, {170, 40});
+    CHECK(stock("grouped_gemm")
+              .check(noise(rig, {170, 72}), noise(rig, {6, 72, 40}, {.dense = 1}), rows, c)
+              .first_wrong == "");
+    CHECK(c.guards_are_intact());
+  });
+}
+
+TEST_CASE("attention takes any lengths, masks and groups of heads") {
+  struct Case {
+    const char* options;
+    Shape queries;
+    Shape keys;
+  };
+  on_each(generations(), [](Rig& rig) {
+    for (const Case& one : {Case{"", {2, 2, 9, 64}, {2, 1, 150, 64}},
+                            Case{"causal=on window=20", {1, 1, 140, 128}, {1, 1, 133, 128}},
+                            Case{"window=9", {1, 4, 7, 256}, {1, 2, 70, 256}}}) {
+      INFO(one.options);
+      const Guarded o = rig.output(bf16, one.queries);
+      CHECK(stock("attention", one.options)
+                .check(noise(rig, one.queries), noise(rig, one.keys), noise(rig, one.keys), o)
+                .first_wrong == "");
+      CHECK(o.guards_are_intact());
+    }
+  });
+}
+
+TEST_CASE("the last query stands at the last key, and one that sees none gives zeros") {
+  const Array q = Array::full(bf16, {1, 1, 5, 64}, 1);
+  const Array v(bf16, {1, 1, 3, 64});
+  v.upload([](const Coordinates& at) { return 2 << at[2]; });
+  const Array o(bf16, {1, 1, 5, 64});
+  stock("attention", "causal=on window=2")(q, q.slice(2, 0, 3), v, o);
+  CHECK(o.select(3, 63).download().values() == std::vector<double>{0, 0, 2, 3, 6});
+}
+
+TEST_CASE("attention refuses heads that form no groups, and a window that is no count") {
+  const Array q(bf16, {1, 3, 8, 64});
+  const Array k(bf16, {1, 2, 8, 64});
+  CHECK(message_of([&] { stock("attention")(q, k, k, Array(bf16, {1, 3, 8, 64})); }) ==
+        "attention: h is 3, which is no multiple of kv, 2");
+  CHECK(message_of([] { stock("attention", "window=-1"); }) ==
+        "attention: window takes a whole number from 0 to 1073741824");
+}
+
+}  // namespace
+}  // namespace kiln::test
