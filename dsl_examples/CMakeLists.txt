@@ -18,6 +18,8 @@ foreach(target sm_80 sm_100a sm_120)
   endforeach()
 endforeach()
 
+# Its register budgets and its ring are written for Hopper and for data-centre Blackwell.
+set_tests_properties(06_explicit_roles PROPERTIES SKIP_REGULAR_EXPRESSION "which sm_8. lacks;but sm_12. has")
 foreach(target sm_100a sm_110a)
   add_test(NAME 06_explicit_roles.${target} COMMAND 06_explicit_roles)
   set_tests_properties(06_explicit_roles.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})
