@@ -40,8 +40,6 @@ constexpr double partial_rate = 40;
 constexpr double fixup_latency = 2700;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
-constexpr int split_k_registers = 16;
-constexpr int stream_k_registers = 22;
 
 /// A maximum with a soft knee, since resources that are both nearly full get in each other's way.
 double bottleneck(std::initializer_list<double> times) {
@@ -108,11 +106,10 @@ class Model {
     const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
     double clocks =
         bottleneck({std::max(chain, crowd), l2, dram_bytes_ / dram_rate}) + start + fill + epilogue;
+    // Memory runs below its rate while the last CTAs drain.
+    if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
-    const int registers =
-        footprint_.wanted_registers + (choice_.work == Schedule::Work::streamk ? stream_k_registers
-                                       : choice_.splits_loop()                 ? split_k_registers
-                                                                               : 0);
+    const int registers = footprint_.registers_for(choice_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
     return (clocks / per_microsecond) + (launch_microseconds * (1 + (1.5 * problem_.repacked_tensors)));
@@ -250,6 +247,10 @@ class Model {
           return other.argument == transfer.argument && other.store == transfer.store;
         })) {
       dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (run < 128 ? 1.1 : 1);
+    } else if (!staged && !transfer.loops.empty()) {
+      // A second pass finds its rows in L2 only if those of all running CTAs fit there.
+      const double in_use = std::min<double>(tiles_, workers_) * moved;
+      dram_bytes_ += problem_.bytes[transfer.argument] * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
   }
 

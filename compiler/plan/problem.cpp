@@ -145,7 +145,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
   };
   result.held_registers = per_thread(std::max(accumulated, largest));
   result.wanted_registers =
-      scratch + per_thread(accumulated > 0 ? std::max(accumulated + operand_words, largest) : 1.5 * largest);
+      scratch + per_thread(accumulated > 0 ? std::max(accumulated + operand_words, largest) : 2 * largest);
   return result;
 }
 
@@ -154,7 +154,7 @@ int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& f
   // The driver reserves 1 KiB for each CTA.
   const auto by_memory =
       static_cast<int>((problem.chip.shared_bytes + 1024) / (footprint.shared_bytes(choice.stages) + 1024));
-  const int by_registers = registers_per_sm / (choice.threads() * footprint.wanted_registers);
+  const int by_registers = registers_per_sm / (choice.threads() * footprint.registers_for(choice));
   return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / choice.threads(), 16}));
 }
 

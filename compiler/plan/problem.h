@@ -87,6 +87,11 @@ struct Footprint {
   int register_limit = 0;
 
   [[nodiscard]] double shared_bytes(int stages) const { return fixed_bytes + (stages * stage_bytes); }
+  /// A split keeps its piece's bounds in registers too.
+  [[nodiscard]] int registers_for(const Choice& choice) const {
+    if (!choice.splits_loop()) return wanted_registers;
+    return wanted_registers + (choice.work == Schedule::Work::streamk ? 22 : 16);
+  }
 };
 
 Footprint footprint_of(const Problem& problem, const Choice& choice);

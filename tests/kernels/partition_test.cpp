@@ -78,7 +78,8 @@ TEST_CASE("Stream-K gives no worker much more than its even share") {
       for (Count step = 0; step < partition.pieces_of(worker); ++step) {
         load += partition.piece(worker, step).end - partition.piece(worker, step).begin;
       }
-      CHECK(load <= tiles * blocks / workers * 102 / 100);
+      // A first piece is longer by the time in which the others save their sums.
+      CHECK(load <= (tiles * blocks / workers * 101 / 100) + 8);
     }
   }
 }
