@@ -111,9 +111,11 @@ Schedule settled_by(tile::KernelOp kernel) {
   const auto roles = declared_roles(kernel);
   if (roles.empty()) return schedule;
   for (auto load : collect<tile::LoadOp>(kernel)) {
-    if (const auto channel = declared_channel(load)) schedule.stages = std::max(schedule.stages.value_or(1), channel->slots);
+    if (const auto channel = declared_channel(load))
+      schedule.stages = std::max(schedule.stages.value_or(1), channel->slots);
   }
-  if (!schedule.stages) refuse(kernel.getLoc(), "the kernel has roles, but sends nothing that it uses on a channel");
+  if (!schedule.stages)
+    refuse(kernel.getLoc(), "the kernel has roles, but sends nothing that it uses on a channel");
   schedule.specialize = true;
   schedule.warps = roles[0].warps;
   return schedule;
@@ -276,7 +278,8 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
   }
   Schedule wanted = request.with(state.settled);
   if (wanted != state.settled.with(request)) {
-    throw UserError(fmt::format("the kernel's roles and channels fix {}; leave those keys out", state.settled.str()));
+    throw UserError(
+        fmt::format("the kernel's roles and channels fix {}; leave those keys out", state.settled.str()));
   }
   if (has_empty_input) {
     // No tensor map describes an empty operand, and a cluster would have nothing of it to share.

@@ -22,8 +22,8 @@ struct ArgumentClass {
   Argument::Kind kind = Argument::Kind::tensor;
   DType dtype = fp32;
   int rank = 0;
-  int dense = -1;     ///< The dimension that may be taken to have stride 1, if any.
-  int alignment = 1;  ///< Bytes, up to 16, that divide the base and every other stride that matters.
+  int dense = -1;         ///< The dimension that may be taken to have stride 1, if any.
+  int alignment = 1;      ///< Bytes, up to 16, that divide the base and every other stride that matters.
   bool whole = false;     ///< The dense dimension's bytes are a multiple of `alignment`.
   bool mappable = false;  ///< A tensor map can describe it.
 
@@ -34,7 +34,7 @@ struct ArgumentClass {
 ArgumentClass classify(const Argument& argument);
 
 struct Parameter {
-  std::string name;                ///< Any text.
+  std::string name;  ///< Any text.
   Access access = Access::in;
   std::vector<std::string> sizes;  ///< Declared names, or none. Sizes of one name are equal at every launch.
 };
@@ -70,7 +70,8 @@ std::vector<std::string> pass_names();
 class TracedKernel {
  public:
   /// Runs `body`, which calls the user's function with a `detail::Position` for each parameter.
-  TracedKernel(const Signature& signature, const std::function<void()>& body, std::span<const Argument> arguments);
+  TracedKernel(const Signature& signature, const std::function<void()>& body,
+               std::span<const Argument> arguments);
   ~TracedKernel();
   TracedKernel(const TracedKernel&) = delete;
   TracedKernel& operator=(const TracedKernel&) = delete;

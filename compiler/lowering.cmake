@@ -38,6 +38,6 @@ target_include_directories(kiln_compiler SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS} ${CM
 target_link_libraries(kiln_compiler PUBLIC kiln_compiler_headers fmt::fmt MLIRArithDialect MLIRSCFDialect MLIRParser
                                            MLIRTransforms)
 # Lowering a kernel takes milliseconds either way, and MLIR's headers take seconds to parse and to optimize.
-target_compile_options(kiln_compiler PRIVATE -O1)
+target_compile_options(kiln_compiler PRIVATE -O1 -Wno-deprecated-declarations)
 target_precompile_headers(kiln_compiler PRIVATE dialect/dialects.h <fmt/format.h>)
 set_source_files_properties(${algebra_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O2)

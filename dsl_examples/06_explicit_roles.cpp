@@ -1,4 +1,5 @@
-// A warp-specialized GEMM with its roles, registers and channel written by hand, for Hopper and Blackwell alike.
+// A warp-specialized GEMM with its roles, registers and channel written by hand, for Hopper and Blackwell
+// alike.
 #include <kiln/kiln.h>
 
 #include <iostream>

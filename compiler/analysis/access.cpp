@@ -33,7 +33,8 @@ StringAttr TensorAccess::dense_axis() const {
 int TensorAccess::row_alignment() const {
   const int bytes = element_bytes(type());
   if (!dense_axis()) return bytes;
-  return std::max(bytes, std::min(type().getAlignment(), known_divisor(start_of(indices[type().getDense()])) * bytes));
+  return std::max(
+      bytes, std::min(type().getAlignment(), known_divisor(start_of(indices[type().getDense()])) * bytes));
 }
 
 bool TensorAccess::whole_vectors(int bytes) const {

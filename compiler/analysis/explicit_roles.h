@@ -18,7 +18,8 @@ inline SmallVector<DeclaredRole> declared_roles(tile::KernelOp kernel) {
   const auto declared = kernel->getAttrOfType<mlir::DictionaryAttr>("roles");
   for (const mlir::NamedAttribute role : declared ? declared.getValue() : ArrayRef<mlir::NamedAttribute>()) {
     const ArrayRef<int> numbers = llvm::cast<mlir::DenseI32ArrayAttr>(role.getValue());
-    roles.insert(numbers[2] != 0 ? roles.begin() : roles.end(), {role.getName(), numbers[0], numbers[1], numbers[2] != 0});
+    roles.insert(numbers[2] != 0 ? roles.begin() : roles.end(),
+                 {role.getName(), numbers[0], numbers[1], numbers[2] != 0});
   }
   return roles;
 }

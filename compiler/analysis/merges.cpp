@@ -23,7 +23,8 @@ std::optional<MathFunction> infer_merge(scf::ForOp loop, unsigned index) {
   std::optional<MathFunction> merge;
   for (Value value = loop.getRegionIterArg(index); value.hasOneUse();) {
     OpOperand& use = *value.use_begin();
-    if (use.getOwner() == loop.getBody()->getTerminator()) return use.getOperandNumber() == index ? merge : std::nullopt;
+    if (use.getOwner() == loop.getBody()->getTerminator())
+      return use.getOperandNumber() == index ? merge : std::nullopt;
     const auto function = folding_function(use);
     if (!function || (merge && merge != function) || use.getOwner()->getBlock() != loop.getBody()) break;
     merge = function;
@@ -39,10 +40,13 @@ SplittableLoop splittable_loop(tile::TilesOp domain) {
   for (auto loop : domain.getBody()->getOps<scf::ForOp>()) {
     if (loop->hasAttr("reduction") && loop.getNumResults() > 0) loops.push_back(loop);
   }
-  if (loops.empty()) refuse(domain.getLoc(), "there is no reduction() directly inside these tiles() to split");
+  if (loops.empty())
+    refuse(domain.getLoc(), "there is no reduction() directly inside these tiles() to split");
   SplittableLoop result{loops.back()};
   scf::ForOp loop = result.loop;
-  const auto cannot = [&](const std::string& why) { refuse(loop.getLoc(), "this reduction cannot be split: " + why); };
+  const auto cannot = [&](const std::string& why) {
+    refuse(loop.getLoc(), "this reduction cannot be split: " + why);
+  };
 
   for (Operation* user : loop->getUsers()) {
     if (auto merge = dyn_cast<tile::MergeOp>(user)) result.declared = merge;
@@ -56,8 +60,10 @@ SplittableLoop splittable_loop(tile::TilesOp domain) {
   if (!isa<tile::KernelOp>(domain->getParentOp()) || !llvm::all_of(domain.getExtents(), on_host)) {
     cannot("the number of tiles is not known at launch");
   }
-  const auto varies = [&](Value value) { return is_computed(value) || isa_and_nonnull<tile::LoadOp>(value.getDefiningOp()) ||
-                                                (isa<BlockArgument>(value) && value.getParentBlock() == domain.getBody()); };
+  const auto varies = [&](Value value) {
+    return is_computed(value) || isa_and_nonnull<tile::LoadOp>(value.getDefiningOp()) ||
+           (isa<BlockArgument>(value) && value.getParentBlock() == domain.getBody());
+  };
   if (depends_on(loop.getLowerBound(), varies) || depends_on(loop.getUpperBound(), varies)) {
     cannot("its length differs from tile to tile");
   }
@@ -65,7 +71,8 @@ SplittableLoop splittable_loop(tile::TilesOp domain) {
     Operation* top = domain.getBody()->findAncestorOpInBlock(*op);
     if (top == nullptr) continue;
     const bool later = loop->isBeforeInBlock(top);
-    if (isa<tile::StoreOp, tile::ReportOp>(op) && !later && top != loop) cannot("each part would repeat a store before it");
+    if (isa<tile::StoreOp, tile::ReportOp>(op) && !later && top != loop)
+      cannot("each part would repeat a store before it");
     if (isa<tile::StoreOp>(op) && top == loop) cannot("it stores");
     if (isa<tile::MmaOp>(op) && later) cannot("an mma follows it");
   }

@@ -7,7 +7,9 @@ namespace {
 
 constexpr int largest_divisor = 1024;
 
-int argument_of(Value parameter) { return static_cast<int>(llvm::cast<BlockArgument>(parameter).getArgNumber()); }
+int argument_of(Value parameter) {
+  return static_cast<int>(llvm::cast<BlockArgument>(parameter).getArgNumber());
+}
 
 /// The values that `value` is directly computed from.
 SmallVector<Value> sources_of(Value value) {
@@ -15,12 +17,15 @@ SmallVector<Value> sources_of(Value value) {
   Operation* op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     if (value == loop.getInductionVar()) return {loop.getLowerBound(), loop.getStep()};
-    const unsigned index = argument ? argument.getArgNumber() - 1 : llvm::cast<mlir::OpResult>(value).getResultNumber();
-    return {loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), loop.getInitArgs()[index], loop.getYieldedValues()[index]};
+    const unsigned index =
+        argument ? argument.getArgNumber() - 1 : llvm::cast<mlir::OpResult>(value).getResultNumber();
+    return {loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), loop.getInitArgs()[index],
+            loop.getYieldedValues()[index]};
   }
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     const unsigned index = llvm::cast<mlir::OpResult>(value).getResultNumber();
-    return {branch.getCondition(), branch.thenYield().getOperand(index), branch.elseYield().getOperand(index)};
+    return {branch.getCondition(), branch.thenYield().getOperand(index),
+            branch.elseYield().getOperand(index)};
   }
   return op->getOperands();
 }
@@ -66,7 +71,8 @@ int known_divisor(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     Operation* owner = argument.getOwner()->getParentOp();
     if (auto domain = dyn_cast<tile::TilesOp>(owner)) {
-      const int size = size_of_axis(kernel_of(owner), llvm::cast<StringAttr>(domain.getAxes()[argument.getArgNumber()]));
+      const int size =
+          size_of_axis(kernel_of(owner), llvm::cast<StringAttr>(domain.getAxes()[argument.getArgNumber()]));
       return size == 0 ? 16 : std::gcd(size, largest_divisor);
     }
     auto loop = dyn_cast<scf::ForOp>(owner);
@@ -77,7 +83,8 @@ int known_divisor(Value value) {
   const auto operand = [&](unsigned index) { return known_divisor(op->getOperand(index)); };
   if (isa<tile::StepOp>(op)) return 16;
   if (isa<arith::MulIOp>(op)) return std::min(operand(0) * operand(1), largest_divisor);
-  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op)) return std::min(operand(0), operand(1));
+  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
+    return std::min(operand(0), operand(1));
   if (isa<arith::SelectOp>(op)) return std::min(operand(1), operand(2));
   return 1;
 }
@@ -110,7 +117,8 @@ bool depends_on(Value value, llvm::function_ref<bool(Value)> test) {
 
 bool controlled_by(Operation* op, llvm::function_ref<bool(Value)> test) {
   for (Operation* parent = op->getParentOp(); !isa<tile::KernelOp>(parent); parent = parent->getParentOp()) {
-    const ValueRange control = isa<scf::ForOp>(parent) ? parent->getOperands().take_front(3) : parent->getOperands();
+    const ValueRange control =
+        isa<scf::ForOp>(parent) ? parent->getOperands().take_front(3) : parent->getOperands();
     if (llvm::any_of(control, [&](Value value) { return depends_on(value, test); })) return true;
   }
   return false;
@@ -120,8 +128,8 @@ bool is_computed(Value value) {
   Operation* op = value.getDefiningOp();
   if (op == nullptr || op->getNumRegions() > 0) return is_tile(value);
   if (auto load = dyn_cast<tile::LoadOp>(op)) return load.getView().getType().getWritable();
-  return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, sched::ReadOp, sched::ArriveOp, sched::LoadPartialOp,
-             sched::ReceiveOp>(op);
+  return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, sched::ReadOp, sched::ArriveOp,
+             sched::LoadPartialOp>(op);
 }
 
 }  // namespace kiln::compiler

@@ -9,7 +9,9 @@ namespace kiln::compiler {
 /// How the host computes `value`, if it depends on nothing but sizes and integer arguments.
 std::optional<Formula> formula_of(Value value);
 
-inline Formula formula(Formula::Op op, std::int64_t value = 0, int dimension = 0) { return {{{op, value, dimension}}}; }
+inline Formula formula(Formula::Op op, std::int64_t value = 0, int dimension = 0) {
+  return {{{op, value, dimension}}};
+}
 inline Formula formula(std::int64_t number) { return formula(Formula::Op::constant, number); }
 Formula formula(Formula::Op op, Formula left, const Formula& right);
 

@@ -12,14 +12,17 @@ sched::ChannelOp create_channel(tile::KernelOp kernel, StringRef title, int slot
 }
 
 SmallVector<sched::BufferType> buffers_of(sched::ChannelOp channel) {
-  return llvm::map_to_vector(channel.getBuffers().getAsValueRange<mlir::TypeAttr>(), llvm::CastTo<sched::BufferType>);
+  return llvm::map_to_vector(channel.getBuffers().getAsValueRange<mlir::TypeAttr>(),
+                             llvm::CastTo<sched::BufferType>);
 }
 
 int offset_in_slot(sched::ChannelOp channel, std::size_t index) {
   int offset = 0;
   for (const sched::BufferType buffer : llvm::to_vector(ArrayRef(buffers_of(channel)).take_front(index))) {
     switch (buffer.getSpace()) {
-      case sched::Space::shared: offset += static_cast<int>(llvm::alignTo(shared_layout_of(buffer).bytes(), 1024)); break;
+      case sched::Space::shared:
+        offset += static_cast<int>(llvm::alignTo(shared_layout_of(buffer).bytes(), 1024));
+        break;
       case sched::Space::tensor: offset += buffer.getRows() / 128 * buffer.getColumns(); break;
       case sched::Space::response: offset += 16; break;
     }

@@ -14,7 +14,9 @@ inline sched::Space space_of(sched::ChannelOp channel) { return buffers_of(chann
 
 /// Where buffer `index` starts in a slot: in bytes, or in columns of tensor memory.
 int offset_in_slot(sched::ChannelOp channel, std::size_t index);
-inline int slot_size(sched::ChannelOp channel) { return offset_in_slot(channel, channel.getBuffers().size()); }
+inline int slot_size(sched::ChannelOp channel) {
+  return offset_in_slot(channel, channel.getBuffers().size());
+}
 
 inline bool written_by_threads(sched::ChannelOp channel) {
   return channel.getWriter() == sched::Agent::threads || channel.getWriter() == sched::Agent::cp_async;

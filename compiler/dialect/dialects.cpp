@@ -40,8 +40,9 @@ Type tile::TileType::parse(mlir::AsmParser& parser) {
     return {};
   }
   const auto layout = Layout::parse(text);
-  if (!layout || (!layout->empty() && (layout->axes().size() != axes.size() ||
-                                       !llvm::all_of(axes, [&](StringAttr name) { return layout->find(name.strref()); })))) {
+  if (!layout || (!layout->empty() &&
+                  (layout->axes().size() != axes.size() ||
+                   !llvm::all_of(axes, [&](StringAttr name) { return layout->find(name.strref()); })))) {
     parser.emitError(parser.getNameLoc(), "expected a layout of the tile's axes");
     return {};
   }

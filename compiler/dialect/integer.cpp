@@ -82,7 +82,8 @@ Int operator<<(const Int& a, const Int& b) {
 
 Int operator<(const Int& a, const Int& b) {
   if (!a.value_ && !b.value_) return static_cast<int>(a.number_ < b.number_);
-  return a.value_ ? Int::build<arith::CmpIOp>(a, b, Predicate::slt) : Int::build<arith::CmpIOp>(b, a, Predicate::sgt);
+  return a.value_ ? Int::build<arith::CmpIOp>(a, b, Predicate::slt)
+                  : Int::build<arith::CmpIOp>(b, a, Predicate::sgt);
 }
 
 Int operator<=(const Int& a, const Int& b) {
@@ -121,7 +122,8 @@ Int pick(const Int& condition, const Int& yes, const Int& no) {
 }
 
 Int within(const Int& index, const Int& limit) {
-  if (!index.value_ && !limit.value_) return static_cast<int>(index.number_ >= 0 && index.number_ < limit.number_);
+  if (!index.value_ && !limit.value_)
+    return static_cast<int>(index.number_ >= 0 && index.number_ < limit.number_);
   return Int::build<arith::CmpIOp>(index, limit, Predicate::ult);
 }
 

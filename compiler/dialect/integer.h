@@ -20,7 +20,7 @@ class Int {
   /// As an i64.
   [[nodiscard]] Int widened() const;
   /// Gives the value a variable of its own in the emitted CUDA, unless it has one.
-  const Int& named(const llvm::Twine& name) const;  // NOLINT(modernize-use-nodiscard)
+  const Int& named(const llvm::Twine& name) const;
 
   friend Int operator+(const Int& a, const Int& b);
   friend Int operator-(const Int& a, const Int& b);

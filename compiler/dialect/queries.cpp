@@ -40,7 +40,8 @@ Type with_element(Type type, Type element) {
 
 Type element_of(Type type) {
   return llvm::TypeSwitch<Type, Type>(type)
-      .Case<tile::TileType, tile::ViewType, sched::BufferType>([](auto shaped) { return shaped.getElement(); })
+      .Case<tile::TileType, tile::ViewType, sched::BufferType>(
+          [](auto shaped) { return shaped.getElement(); })
       .Default(type);
 }
 

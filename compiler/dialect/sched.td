@@ -154,19 +154,6 @@ def Sched_RoleOp : Sched_Op<"role", [RecursiveMemoryEffects, NoTerminator, Singl
   let hasVerifier = 1;
 }
 
-def Sched_SendOp : Sched_Op<"send"> {
-  let summary = "Written by hand: puts loaded tiles into the next slot of the channel named `title`.";
-  let arguments = (ins StrAttr:$title, I32Attr:$slots, Variadic<Tile_TileType>:$values);
-  let assemblyFormat = "$title $slots `(` $values `)` attr-dict `:` qualified(type($values))";
-}
-
-def Sched_ReceiveOp : Sched_Op<"receive"> {
-  let summary = "Written by hand: the tiles of the next slot of the channel named `title`.";
-  let arguments = (ins StrAttr:$title);
-  let results = (outs Variadic<Tile_TileType>:$values);
-  let assemblyFormat = "$title attr-dict `:` qualified(type($values))";
-}
-
 class Sched_NumberOp<string mnemonic, dag inputs = (ins), string format = ""> : Sched_Op<mnemonic, [Pure]> {
   let arguments = inputs;
   let results = (outs I32:$result);
@@ -213,7 +200,8 @@ def Sched_LoadPartialOp : Sched_Op<"load_partial"> {
 
 def Sched_ArriveOp : Sched_Op<"arrive"> {
   let summary = "Counts a piece as saved. True for the last of `pieces`, which leaves the counter at zero.";
-  let arguments = (ins I32:$counter, I32:$pieces);
+  let description = [{ With `only_if_last`, the piece has saved nothing, and counts only if all others have. }];
+  let arguments = (ins I32:$counter, I32:$pieces, UnitAttr:$only_if_last);
   let results = (outs I1:$result);
   let assemblyFormat = "$counter `of` $pieces attr-dict";
 }

@@ -11,12 +11,14 @@ using mlir::success;
 LogicalResult verify_broadcast(Operation* op, ValueRange operands, Type whole) {
   for (const Value operand : operands) {
     for (const StringAttr axis : axes_of(operand.getType())) {
-      if (!has_axis(whole, axis)) return op->emitOpError() << "has an operand along " << axis << ", but no result";
+      if (!has_axis(whole, axis))
+        return op->emitOpError() << "has an operand along " << axis << ", but no result";
     }
     const Layout own = layout_of(operand.getType());
     const Layout wanted = layout_of(whole).restricted_to(axis_names(operand.getType()));
     if (!own.empty() && !wanted.empty() && !own.same_as(wanted)) {
-      return op->emitOpError() << "has an operand in layout \"" << own.str() << "\", not \"" << wanted.str() << '"';
+      return op->emitOpError() << "has an operand in layout \"" << own.str() << "\", not \"" << wanted.str()
+                               << '"';
     }
   }
   return success();
@@ -37,7 +39,8 @@ LogicalResult verify_access(Op op, Type element) {
 
 LogicalResult verify_buffers(Operation* op) {
   auto channel = op->getOperand(0).getDefiningOp<sched::ChannelOp>();
-  if (!channel || !llvm::equal(op->getResultTypes(), channel.getBuffers().getAsValueRange<mlir::TypeAttr>())) {
+  if (!channel ||
+      !llvm::equal(op->getResultTypes(), channel.getBuffers().getAsValueRange<mlir::TypeAttr>())) {
     return op->emitOpError("must give the buffers of its channel");
   }
   return success();
@@ -45,7 +48,9 @@ LogicalResult verify_buffers(Operation* op) {
 
 bool spans(Type type, StringRef first, StringRef second) {
   if (auto buffer = dyn_cast<sched::BufferType>(type)) {
-    const auto has = [&](StringRef axis) { return buffer.getRowAxis() == axis || buffer.getColumnAxis() == axis; };
+    const auto has = [&](StringRef axis) {
+      return buffer.getRowAxis() == axis || buffer.getColumnAxis() == axis;
+    };
     return has(first) && has(second);
   }
   return has_axis(type, first) && has_axis(type, second);
@@ -59,7 +64,8 @@ int operand_count(MathFunction function) {
 }  // namespace
 
 LogicalResult tile::KernelOp::verify() {
-  if (getParameters().size() != getBody()->getNumArguments()) return emitOpError("needs a name for each parameter");
+  if (getParameters().size() != getBody()->getNumArguments())
+    return emitOpError("needs a name for each parameter");
   int pool = 0;
   int warps = 0;
   for (auto role : getBody()->getOps<sched::RoleOp>()) {
@@ -101,7 +107,8 @@ LogicalResult tile::RangeOp::verify() {
 }
 
 LogicalResult tile::MapOp::verify() {
-  if (getFunction() == Function::cuda ? !getCode() : std::ssize(getInputs()) != operand_count(getFunction())) {
+  if (getFunction() == Function::cuda ? !getCode()
+                                      : std::ssize(getInputs()) != operand_count(getFunction())) {
     return emitOpError("has the wrong operands for its function");
   }
   return verify_broadcast(*this, getInputs(), getType());

@@ -45,9 +45,11 @@ Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, Wa
   const AxisLayout column_pairs{n.axis, {{2}, {4, 1}, {columns / 8}, column_warps}};
   switch (kind) {
     case MmaKind::fma:
-      return Layout({{m.axis, {{4, 8}, {rows / 4}, row_warps}}, {n.axis, {{8, 1}, {columns / 8}, column_warps}}});
+      return Layout(
+          {{m.axis, {{4, 8}, {rows / 4}, row_warps}}, {n.axis, {{8, 1}, {columns / 8}, column_warps}}});
     case MmaKind::sync: return Layout({{m.axis, {{8, 4}, {rows / 8}, row_warps}}, column_pairs});
-    case MmaKind::wgmma: return Layout({{m.axis, {{8, 4}, {2}, warps_of_group, {rows / 16}, groups}}, column_pairs});
+    case MmaKind::wgmma:
+      return Layout({{m.axis, {{8, 4}, {2}, warps_of_group, {rows / 16}, groups}}, column_pairs});
     case MmaKind::tcgen05:
       // Thread t of warp w reads lane 32 * (w % 4) + t of tensor memory, which holds that row.
       return Layout({{m.axis, {{warp_size, 1}, warps_of_group, {rows / warp_size}, groups}},

@@ -110,7 +110,8 @@ int Layout::owners() const {
 
 Layout Layout::restricted_to(const std::vector<std::string>& axes) const {
   Layout result = *this;
-  std::erase_if(result.axes_, [&](const AxisLayout& axis) { return std::ranges::count(axes, axis.axis) == 0; });
+  std::erase_if(result.axes_,
+                [&](const AxisLayout& axis) { return std::ranges::count(axes, axis.axis) == 0; });
   return result;
 }
 

@@ -100,7 +100,8 @@ class Layout {
     Integer first = 0;
     for (const AxisLayout& axis : axes_) {
       for (const Digit& digit : axis.digits) {
-        if (!digit.in_registers()) first = first + thread / digit.thread_stride % digit.size * digit.thread_stride;
+        if (!digit.in_registers())
+          first = first + thread / digit.thread_stride % digit.size * digit.thread_stride;
       }
     }
     return first;

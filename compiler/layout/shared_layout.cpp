@@ -11,7 +11,8 @@ std::uint64_t offset_fields(const SharedLayout& layout, bool k_major, int instru
   const int instruction_k = 32 / layout.element_bytes;
   // A step to the next atom is written as 0 where one instruction never takes it.
   const int down = (k_major ? instruction_mn : instruction_k) > 8 ? layout.alignment() : 0;
-  const int across = (k_major ? instruction_k : instruction_mn) > layout.panel_columns() ? layout.panel_bytes() : 0;
+  const int across =
+      (k_major ? instruction_k : instruction_mn) > layout.panel_columns() ? layout.panel_bytes() : 0;
   const int along_mn = k_major ? down : across;
   const int along_k = k_major ? across : down;
 

@@ -28,7 +28,8 @@ struct SharedLayout {
   template <class Integer>
   [[nodiscard]] Integer plain_offset(const Integer& row, const Integer& column) const {
     if (columns == panel_columns()) return row * swizzle_bytes + column * element_bytes;
-    return column / panel_columns() * panel_bytes() + row * swizzle_bytes + column % panel_columns() * element_bytes;
+    return column / panel_columns() * panel_bytes() + row * swizzle_bytes +
+           column % panel_columns() * element_bytes;
   }
 
   template <class Integer>

@@ -7,46 +7,59 @@ namespace {
 using sched::Agent;
 
 /// A function that is one PTX statement.
-Wrapper statement(const std::string& name, std::string_view parameters, std::string_view ptx, std::string_view operands,
-                  std::optional<Feature> feature = Feature::tma) {
-  return {name, fmt::format("__device__ __forceinline__ void {}({}) {{\n  asm volatile(\"{}\" ::{}: \"memory\");\n}}", name,
-                            parameters, ptx, operands), feature};
+Wrapper statement(const std::string& name, std::string_view parameters, std::string_view ptx,
+                  std::string_view operands, std::optional<Feature> feature = Feature::tma) {
+  return {
+      name,
+      fmt::format("__device__ __forceinline__ void {}({}) {{\n  asm volatile(\"{}\" ::{}: \"memory\");\n}}",
+                  name, parameters, ptx, operands),
+      feature};
 }
 
-const Wrapper barrier_init = statement("barrier_init", "int barrier, int arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
-                                       R"("r"(barrier), "r"(arrivals) )");
-const Wrapper publish_barriers = statement("publish_barriers", "", "fence.mbarrier_init.release.cluster;", "");
-const Wrapper barrier_arrive = statement("barrier_arrive", "int barrier", "mbarrier.arrive.shared::cta.b64 _, [%0];", R"("r"(barrier) )");
-const Wrapper barrier_arrive_at =
-    statement("barrier_arrive_at", "int barrier, int cta",
-              "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }",
-              R"("r"(barrier), "r"(cta) )");
-const Wrapper barrier_expect = statement("barrier_expect", "int barrier, int bytes",
-                                         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", R"("r"(barrier), "r"(bytes) )");
-const Wrapper arrive_after_copies = statement("arrive_after_copies", "int barrier",
-                                              "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", R"("r"(barrier) )");
+const Wrapper barrier_init =
+    statement("barrier_init", "int barrier, int arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
+              R"("r"(barrier), "r"(arrivals) )");
+const Wrapper publish_barriers =
+    statement("publish_barriers", "", "fence.mbarrier_init.release.cluster;", "");
+const Wrapper barrier_arrive = statement("barrier_arrive", "int barrier",
+                                         "mbarrier.arrive.shared::cta.b64 _, [%0];", R"("r"(barrier) )");
+const Wrapper barrier_arrive_at = statement(
+    "barrier_arrive_at", "int barrier, int cta",
+    "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }",
+    R"("r"(barrier), "r"(cta) )");
+const Wrapper barrier_expect =
+    statement("barrier_expect", "int barrier, int bytes",
+              "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", R"("r"(barrier), "r"(bytes) )");
+const Wrapper arrive_after_copies =
+    statement("arrive_after_copies", "int barrier", "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];",
+              R"("r"(barrier) )");
 const Wrapper commit_copies = statement("commit_copies", "", "cp.async.commit_group;", "", Feature::mma_sync);
 const Wrapper fence_async_proxy = statement("fence_async_proxy", "", "fence.proxy.async.shared::cta;", "");
-const Wrapper fence_before = statement("tcgen05_fence_before", "", "tcgen05.fence::before_thread_sync;", "", Feature::tcgen05);
-const Wrapper fence_after = statement("tcgen05_fence_after", "", "tcgen05.fence::after_thread_sync;", "", Feature::tcgen05);
+const Wrapper fence_before =
+    statement("tcgen05_fence_before", "", "tcgen05.fence::before_thread_sync;", "", Feature::tcgen05);
+const Wrapper fence_after =
+    statement("tcgen05_fence_after", "", "tcgen05.fence::after_thread_sync;", "", Feature::tcgen05);
 
 const Wrapper wait_for_copies{"wait_for_copies", R"(template <int Pending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 })"};
 
-const Wrapper barrier_wait{"barrier_wait", R"(__device__ __forceinline__ void barrier_wait(int barrier, int phase) {
+const Wrapper barrier_wait{"barrier_wait",
+                           R"(__device__ __forceinline__ void barrier_wait(int barrier, int phase) {
   asm volatile("{ .reg .pred done;\n"
                "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
                "@!done bra again; }" ::"r"(barrier), "r"(phase) : "memory");
-})", Feature::tma};
+})",
+                           Feature::tma};
 
 const Wrapper next_slot{"next_slot", R"(template <int Slots>
 __device__ __forceinline__ void next_slot(int& slot) {
   slot = slot + 1 == Slots ? 0 : slot + 1;
 })"};
 
-const Wrapper read_next_tile{"read_next_tile", R"(// The first CTA of the cluster whose launch was cancelled, or -1.
+const Wrapper read_next_tile{"read_next_tile",
+                             R"(// The first CTA of the cluster whose launch was cancelled, or -1.
 __device__ __forceinline__ int read_next_tile(int answer) {
   int cta = -1;
   asm volatile("{ .reg .b128 r; .reg .pred p; ld.shared.b128 r, [%1];\n"
@@ -54,13 +67,16 @@ __device__ __forceinline__ int read_next_tile(int answer) {
                "@p clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 %0, r; }"
                : "+r"(cta) : "r"(answer) : "memory");
   return cta;
-})", Feature::launch_control};
+})",
+                             Feature::launch_control};
 
 Wrapper request_tile(bool multicast) {
-  return statement("request_tile", "int answer, int barrier",
-                   fmt::format("clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes{}.b128 [%0], [%1];",
-                               multicast ? ".multicast::cluster::all" : ""),
-                   R"("r"(answer), "r"(barrier) )", Feature::launch_control);
+  return statement(
+      "request_tile", "int answer, int barrier",
+      fmt::format(
+          "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes{}.b128 [%0], [%1];",
+          multicast ? ".multicast::cluster::all" : ""),
+      R"("r"(answer), "r"(barrier) )", Feature::launch_control);
 }
 
 int slots_of(sched::ChannelOp channel) { return static_cast<int>(channel.getSlots()); }
@@ -70,7 +86,8 @@ int slots_of(sched::ChannelOp channel) { return static_cast<int>(channel.getSlot
 Lowering::Cursor Lowering::cursor(sched::ChannelOp channel, StringRef side) {
   const auto counter = [&](StringRef kind, int initial) {
     return once(fmt::format("{} {} {}", fmt::ptr(channel.getOperation()), side.str(), kind.str()), [&] {
-      return variable(channel.getTitle() + "_" + side + "_" + kind, builder.getI32Type(), {}, value_of(initial));
+      return variable(channel.getTitle() + "_" + side + "_" + kind, builder.getI32Type(), {},
+                      value_of(initial));
     });
   };
   Cursor cursor;
@@ -84,14 +101,17 @@ Int Lowering::slot_of(const Cursor& cursor) { return cursor.slot ? integer(get(c
 
 void Lowering::advance(sched::ChannelOp channel, const Cursor& cursor) {
   if (cursor.slot) call(fmt::format("{}<{}>", use(next_slot), slots_of(channel)), reference(cursor.slot));
-  if (cursor.phase) when(slot_of(cursor) == 0, [&] { set(cursor.phase, {}, value_of(integer(get(cursor.phase)) ^ 1)); });
+  if (cursor.phase)
+    when(slot_of(cursor) == 0, [&] { set(cursor.phase, {}, value_of(integer(get(cursor.phase)) ^ 1)); });
 }
 
 Int Lowering::full_barrier(sched::ChannelOp channel, const Int& slot) {
   return integer(scalars_[channel]) + slot * 8;
 }
 
-Int Lowering::empty_barrier(sched::ChannelOp channel, const Int& slot) { return full_barrier(channel, slot + slots_of(channel)); }
+Int Lowering::empty_barrier(sched::ChannelOp channel, const Int& slot) {
+  return full_barrier(channel, slot + slots_of(channel));
+}
 
 Int Lowering::acts_for(Agent agent) {
   if (agent == Agent::tcgen05) return is_leader() && (cta_group() == 2 ? cluster_rank() == 0 : Int(1));
@@ -100,20 +120,22 @@ Int Lowering::acts_for(Agent agent) {
 
 void Lowering::bind_buffers(sched::ChannelOp channel, const Cursor& cursor, ValueRange buffers) {
   const Int memory = space_of(channel) == sched::Space::tensor ? tensor_memory_ : shared_;
-  const Int slot = (memory + static_cast<int>(channel.getOffset().value_or(0)) + slot_of(cursor) * slot_size(channel))
-                       .named(channel.getTitle() + "_slot");
+  const Int slot =
+      (memory + static_cast<int>(channel.getOffset().value_or(0)) + slot_of(cursor) * slot_size(channel))
+          .named(channel.getTitle() + "_slot");
   for (const auto& [position, buffer] : llvm::enumerate(buffers)) {
     scalars_[buffer] = value_of(slot + offset_in_slot(channel, position));
   }
 }
 
 void Lowering::initialize_barriers() {
-  const auto channels = llvm::filter_to_vector(collect<sched::ChannelOp>(source_), [](sched::ChannelOp channel) {
-    return channel.getArrivals().has_value();
-  });
+  const auto channels =
+      llvm::filter_to_vector(collect<sched::ChannelOp>(source_),
+                             [](sched::ChannelOp channel) { return channel.getArrivals().has_value(); });
   comment("Each channel has a full barrier for every slot, then an empty one for every slot.");
   for (sched::ChannelOp channel : channels) {
-    scalars_[channel] = value_of((shared_ + static_cast<int>(channel.getBarriers().value_or(0))).named(channel.getTitle() + "_barriers"));
+    scalars_[channel] = value_of((shared_ + static_cast<int>(channel.getBarriers().value_or(0)))
+                                     .named(channel.getTitle() + "_barriers"));
   }
   when(thread_ == 0, [&] {
     for (sched::ChannelOp channel : channels) {
@@ -138,8 +160,10 @@ void Lowering::lower_acquire(sched::AcquireOp acquire) {
       if (channel.getWriter() != Agent::tma && channel.getWriter() != Agent::launch_control) return;
       const int ctas = channel.getWriter() == Agent::tma ? cta_group() : 1;
       int bytes = 0;
-      for (const sched::BufferType buffer : buffers_of(channel)) bytes += shared_layout_of(buffer).bytes() * ctas;
-      when(ctas == 2 ? cluster_rank() == 0 : Int(1), [&] { call(barrier_expect, {filling_barrier(channel), bytes}); });
+      for (const sched::BufferType buffer : buffers_of(channel))
+        bytes += shared_layout_of(buffer).bytes() * ctas;
+      when(ctas == 2 ? cluster_rank() == 0 : Int(1),
+           [&] { call(barrier_expect, {filling_barrier(channel), bytes}); });
     });
   }
   bind_buffers(channel, at, acquire.getBuffers());
@@ -163,9 +187,11 @@ void Lowering::lower_wait(sched::WaitOp wait) {
   sched::ChannelOp channel = channel_of(wait);
   const Cursor at = cursor(channel, "use");
   if (channel.getArrivals()) {
-    when(acts_for(channel.getReader()), [&] { call(barrier_wait, {full_barrier(channel, slot_of(at)), get(at.phase)}); });
+    when(acts_for(channel.getReader()),
+         [&] { call(barrier_wait, {full_barrier(channel, slot_of(at)), get(at.phase)}); });
   } else {
-    if (channel.getWriter() == Agent::cp_async) call(fmt::format("{}<{}>", use(wait_for_copies), wait.getAhead()));
+    if (channel.getWriter() == Agent::cp_async)
+      call(fmt::format("{}<{}>", use(wait_for_copies), wait.getAhead()));
     team_barrier();
   }
   bind_buffers(channel, at, wait.getBuffers());
@@ -177,7 +203,9 @@ void Lowering::lower_release(sched::ChannelOp channel) {
   const Cursor at = cursor(channel, "free");
   const Int barrier = empty_barrier(channel, slot_of(at));
   const int ctas = channel.getClustered() ? cluster_size(schedule_) : 1;
-  const auto arrive = [&](const Int& cta) { ctas == 1 ? call(barrier_arrive, barrier) : call(barrier_arrive_at, {barrier, cta}); };
+  const auto arrive = [&](const Int& cta) {
+    ctas == 1 ? call(barrier_arrive, barrier) : call(barrier_arrive_at, {barrier, cta});
+  };
   if (channel.getReader() == Agent::tcgen05) {
     when(acts_for(Agent::tcgen05), [&] { commit_tcgen05(barrier, channel.getClustered()); });
   } else if (role_.getElected()) {
@@ -207,7 +235,8 @@ void Lowering::lower_request(sched::RequestTileOp request) {
 }
 
 void Lowering::lower_next_tile(sched::NextTileOp next) {
-  const Int cta = integer(call(use(read_next_tile), index(next.getBuffer()), builder.getI32Type())).named("cancelled");
+  const Int cta =
+      integer(call(use(read_next_tile), index(next.getBuffer()), builder.getI32Type())).named("cancelled");
   const int ctas = cluster_size(schedule_);
   scalars_[next] = value_of(ctas == 1 ? cta : pick(cta < 0, cta, cta / ctas));
 }

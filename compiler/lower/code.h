@@ -63,7 +63,8 @@ class Code {
   void call(const Wrapper& wrapper, const Inputs& inputs = {}) { call(use(wrapper), inputs); }
   void comment(StringRef text) { thread::CommentOp::create(builder, text); }
 
-  Value variable(const llvm::Twine& name, Type element, ArrayRef<std::int64_t> shape = {}, Value initial = {});
+  Value variable(const llvm::Twine& name, Type element, ArrayRef<std::int64_t> shape = {},
+                 Value initial = {});
   Value get(Value variable, ArrayRef<Int> indices = {}, bool reference = false);
   Value reference(Value variable, ArrayRef<Int> indices = {}) { return get(variable, indices, true); }
   void set(Value variable, ArrayRef<Int> indices, Value value);

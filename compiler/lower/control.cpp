@@ -49,7 +49,8 @@ void Lowering::lower(Operation* op) {
         lower_thread_copy(copy, channel.getWriter() == sched::Agent::cp_async);
       })
       .Case([&](sched::AcquireOp acquire) { lower_acquire(acquire); })
-      .Case<sched::CommitOp, sched::SkipOp>([&](auto) { lower_commit(channel_of(op), isa<sched::CommitOp>(op)); })
+      .Case<sched::CommitOp, sched::SkipOp>(
+          [&](auto) { lower_commit(channel_of(op), isa<sched::CommitOp>(op)); })
       .Case([&](sched::WaitOp wait) { lower_wait(wait); })
       .Case([&](sched::ReleaseOp) { lower_release(channel_of(op)); })
       .Case([&](sched::FenceOp order) { fence(order.getKind()); })
@@ -62,7 +63,9 @@ void Lowering::lower(Operation* op) {
       .Case([&](sched::WorkersOp) { per_cluster("gridDim.x"); })
       .Case([&](sched::RankOp rank) {
         const int rows = schedule_.cluster[0];
-        bind(rank.getAxis() == 1 ? cluster_rank() / rows : rows == ctas ? cluster_rank() : cluster_rank() % rows);
+        bind(rank.getAxis() == 1 ? cluster_rank() / rows
+             : rows == ctas      ? cluster_rank()
+                                 : cluster_rank() % rows);
       })
       .Default([&](Operation*) {
         if (!isa<arith::ArithDialect>(op->getDialect())) {
@@ -85,7 +88,9 @@ void Lowering::assign(ValueRange variables, ValueRange values) {
   // All are assigned at once, so one that is read for another is saved first.
   SmallVector<Value> saved(values.size());
   for (auto [copy, variable, value] : llvm::zip(saved, variables, values)) {
-    const auto overwritten = [&](Value other) { return other != variable && arrays_[other] == arrays_.lookup(value); };
+    const auto overwritten = [&](Value other) {
+      return other != variable && arrays_[other] == arrays_.lookup(value);
+    };
     if (!is_tile(value)) {
       copy = scalar(value);
     } else if (llvm::any_of(variables, overwritten)) {
@@ -110,11 +115,13 @@ void Lowering::assign(ValueRange variables, ValueRange values) {
 void Lowering::lower_loop(scf::ForOp loop) {
   declare(loop.getRegionIterArgs(), "carried");
   assign(loop.getRegionIterArgs(), loop.getInitArgs());
-  auto lowered = scf::ForOp::create(builder, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()), scalar(loop.getStep()));
+  auto lowered = scf::ForOp::create(builder, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
+                                    scalar(loop.getStep()));
   // The compiler would otherwise unroll a short loop body, and run out of registers or of time.
   // Small pieces of a split tile are read several at a time, or each would cost a whole trip to L2.
   int partial_registers = 0;
-  for (auto load : loop.getBody()->getOps<sched::LoadPartialOp>()) partial_registers += layout_of(load.getType()).registers();
+  for (auto load : loop.getBody()->getOps<sched::LoadPartialOp>())
+    partial_registers += layout_of(load.getType()).registers();
   const int unroll = partial_registers == 0 || partial_registers > 64 ? 1 : partial_registers > 32 ? 2 : 4;
   lowered->setAttr("unroll", builder.getI32IntegerAttr(unroll));
   const auto read_scalars = [&](ValueRange values) {
@@ -139,7 +146,9 @@ void Lowering::lower_loop(scf::ForOp loop) {
 }
 
 void Lowering::lower_while(scf::WhileOp loop) {
-  const auto inputs = [&](ValueRange values) { return llvm::map_to_vector(values, [&](Value value) { return scalar(value); }); };
+  const auto inputs = [&](ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) { return scalar(value); });
+  };
   auto lowered = scf::WhileOp::create(builder, loop.getResultTypes(), inputs(loop.getInits()));
   const mlir::OpBuilder::InsertionGuard guard(builder);
   for (auto [from, to] : llvm::zip(loop->getRegions(), lowered->getRegions())) {
@@ -160,8 +169,9 @@ void Lowering::lower_branch(scf::IfOp branch) {
     assign(branch.getResults(), block->getTerminator()->getOperands());
   };
   const auto otherwise = [&] { side(branch.elseBlock()); };
-  when(index(branch.getCondition()), [&] { side(branch.thenBlock()); },
-       branch.elseBlock() != nullptr ? llvm::function_ref<void()>(otherwise) : nullptr);
+  when(
+      index(branch.getCondition()), [&] { side(branch.thenBlock()); },
+      branch.elseBlock() != nullptr ? llvm::function_ref<void()>(otherwise) : nullptr);
   for (const Value result : branch.getResults()) {
     if (!is_tile(result)) scalars_[result] = get(arrays_[result]);
   }

@@ -48,7 +48,9 @@ __device__ __forceinline__ Vector<T, N> load_part(const T* from, int count, Fill
   return v;
 })"};
 
-const Wrapper load_unaligned{"load_unaligned", R"(// Reads the first `count` 16-bit elements as aligned words, and shifts them into place. No branch, so that
+const Wrapper load_unaligned{
+    "load_unaligned",
+    R"(// Reads the first `count` 16-bit elements as aligned words, and shifts them into place. No branch, so that
 // the loads of several calls are in flight together.
 template <int N, class T>
 __device__ __forceinline__ Vector<T, N> load_unaligned(const T* from, int count) {
@@ -100,7 +102,8 @@ std::string spelling_of(Type type) {
 }  // namespace
 
 Type Lowering::vector_type(Type element, int length) {
-  return length == 1 ? element : c_type(fmt::format("{}<{}, {}>", use(vector_struct), c_name(element), length));
+  return length == 1 ? element
+                     : c_type(fmt::format("{}<{}, {}>", use(vector_struct), c_name(element), length));
 }
 
 Value Lowering::vector(Value tile, const Registers& at, const Runs& runs) {
@@ -118,7 +121,8 @@ Value Lowering::vector(Value tile, const Registers& at, const Runs& runs) {
 void Lowering::unpack(Value array, Type type, const Registers& at, const Runs& runs, Value packed) {
   if (runs.run == 1) return set(array, position(type, at), packed);
   repeat(runs.run, "e", [&](const Int& e) {
-    set(array, position(type, shifted(at, runs.axis, e)), expression(element_of(type), "$0.at($1)", {named(packed, "run"), e}));
+    set(array, position(type, shifted(at, runs.axis, e)),
+        expression(element_of(type), "$0.at($1)", {named(packed, "run"), e}));
   });
 }
 
@@ -137,7 +141,8 @@ Runs Lowering::runs_of(const TensorAccess& access, bool loading) {
   const int aligned = std::gcd(held, access.row_alignment() / bytes);
   if (aligned * bytes >= 4) return {dense.str(), aligned};
   // A vector must not start before the tensor and end inside it.
-  const bool shiftable = loading && bytes == 2 && held % 8 == 0 && known_divisor(start_of(access.indices[access.type().getDense()])) >= 8;
+  const bool shiftable = loading && bytes == 2 && held % 8 == 0 &&
+                         known_divisor(start_of(access.indices[access.type().getDense()])) >= 8;
   return {dense.str(), shiftable ? 8 : 1};
 }
 
@@ -178,9 +183,12 @@ void Lowering::lower_load(tile::LoadOp load) {
   }
   const Runs runs = runs_of(access, number_of(load.getFill()) == 0.0);
   const Value array = new_array(load.getType(), name + "_tile");
-  for_each(layout_of(load.getType()), [&](const Registers& at) {
-    unpack(array, load.getType(), at, runs, load_run(access, load.getFill(), at, runs.run));
-  }, runs);
+  for_each(
+      layout_of(load.getType()),
+      [&](const Registers& at) {
+        unpack(array, load.getType(), at, runs, load_run(access, load.getFill(), at, runs.run));
+      },
+      runs);
   arrays_[load] = array;
 }
 
@@ -191,11 +199,14 @@ void Lowering::lower_store(tile::StoreOp store) {
   const auto write = [&](const Registers& at) {
     const Value packed = vector(store.getValue(), at, runs);
     const Address to = address(access, at, runs.run);
-    if (!access.whole_vectors(runs.run * element_bytes(access.type()))) return call(store_part, {to.pointer, packed, to.count});
+    if (!access.whole_vectors(runs.run * element_bytes(access.type())))
+      return call(store_part, {to.pointer, packed, to.count});
     when(to.inside, [&] {
       if (!store.getAtomic()) return store_vector(to.pointer, packed);
       const MathFunction function = store.getAtomic().value_or(MathFunction::add);
-      call(function == MathFunction::add ? "atomicAdd" : function == MathFunction::maximum ? "atomicMax" : "atomicMin",
+      call(function == MathFunction::add       ? "atomicAdd"
+           : function == MathFunction::maximum ? "atomicMax"
+                                               : "atomicMin",
            {to.pointer, packed});
     });
   };

@@ -21,7 +21,8 @@ inline std::string_view ptx_type(DType dtype) {
 }
 
 /// `item(0), item(1), ...`, with `line_break` after every `per_line` of them.
-inline std::string listed(int count, const std::function<std::string(int)>& item, int per_line, std::string_view line_break) {
+inline std::string listed(int count, const std::function<std::string(int)>& item, int per_line,
+                          std::string_view line_break) {
   std::string text;
   for (int i = 0; i < count; ++i) {
     if (i > 0) text += i % per_line == 0 ? "," + std::string(line_break) : ", ";

@@ -17,33 +17,44 @@ const Wrapper elect_one{"elect_one", R"(__device__ __forceinline__ bool elect_on
   int elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
   return elected;
-})", Feature::tma};
+})",
+                        Feature::tma};
 
 const Wrapper cluster_barrier{"cluster_barrier", R"(__device__ __forceinline__ void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;" ::: "memory");
-})", Feature::tma};
+})",
+                              Feature::tma};
 
-const Wrapper leave_cluster{"leave_cluster", R"(// No CTA may exit while a peer can still signal its barriers. No data is handed over, so nothing is flushed.
+const Wrapper leave_cluster{
+    "leave_cluster",
+    R"(// No CTA may exit while a peer can still signal its barriers. No data is handed over, so nothing is flushed.
 __device__ __forceinline__ void leave_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
-})", Feature::tma};
+})",
+    Feature::tma};
 
 const Wrapper role_barrier{"role_barrier", R"(template <int Id, int Threads>
 __device__ __forceinline__ void role_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
 })"};
 
-const Wrapper await_previous_kernel{"await_previous_kernel", R"(// What comes before this call overlaps the previous kernel, and must not touch global memory.
+const Wrapper await_previous_kernel{
+    "await_previous_kernel",
+    R"(// What comes before this call overlaps the previous kernel, and must not touch global memory.
 __device__ __forceinline__ void await_previous_kernel() {
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-})", Feature::dependent_launch};
+})",
+    Feature::dependent_launch};
 
 Wrapper set_registers(bool more) {
   const std::string name = more ? "take_registers" : "give_up_registers";
-  return {name, fmt::format(R"(template <int Budget>
+  return {name,
+          fmt::format(R"(template <int Budget>
 __device__ __forceinline__ void {}() {{
   asm volatile("setmaxnreg.{}.sync.aligned.u32 %0;" ::"n"(Budget));
-}})", name, more ? "inc" : "dec"), Feature::setmaxnreg};
+}})",
+                      name, more ? "inc" : "dec"),
+          Feature::setmaxnreg};
 }
 
 int argument_of(Value view) { return static_cast<int>(llvm::cast<BlockArgument>(view).getArgNumber()); }
@@ -64,14 +75,15 @@ Lowering::Lowering(tile::KernelOp kernel)
   if (roles_.empty()) refuse(kernel.getLoc(), "lower-to-threads needs a kernel that has roles");
   // `setmaxnreg` acts on whole warpgroups.
   const bool whole_groups = roles_[0].getRegisters() != 0;
-  threads_ = static_cast<int>(llvm::alignTo(end_warp(roles_.back()), whole_groups ? warpgroup_warps : 1)) * warp_size;
+  threads_ = static_cast<int>(llvm::alignTo(end_warp(roles_.back()), whole_groups ? warpgroup_warps : 1)) *
+             warp_size;
 }
 
 void Lowering::run() {
   const std::string summary = fmt::format("for {} with {}", chip_.name, schedule_.str());
-  target_ = thread::KernelOp::create(builder, source_.getTitle(), summary, threads_, cluster_size(schedule_),
-                                     number("shared_bytes"), ArrayRef<int>(),
-                                     encode(builder.getContext(), launch_of(source_)), builder.getArrayAttr({}));
+  target_ = thread::KernelOp::create(
+      builder, source_.getTitle(), summary, threads_, cluster_size(schedule_), number("shared_bytes"),
+      ArrayRef<int>(), encode(builder.getContext(), launch_of(source_)), builder.getArrayAttr({}));
   builder.setInsertionPointToEnd(&target_.getRegion().emplaceBlock());
   builder.setLoc(builder.getUnknownLoc());
   begin_kernel();
@@ -121,9 +133,10 @@ Int Lowering::stride(Value view, int dimension) {
 
 Value Lowering::scalar_argument(BlockArgument argument) {
   const int position = argument_of(argument);
-  const KernelParameter source = argument.getType().isInteger()
-                                     ? KernelParameter{Kind::int32, 0, formula(Formula::Op::integer, position)}
-                                     : KernelParameter{Kind::real, position};
+  const KernelParameter source =
+      argument.getType().isInteger()
+          ? KernelParameter{Kind::int32, 0, formula(Formula::Op::integer, position)}
+          : KernelParameter{Kind::real, position};
   return parameter(parameter_name(argument), argument.getType(), encode(builder.getContext(), source),
                    position * per_argument);
 }
@@ -154,7 +167,8 @@ Int Lowering::warp_in_role() { return warp_ - first_warp(role_); }
 Int Lowering::cluster_rank() {
   if (cluster_size(schedule_) == 1) return 0;
   return integer(once("rank", [&] {
-    return named(expression(builder.getI32Type(), "(int)(blockIdx.x % $0)", {cluster_size(schedule_)}), "rank");
+    return named(expression(builder.getI32Type(), "(int)(blockIdx.x % $0)", {cluster_size(schedule_)}),
+                 "rank");
   }));
 }
 
@@ -166,7 +180,8 @@ void Lowering::team_barrier() {
   } else if (roles_.size() == 1) {
     call("__syncthreads");
   } else {
-    call(fmt::format("{}<{}, {}>", use(role_barrier), 1 + (llvm::find(roles_, role_) - roles_.begin()), team_));
+    call(fmt::format("{}<{}, {}>", use(role_barrier), 1 + (llvm::find(roles_, role_) - roles_.begin()),
+                     team_));
   }
 }
 
@@ -199,9 +214,8 @@ void Lowering::begin_kernel() {
 
 void Lowering::end_kernel() {
   const bool uses_tensor_memory = number("tensor_columns") > 0;
-  const bool clustered = llvm::any_of(collect<sched::ChannelOp>(source_), [](sched::ChannelOp channel) {
-    return channel.getClustered();
-  });
+  const bool clustered = llvm::any_of(collect<sched::ChannelOp>(source_),
+                                      [](sched::ChannelOp channel) { return channel.getClustered(); });
   if (uses_tensor_memory) {
     call("__syncwarp");
     fence(sched::FenceKind::tcgen05_before);
@@ -222,8 +236,10 @@ void Lowering::lower_warpgroups(ArrayRef<sched::RoleOp> roles) {
   while (count < roles.size() && first_warp(roles[count]) % warpgroup_warps != 0) ++count;
   const auto these = [&] {
     const int budget = static_cast<int>(sched::RoleOp(roles[0]).getRegisters());
-    const int at_launch = launch_registers(static_cast<int>(llvm::divideCeil(threads_, warp_size * warpgroup_warps)));
-    if (budget != 0 && budget != at_launch) call(fmt::format("{}<{}>", use(set_registers(budget > at_launch)), budget));
+    const int at_launch =
+        launch_registers(static_cast<int>(llvm::divideCeil(threads_, warp_size * warpgroup_warps)));
+    if (budget != 0 && budget != at_launch)
+      call(fmt::format("{}<{}>", use(set_registers(budget > at_launch)), budget));
     const int end = count < roles.size() ? first_warp(roles[count]) : threads_ / warp_size;
     if (count == 1 && end_warp(roles[0]) == end) return lower_role(roles[0]);
     lower_roles(roles.take_front(count));
@@ -259,7 +275,8 @@ void Lowering::lower_role(sched::RoleOp role) {
 }
 
 void Lowering::finish() {
-  llvm::stable_sort(parameters_, [](const DeclaredParameter& a, const DeclaredParameter& b) { return a.order < b.order; });
+  llvm::stable_sort(parameters_,
+                    [](const DeclaredParameter& a, const DeclaredParameter& b) { return a.order < b.order; });
   for (DeclaredParameter& declared : llvm::reverse(parameters_)) {
     declared.op->moveBefore(target_.getBody(), target_.getBody()->begin());
   }

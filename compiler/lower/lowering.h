@@ -111,7 +111,8 @@ class Lowering : public Code {
     Int first;
     int count = 0;
   };
-  void write_shared(Value tile, const Int& address, const SharedLayout& layout, const Window& rows, const Window& columns);
+  void write_shared(Value tile, const Int& address, const SharedLayout& layout, const Window& rows,
+                    const Window& columns);
   void lower_write(sched::WriteOp write);
   void lower_thread_copy(sched::CopyOp copy, bool asynchronous);
 
@@ -133,7 +134,9 @@ class Lowering : public Code {
   void advance(sched::ChannelOp channel, const Cursor& cursor);
   Int full_barrier(sched::ChannelOp channel, const Int& slot);
   Int empty_barrier(sched::ChannelOp channel, const Int& slot);
-  Int filling_barrier(sched::ChannelOp channel) { return full_barrier(channel, slot_of(cursor(channel, "fill"))); }
+  Int filling_barrier(sched::ChannelOp channel) {
+    return full_barrier(channel, slot_of(cursor(channel, "fill")));
+  }
   /// Whether this thread acts for `agent`, on either side of a channel.
   Int acts_for(sched::Agent agent);
   void bind_buffers(sched::ChannelOp channel, const Cursor& cursor, ValueRange buffers);
@@ -148,7 +151,8 @@ class Lowering : public Code {
 
   // mma_sync.cpp, wgmma.cpp and tcgen05.cpp
   Value left_words(tile::MmaOp mma);
-  void load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left, ArrayRef<Value> words);
+  void load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
+                     ArrayRef<Value> words);
   void lower_fma(tile::MmaOp mma);
   void lower_mma_sync(tile::MmaOp mma);
   /// The descriptor of the slice at (`mn`, K step `step`) of a buffer.
@@ -167,7 +171,8 @@ class Lowering : public Code {
   Int scratch_address(Type type, const Registers& at);
   void lower_reduce(tile::ReduceOp reduce);
   void lower_convert(tile::ConvertOp convert);
-  void for_each_partial(Type type, Value slot, int offset, llvm::function_ref<void(const Registers&, const Runs&, Value)> body);
+  void for_each_partial(Type type, Value slot, int offset,
+                        llvm::function_ref<void(const Registers&, const Runs&, Value)> body);
   void lower_save_partial(sched::SavePartialOp save);
   void lower_load_partial(sched::LoadPartialOp load);
   void lower_arrive(sched::ArriveOp arrive);

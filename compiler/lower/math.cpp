@@ -14,14 +14,20 @@ Wrapper instruction(const std::string& name, std::string_view ptx, bool binary =
   return {name, fmt::format(R"(__device__ __forceinline__ float {}(float x{}) {{
   asm("{} %0, %0{};" : "+f"(x){});
   return x;
-}})", name, binary ? ", float y" : "", ptx, binary ? ", %1" : "", binary ? R"( : "f"(y))" : "")};
+}})",
+                            name, binary ? ", float y" : "", ptx, binary ? ", %1" : "",
+                            binary ? R"( : "f"(y))" : "")};
 }
 
-Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters, std::string_view body) {
-  return {name, fmt::format("__device__ __forceinline__ {} {}({}) {{ return {}; }}", result, name, parameters, body)};
+Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters,
+                 std::string_view body) {
+  return {name, fmt::format("__device__ __forceinline__ {} {}({}) {{ return {}; }}", result, name, parameters,
+                            body)};
 }
 
-const Wrapper reduce_angle{"reduce_angle", R"(// To [-pi, pi], where the hardware's sine is accurate; 2 pi is subtracted in two parts.
+const Wrapper reduce_angle{
+    "reduce_angle",
+    R"(// To [-pi, pi], where the hardware's sine is accurate; 2 pi is subtracted in two parts.
 __device__ __forceinline__ float reduce_angle(float x) {
   const float turns = rintf(x * 0.15915494f);
   return fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, x));
@@ -37,14 +43,20 @@ __device__ __forceinline__ To bit_cast(From from) {
 Wrapper widen(DType from) {
   const std::string name = fmt::format("from_{}", name_of(from));
   if (from == bf16) return one_line(name, "float", "bf16 x", "__uint_as_float((unsigned)x << 16)");
-  const std::string ptx = from == fp16 ? "cvt.f32.f16 %0, %1;"
-                                       : fmt::format("{{ .reg .b32 p; .reg .b16 l, h; cvt.rn.f16x2.{}x2 p, %1; mov.b32 {{l, h}}, p; "
-                                                     "cvt.f32.f16 %0, l; }}", name_of(from));
-  return {name, fmt::format(R"(__device__ __forceinline__ float {}({} x) {{
+  const std::string ptx =
+      from == fp16 ? "cvt.f32.f16 %0, %1;"
+                   : fmt::format(
+                         "{{ .reg .b32 p; .reg .b16 l, h; cvt.rn.f16x2.{}x2 p, %1; mov.b32 {{l, h}}, p; "
+                         "cvt.f32.f16 %0, l; }}",
+                         name_of(from));
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ float {}({} x) {{
   float y;
   asm("{}" : "=f"(y) : "h"((unsigned short)x));
   return y;
-}})", name, name_of(from), ptx), from == fp16 ? std::nullopt : std::optional(Feature::fp8_mma_sync)};
+}})",
+                      name, name_of(from), ptx),
+          from == fp16 ? std::nullopt : std::optional(Feature::fp8_mma_sync)};
 }
 
 /// Rounds two floats at once; the first lands in the low half.
@@ -52,11 +64,14 @@ Wrapper narrow(DType to) {
   const std::string name = fmt::format("to_{}x2", name_of(to));
   const bool fp8 = size_of(to) == 1;
   const std::string type = fp8 ? fmt::format("satfinite.{}", name_of(to)) : to == bf16 ? "bf16" : "f16";
-  return {name, fmt::format(R"(__device__ __forceinline__ int {}(float low, float high) {{
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ int {}(float low, float high) {{
   {} pair;
   asm("cvt.rn.{}x2.f32 %0, %2, %1;" : "={}"(pair) : "f"(low), "f"(high));
   return pair;
-}})", name, fp8 ? "unsigned short" : "int", type, fp8 ? 'h' : 'r'), fp8 ? std::optional(Feature::fp8_mma_sync) : std::nullopt};
+}})",
+                      name, fp8 ? "unsigned short" : "int", type, fp8 ? 'h' : 'r'),
+          fp8 ? std::optional(Feature::fp8_mma_sync) : std::nullopt};
 }
 
 bool is_narrow(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
@@ -67,7 +82,8 @@ Value arithmetic(Builder& builder, ArrayRef<Value> inputs) {
   return FloatOp::create(builder, inputs[0], inputs[1]);
 }
 
-Value compare(Builder& builder, ArrayRef<Value> inputs, arith::CmpFPredicate real, arith::CmpIPredicate integer) {
+Value compare(Builder& builder, ArrayRef<Value> inputs, arith::CmpFPredicate real,
+              arith::CmpIPredicate integer) {
   if (inputs[0].getType().isInteger()) return arith::CmpIOp::create(builder, integer, inputs[0], inputs[1]);
   return arith::CmpFOp::create(builder, real, inputs[0], inputs[1]);
 }
@@ -83,21 +99,27 @@ Value Lowering::convert(Value value, Type type) {
     return arith::ConstantOp::create(builder, builder.getZeroAttr(type));
   }
   if ((from == e4m3 || from == e5m2 || to == e4m3 || to == e5m2) && !chip_.has(Feature::fp8_mma_sync)) {
-    refuse(builder.getLoc(), fmt::format("{} has no fp8 conversions; use {}", chip_.name, targets_with(Feature::fp8_mma_sync)));
+    refuse(builder.getLoc(),
+           fmt::format("{} has no fp8 conversions; use {}", chip_.name, targets_with(Feature::fp8_mma_sync)));
   }
   if (is_narrow(from)) return convert(apply(real, use(widen(from)), value), type);
   if (is_narrow(to)) {
     const std::string pair = use(narrow(to));
-    const Wrapper single = one_line(fmt::format("to_{}", name_of(to)), name_of(to), "float x", pair + "(x, 0)");
+    const Wrapper single =
+        one_line(fmt::format("to_{}", name_of(to)), name_of(to), "float x", pair + "(x, 0)");
     return apply(type, use(single), convert(value, real));
   }
   return expression(type, fmt::format("({})$0", c_name(type)), value);
 }
 
 Value Lowering::float_function(Fn function, ArrayRef<Value> inputs) {
-  const auto of = [&](StringRef name) { return apply(builder.getF32Type(), name, SmallVector<Input>(inputs.begin(), inputs.end())); };
+  const auto of = [&](StringRef name) {
+    return apply(builder.getF32Type(), name, SmallVector<Input>(inputs.begin(), inputs.end()));
+  };
   const auto exp2 = [&] { return use(instruction("fast_exp2", "ex2.approx.ftz.f32")); };
-  const auto exp = [&] { return use(one_line("fast_exp", "float", "float x", exp2() + "(x * 1.442695041f)")); };
+  const auto exp = [&] {
+    return use(one_line("fast_exp", "float", "float x", exp2() + "(x * 1.442695041f)"));
+  };
   switch (function) {
     case Fn::divide: return of(use(instruction("fast_divide", "div.full.f32", true)));
     case Fn::minimum: return of(use(instruction("min_or_nan", "min.NaN.f32", true)));
@@ -111,8 +133,10 @@ Value Lowering::float_function(Fn function, ArrayRef<Value> inputs) {
     case Fn::log2: return of("log2f");
     case Fn::sqrt: return of(use(instruction("fast_sqrt", "sqrt.approx.f32")));
     case Fn::rsqrt: return of("rsqrtf");
-    case Fn::sin: return of(use(one_line("fast_sin", "float", "float x", "__sinf(" + use(reduce_angle) + "(x))")));
-    case Fn::cos: return of(use(one_line("fast_cos", "float", "float x", "__cosf(" + use(reduce_angle) + "(x))")));
+    case Fn::sin:
+      return of(use(one_line("fast_sin", "float", "float x", "__sinf(" + use(reduce_angle) + "(x))")));
+    case Fn::cos:
+      return of(use(one_line("fast_cos", "float", "float x", "__cosf(" + use(reduce_angle) + "(x))")));
     case Fn::tanh: return of("tanhf");
     case Fn::erf: return of("erff");
     case Fn::sigmoid: {
@@ -131,11 +155,14 @@ Value Lowering::compute(Fn function, ArrayRef<Value> inputs, Type type, StringRe
       // As a function of its own, the user's text sees none of the kernel's names and can end no statement.
       std::string body = code.str();
       std::vector<std::string> parameters;
-      for (const auto& [i, input] : llvm::enumerate(inputs)) parameters.push_back(fmt::format("{} x{}", c_name(input.getType()), i));
+      for (const auto& [i, input] : llvm::enumerate(inputs))
+        parameters.push_back(fmt::format("{} x{}", c_name(input.getType()), i));
       std::ranges::replace(body, '$', 'x');
       const std::string signature = fmt::format("{}", fmt::join(parameters, ", "));
-      const std::string name = fmt::format("inline_cuda_{:08x}", llvm::djbHash(body + signature + std::string(c_name(type))));
-      return apply(type, use(one_line(name, c_name(type), signature, body + "\n")), SmallVector<Input>(inputs.begin(), inputs.end()));
+      const std::string name =
+          fmt::format("inline_cuda_{:08x}", llvm::djbHash(body + signature + std::string(c_name(type))));
+      return apply(type, use(one_line(name, c_name(type), signature, body + "\n")),
+                   SmallVector<Input>(inputs.begin(), inputs.end()));
     }
     case Fn::broadcast: return inputs[0];
     case Fn::cast: return convert(inputs[0], type);
@@ -184,11 +211,13 @@ Value Lowering::word(Value tile, const Registers& at, StringRef axis) {
     return count == 2 ? pair(0) : apply(bits, "(int)__byte_perm", {pair(0), pair(2), 0x5410});
   }
   if (count == 2) {
-    const Wrapper pack = one_line("pack", "int", "unsigned short a, unsigned short b", "a | (unsigned)b << 16");
+    const Wrapper pack =
+        one_line("pack", "int", "unsigned short a, unsigned short b", "a | (unsigned)b << 16");
     return apply(bits, use(pack), {next(tile, 0), next(tile, 1)});
   }
-  const Wrapper pack = one_line("pack", "int", "unsigned char a, unsigned char b, unsigned char c, unsigned char d",
-                                "a | b << 8 | c << 16 | (unsigned)d << 24");
+  const Wrapper pack =
+      one_line("pack", "int", "unsigned char a, unsigned char b, unsigned char c, unsigned char d",
+               "a | b << 8 | c << 16 | (unsigned)d << 24");
   return apply(bits, use(pack), {next(tile, 0), next(tile, 1), next(tile, 2), next(tile, 3)});
 }
 

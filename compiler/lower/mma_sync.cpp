@@ -10,22 +10,28 @@ Wrapper load_matrices(int count, bool transposed) {
   const auto each = [&](std::string_view pattern) {
     return listed(count, [&](int i) { return fmt::format(fmt::runtime(pattern), i); }, count, "");
   };
-  return {name, fmt::format(R"(__device__ __forceinline__ void {}(int row, {}) {{
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ void {}(int row, {}) {{
   asm volatile("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{{}}}, [%{}];"
                : {} : "r"(row) : "memory");
-}})", name, each("int& m{}"), count, transposed ? ".trans" : "", operand_numbers(count), count, each(R"("=r"(m{}))")),
+}})",
+                      name, each("int& m{}"), count, transposed ? ".trans" : "", operand_numbers(count),
+                      count, each(R"("=r"(m{}))")),
           Feature::mma_sync};
 }
 
 Wrapper mma_instruction(DType a, DType b, DType sum) {
   const int k = 32 / size_of(a);
   const std::string name = fmt::format("mma_{}_{}", name_of(a), name_of(b));
-  return {name, fmt::format(R"(// Adds to columns j and j + 1 of a thread's two rows of a 16x8 block.
+  return {name,
+          fmt::format(R"(// Adds to columns j and j + 1 of a thread's two rows of a 16x8 block.
 __device__ __forceinline__ void {0}({1}* top, {1}* bottom, int j, const int* a, const int* b) {{
   asm("mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
       : "+{6}"(top[j]), "+{6}"(top[j + 1]), "+{6}"(bottom[j]), "+{6}"(bottom[j + 1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}})", name, sum == fp32 ? "float" : "int", k, ptx_type(sum), ptx_type(a), ptx_type(b), sum == fp32 ? 'f' : 'r'),
+}})",
+                      name, sum == fp32 ? "float" : "int", k, ptx_type(sum), ptx_type(a), ptx_type(b),
+                      sum == fp32 ? 'f' : 'r'),
           a == e4m3 || a == e5m2 ? Feature::fp8_mma_sync : Feature::mma_sync};
 }
 
@@ -40,7 +46,8 @@ Value Lowering::left_words(tile::MmaOp mma) {
   repeat(steps, "step", [&](const Int& step) {
     repeat(blocks, "i", [&](const Int& block) {
       repeat(4, "j", [&](const Int& j) {
-        const Registers at{{mma.getM().str(), block * 2 + j % 2}, {mma.getK().str(), (step * 2 + j / 2) * per_word}};
+        const Registers at{{mma.getM().str(), block * 2 + j % 2},
+                           {mma.getK().str(), (step * 2 + j / 2) * per_word}};
         set(words, {step, block, j}, word(mma.getA(), at, mma.getK()));
       });
     });
@@ -48,10 +55,12 @@ Value Lowering::left_words(tile::MmaOp mma) {
   return words;
 }
 
-void Lowering::load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left, ArrayRef<Value> words) {
+void Lowering::load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
+                             ArrayRef<Value> words) {
   const auto type = llvm::cast<sched::BufferType>(buffer.getType());
   const SharedLayout layout = shared_layout_of(type);
-  // Lanes 8q to 8q + 7 give the rows of matrix q. The left operand's matrices run down first, the right one's along K.
+  // Lanes 8q to 8q + 7 give the rows of matrix q. The left operand's matrices run down first, the right one's
+  // along K.
   const Int first = lane() / 8 % 2;
   const Int second = words.size() == 4 ? lane() / 16 : Int(0);
   const Int along_mn = mn + (left ? first : second) * 8;
@@ -73,29 +82,34 @@ void Lowering::lower_mma_sync(tile::MmaOp mma) {
   const Type bits = builder.getI32Type();
   const Value acc = take_array(mma.getAcc(), mma);
   const Value held = is_tile(mma.getA()) ? left_words(mma) : Value();
-  const Wrapper instruction = mma_instruction(dtype_of(mma.getA().getType()), dtype_of(mma.getB().getType()), dtype_of(mma.getType()));
+  const Wrapper instruction = mma_instruction(dtype_of(mma.getA().getType()), dtype_of(mma.getB().getType()),
+                                              dtype_of(mma.getType()));
 
-  repeat(size_of_axis(source_, mma.getK()) * element_bytes(mma.getA().getType()) / 32, "step", [&](const Int& step) {
-    const Value left = held ? held : variable("left", bits, {row_blocks, 4});
-    if (!held) {
-      repeat(row_blocks, "i", [&](const Int& i) {
-        load_fragment(mma.getA(), mma.getK(), warp_part(rows) + i * 16, step, true,
-                      {reference(left, {i, 0}), reference(left, {i, 1}), reference(left, {i, 2}), reference(left, {i, 3})});
-      });
-    }
-    repeat(column_blocks / together, "j", [&](const Int& j) {
-      const Value right = variable("right", bits, {together, 2});
-      SmallVector<Value> words;
-      for (int w = 0; w < 2 * together; ++w) words.push_back(reference(right, {w / 2, w % 2}));
-      load_fragment(mma.getB(), mma.getK(), warp_part(columns) + j * (8L * together), step, false, words);
-      repeat(row_blocks, "i", [&](const Int& i) {
-        for (int block = 0; block < together; ++block) {
-          call(instruction, {reference(acc, i * 2), reference(acc, i * 2 + 1), (j * together + block) * 2,
-                             held ? reference(left, {step, i}) : reference(left, i), reference(right, Int(block))});
-        }
-      });
-    });
-  });
+  repeat(size_of_axis(source_, mma.getK()) * element_bytes(mma.getA().getType()) / 32, "step",
+         [&](const Int& step) {
+           const Value left = held ? held : variable("left", bits, {row_blocks, 4});
+           if (!held) {
+             repeat(row_blocks, "i", [&](const Int& i) {
+               load_fragment(mma.getA(), mma.getK(), warp_part(rows) + i * 16, step, true,
+                             {reference(left, {i, 0}), reference(left, {i, 1}), reference(left, {i, 2}),
+                              reference(left, {i, 3})});
+             });
+           }
+           repeat(column_blocks / together, "j", [&](const Int& j) {
+             const Value right = variable("right", bits, {together, 2});
+             SmallVector<Value> words;
+             for (int w = 0; w < 2 * together; ++w) words.push_back(reference(right, {w / 2, w % 2}));
+             load_fragment(mma.getB(), mma.getK(), warp_part(columns) + j * (8L * together), step, false,
+                           words);
+             repeat(row_blocks, "i", [&](const Int& i) {
+               for (int block = 0; block < together; ++block) {
+                 call(instruction,
+                      {reference(acc, i * 2), reference(acc, i * 2 + 1), (j * together + block) * 2,
+                       held ? reference(left, {step, i}) : reference(left, i), reference(right, Int(block))});
+               }
+             });
+           });
+         });
   arrays_[mma] = acc;
 }
 
@@ -104,30 +118,36 @@ void Lowering::lower_fma(tile::MmaOp mma) {
   const Type real = builder.getF32Type();
   const Value acc = take_array(mma.getAcc(), mma);
   constexpr int run = 4;
-  repeat(size_of_axis(source_, mma.getK()) / run, "step", [&](const Int& step) {
-    const auto fetch = [&](Value buffer, const AxisLayout& axis, const Int& i) {
-      const SharedLayout shared = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
-      const Int address = index(buffer) + shared.offset(coordinate(axis, {{axis.axis, i}}).named("row"), step * run);
-      return named(load_shared(vector_type(real, run), address), "run");
-    };
-    const auto part = [&](Value packed, const Int& e) { return expression(real, "$0.at($1)", {packed, e}); };
-    const AxisLayout& rows = layout.at(mma.getM());
-    const AxisLayout& columns = layout.at(mma.getN());
-    const Value left = variable("left", real, {rows.registers(), run});
-    repeat(rows.registers(), "i", [&](const Int& i) {
-      const Value packed = fetch(mma.getA(), rows, i);
-      repeat(run, "e", [&](const Int& e) { set(left, {i, e}, part(packed, e)); });
-    });
-    repeat(columns.registers(), "j", [&](const Int& j) {
-      const Value right = fetch(mma.getB(), columns, j);
-      repeat(run, "e", [&](const Int& e) {
+  repeat(
+      size_of_axis(source_, mma.getK()) / run, "step",
+      [&](const Int& step) {
+        const auto fetch = [&](Value buffer, const AxisLayout& axis, const Int& i) {
+          const SharedLayout shared = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
+          const Int address =
+              index(buffer) + shared.offset(coordinate(axis, {{axis.axis, i}}).named("row"), step * run);
+          return named(load_shared(vector_type(real, run), address), "run");
+        };
+        const auto part = [&](Value packed, const Int& e) {
+          return expression(real, "$0.at($1)", {packed, e});
+        };
+        const AxisLayout& rows = layout.at(mma.getM());
+        const AxisLayout& columns = layout.at(mma.getN());
+        const Value left = variable("left", real, {rows.registers(), run});
         repeat(rows.registers(), "i", [&](const Int& i) {
-          const auto at = position(mma.getType(), {{rows.axis, i}, {columns.axis, j}});
-          set(acc, at, apply(real, "fmaf", {get(left, {i, e}), part(right, e), get(acc, at)}));
+          const Value packed = fetch(mma.getA(), rows, i);
+          repeat(run, "e", [&](const Int& e) { set(left, {i, e}, part(packed, e)); });
         });
-      });
-    });
-  }, 1);
+        repeat(columns.registers(), "j", [&](const Int& j) {
+          const Value right = fetch(mma.getB(), columns, j);
+          repeat(run, "e", [&](const Int& e) {
+            repeat(rows.registers(), "i", [&](const Int& i) {
+              const auto at = position(mma.getType(), {{rows.axis, i}, {columns.axis, j}});
+              set(acc, at, apply(real, "fmaf", {get(left, {i, e}), part(right, e), get(acc, at)}));
+            });
+          });
+        });
+      },
+      1);
   arrays_[mma] = acc;
 }
 

@@ -6,22 +6,29 @@
 namespace kiln::compiler {
 namespace {
 
-const Wrapper store_matrices{"store_matrices", R"(// Four 8x8 matrices in the MMA's register layout. Each lane gives the address of one row.
+const Wrapper store_matrices{
+    "store_matrices",
+    R"(// Four 8x8 matrices in the MMA's register layout. Each lane gives the address of one row.
 __device__ __forceinline__ void store_matrices(int address, int a, int b, int c, int d) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
-})", Feature::tma};
+})",
+    Feature::tma};
 
 Wrapper copy_async(int bytes) {
   const std::string name = fmt::format("copy_async{}", bytes);
-  return {name, fmt::format(R"(// Reads `bytes` bytes, and fills the rest with zeros.
+  return {name,
+          fmt::format(R"(// Reads `bytes` bytes, and fills the rest with zeros.
 __device__ __forceinline__ void {}(int to, const void* from, int bytes) {{
   asm volatile("cp.async.{}.shared.global [%0], [%1], {}, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}})", name, bytes == 16 ? "cg" : "ca", bytes), Feature::mma_sync};
+}})",
+                      name, bytes == 16 ? "cg" : "ca", bytes),
+          Feature::mma_sync};
 }
 
 bool starts_with(const AxisLayout& axis, const std::vector<Digit>& digits) {
-  return axis.digits.size() > digits.size() && std::equal(digits.begin(), digits.end(), axis.digits.begin()) &&
+  return axis.digits.size() > digits.size() &&
+         std::equal(digits.begin(), digits.end(), axis.digits.begin()) &&
          axis.digits[digits.size()].in_registers() && axis.digits[digits.size()].size % 2 == 0;
 }
 
@@ -42,14 +49,17 @@ void Lowering::write_shared(Value tile, const Int& address, const SharedLayout& 
   const auto in_buffer = [](const Int& part, const AxisLayout& axis, int extent) {
     return axis.size() == extent ? part : part % extent;
   };
-  const bool fragments = chip_.has(Feature::tma) && layout.element_bytes == 2 && starts_with(*rows.axis, {{8, 4}}) &&
-                         starts_with(*columns.axis, {{2}, {4, 1}}) && rows.count % 2 == 0 && columns.count % 4 == 0;
+  const bool fragments = chip_.has(Feature::tma) && layout.element_bytes == 2 &&
+                         starts_with(*rows.axis, {{8, 4}}) && starts_with(*columns.axis, {{2}, {4, 1}}) &&
+                         rows.count % 2 == 0 && columns.count % 4 == 0;
   const int held = std::gcd(std::gcd(columns.axis->vector(), columns.count), 16 / layout.element_bytes);
   const int row_run = fragments ? 2 : 1;
   const int run = fragments ? 4 : held * layout.element_bytes < 4 || layout.element_bytes > 4 ? 1 : held;
-  const Int first_row = in_buffer(fragments ? warp_part(*rows.axis) + lane() % 16 : thread_part(*rows.axis), *rows.axis, layout.rows);
-  const Int first_column = in_buffer(fragments ? warp_part(*columns.axis) + lane() / 16 * 8 : thread_part(*columns.axis),
-                                     *columns.axis, layout.columns);
+  const Int first_row = in_buffer(fragments ? warp_part(*rows.axis) + lane() % 16 : thread_part(*rows.axis),
+                                  *rows.axis, layout.rows);
+  const Int first_column =
+      in_buffer(fragments ? warp_part(*columns.axis) + lane() / 16 * 8 : thread_part(*columns.axis),
+                *columns.axis, layout.columns);
   repeat(rows.count / row_run, "i", [&](const Int& i) {
     repeat(columns.count / run, "j", [&](const Int& j) {
       const Registers at{{down, rows.first + i * row_run}, {across, columns.first + j * run}};
@@ -58,7 +68,8 @@ void Lowering::write_shared(Value tile, const Int& address, const SharedLayout& 
       if (!fragments) return store_shared(to, vector(tile, at, {across, run}));
       SmallVector<Input> inputs{to};
       for (int matrix = 0; matrix < 4; ++matrix) {
-        inputs.push_back(named(word(tile, shifted(shifted(at, down, matrix % 2), across, matrix / 2 * 2), across), "pair"));
+        inputs.push_back(named(
+            word(tile, shifted(shifted(at, down, matrix % 2), across, matrix / 2 * 2), across), "pair"));
       }
       call(store_matrices, inputs);
     });
@@ -71,8 +82,8 @@ void Lowering::lower_write(sched::WriteOp write) {
   const AxisLayout& rows = layout.at(buffer.getRowAxis().strref());
   const AxisLayout& columns = layout.at(buffer.getColumnAxis().strref());
   when(is_owner(layout), [&] {
-    write_shared(write.getValue(), index(write.getBuffer()), shared_layout_of(buffer), {&rows, 0, rows.registers()},
-                 {&columns, 0, columns.registers()});
+    write_shared(write.getValue(), index(write.getBuffer()), shared_layout_of(buffer),
+                 {&rows, 0, rows.registers()}, {&columns, 0, columns.registers()});
   });
 }
 
@@ -88,27 +99,38 @@ void Lowering::lower_thread_copy(sched::CopyOp copy, bool asynchronous) {
   const int per_row = columns.registers() / run;
   const int count = rows.registers() * per_row;
 
-  const auto registers_at = [&](const Int& i) { return Registers{{rows.axis, i / per_row}, {columns.axis, i % per_row * run}}; };
+  const auto registers_at = [&](const Int& i) {
+    return Registers{{rows.axis, i / per_row}, {columns.axis, i % per_row * run}};
+  };
   const auto destination = [&](const Registers& at) {
-    return index(copy.getBuffer()) + shared_layout_of(buffer).offset(coordinate(rows, at).named("row"), coordinate(columns, at));
+    return index(copy.getBuffer()) +
+           shared_layout_of(buffer).offset(coordinate(rows, at).named("row"), coordinate(columns, at));
   };
   // A loop that stays rolled needs few registers, but cannot index an array of them.
   const bool may_roll = llvm::all_of(access.indices, [](Value index) { return start_of(index) != nullptr; });
   const auto through_registers = [&] {
     const int batch = std::gcd(count, bytes == 16 ? 4 : 8);
-    repeat(count / batch, "i", [&](const Int& i) {
-      SmallVector<Value> runs;
-      for (int j = 0; j < batch; ++j) runs.push_back(named(load_run(access, copy.getFill(), registers_at(i * batch + j), run), "run"));
-      for (int j = 0; j < batch; ++j) store_shared(destination(registers_at(i * batch + j)), runs[j]);
-    }, may_roll ? 1 : 0);
+    repeat(
+        count / batch, "i",
+        [&](const Int& i) {
+          SmallVector<Value> runs;
+          for (int j = 0; j < batch; ++j)
+            runs.push_back(named(load_run(access, copy.getFill(), registers_at(i * batch + j), run), "run"));
+          for (int j = 0; j < batch; ++j) store_shared(destination(registers_at(i * batch + j)), runs[j]);
+        },
+        may_roll ? 1 : 0);
   };
   const auto directly = [&] {
-    repeat(count, "i", [&](const Int& i) {
-      const Registers at = registers_at(i);
-      const Address from = address(access, at, run);
-      const Int valid = access.whole_vectors(bytes) ? pick(from.inside, bytes, 0) : min(from.count, run) * element_bytes(buffer);
-      call(copy_async(bytes), {destination(at), from.pointer, valid});
-    }, may_roll && count > 8 ? 4 : 0);
+    repeat(
+        count, "i",
+        [&](const Int& i) {
+          const Registers at = registers_at(i);
+          const Address from = address(access, at, run);
+          const Int valid = access.whole_vectors(bytes) ? pick(from.inside, bytes, 0)
+                                                        : min(from.count, run) * element_bytes(buffer);
+          call(copy_async(bytes), {destination(at), from.pointer, valid});
+        },
+        may_roll && count > 8 ? 4 : 0);
   };
   when(is_owner(layout), [&] { asynchronous ? directly() : through_registers(); });
 }

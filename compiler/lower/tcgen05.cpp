@@ -8,34 +8,49 @@ namespace kiln::compiler {
 namespace {
 
 Wrapper allocate(int ctas) {
-  return {"allocate_tensor_memory", fmt::format(R"(__device__ __forceinline__ void allocate_tensor_memory(int result, int columns) {{
+  return {"allocate_tensor_memory",
+          fmt::format(R"(__device__ __forceinline__ void allocate_tensor_memory(int result, int columns) {{
   asm volatile("tcgen05.alloc.cta_group::{0}.sync.aligned.shared::cta.b32 [%0], %1;\n\t"
                "tcgen05.relinquish_alloc_permit.cta_group::{0}.sync.aligned;" ::"r"(result), "r"(columns) : "memory");
-}})", ctas), Feature::tcgen05};
+}})",
+                      ctas),
+          Feature::tcgen05};
 }
 
 Wrapper deallocate(int ctas) {
-  return {"free_tensor_memory", fmt::format(R"(__device__ __forceinline__ void free_tensor_memory(int address, int columns) {{
+  return {"free_tensor_memory",
+          fmt::format(R"(__device__ __forceinline__ void free_tensor_memory(int address, int columns) {{
   asm volatile("tcgen05.dealloc.cta_group::{}.sync.aligned.b32 %0, %1;" ::"r"(address), "r"(columns) : "memory");
-}})", ctas)};
+}})",
+                      ctas)};
 }
 
 Wrapper commit(int ctas, bool multicast) {
-  return {"tcgen05_commit", fmt::format(R"(// Arrives on the barrier when this thread's MMAs so far have finished.
+  return {"tcgen05_commit",
+          fmt::format(R"(// Arrives on the barrier when this thread's MMAs so far have finished.
 __device__ __forceinline__ void tcgen05_commit(int barrier{}) {{
   asm volatile("tcgen05.commit.cta_group::{}.mbarrier::arrive::one.shared::cluster{}.b64 [%0]{};"
                ::"r"(barrier){} : "memory");
-}})", multicast ? ", unsigned short ctas" : "", ctas, multicast ? ".multicast::cluster" : "", multicast ? ", %1" : "",
-      multicast ? R"(, "h"(ctas))" : "")};
+}})",
+                      multicast ? ", unsigned short ctas" : "", ctas, multicast ? ".multicast::cluster" : "",
+                      multicast ? ", %1" : "", multicast ? R"(, "h"(ctas))" : "")};
 }
 
 Wrapper mma_instruction(int ctas, DType operand) {
-  const std::string_view kind = operand == int8 ? "i8" : operand == tf32 ? "tf32" : size_of(operand) == 2 ? "f16" : "f8f6f4";
+  const std::string_view kind = operand == int8         ? "i8"
+                                : operand == tf32       ? "tf32"
+                                : size_of(operand) == 2 ? "f16"
+                                                        : "f8f6f4";
   const std::string name = fmt::format("tcgen05_mma_{}", kind);
-  return {name, fmt::format(R"(__device__ __forceinline__ void {}(int sums, long long a, long long b, int instruction, bool accumulate) {{
+  return {
+      name,
+      fmt::format(
+          R"(__device__ __forceinline__ void {}(int sums, long long a, long long b, int instruction, bool accumulate) {{
   asm volatile("{{ .reg .pred p; setp.ne.b32 p, %4, 0; tcgen05.mma.cta_group::{}.kind::{} [%0], %1, %2, %3, p; }}"
                ::"r"(sums), "l"(a), "l"(b), "r"(instruction), "r"((int)accumulate) : "memory");
-}})", name, ctas, kind), operand == int8 ? Feature::tcgen05_int8 : Feature::tcgen05};
+}})",
+          name, ctas, kind),
+      operand == int8 ? Feature::tcgen05_int8 : Feature::tcgen05};
 }
 
 Wrapper load_columns(int count, DType dtype) {
@@ -49,7 +64,9 @@ __device__ __forceinline__ void {0}({2}& first, int address) {{
       "{3}}}, [%{1}];"
       : {4}
       : "r"(address) : "memory");
-}})", name, count, dtype == fp32 ? "float" : "int", operand_numbers(count), listed(count, target, 8, "\n        "))};
+}})",
+                            name, count, dtype == fp32 ? "float" : "int", operand_numbers(count),
+                            listed(count, target, 8, "\n        "))};
 }
 
 const Wrapper wait_for_loads{"tcgen05_wait_loads", R"(__device__ __forceinline__ void tcgen05_wait_loads() {
@@ -60,7 +77,8 @@ const Wrapper wait_for_loads{"tcgen05_wait_loads", R"(__device__ __forceinline__
 
 void Lowering::allocate_tensor_memory() {
   call("__syncwarp");
-  when(warp_ == 0, [&] { call(allocate(cta_group()), {shared_ + number("tensor_address"), number("tensor_columns")}); });
+  when(warp_ == 0,
+       [&] { call(allocate(cta_group()), {shared_ + number("tensor_address"), number("tensor_columns")}); });
   fence(sched::FenceKind::tcgen05_before);
 }
 
@@ -83,17 +101,20 @@ void Lowering::lower_mma_into(sched::MmaIntoOp mma) {
   const sched::BufferType b = mma.getB().getType();
   const sched::BufferType acc = mma.getAcc().getType();
   const StringRef k = mma.getK();
-  const auto instruction = static_cast<int>(instruction_descriptor(
-      {dtype_of(a), dtype_of(b), lanes * cta_group(), acc.getColumns(), a.getColumnAxis() == k, b.getColumnAxis() == k}));
+  const auto instruction = static_cast<int>(
+      instruction_descriptor({dtype_of(a), dtype_of(b), lanes * cta_group(), acc.getColumns(),
+                              a.getColumnAxis() == k, b.getColumnAxis() == k}));
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
     const auto type = llvm::cast<sched::BufferType>(buffer.getType());
-    return descriptor(buffer, k, tcgen05_descriptor(shared_layout_of(type), type.getColumnAxis() == k, extent), mn, step);
+    return descriptor(
+        buffer, k, tcgen05_descriptor(shared_layout_of(type), type.getColumnAxis() == k, extent), mn, step);
   };
   when(acts_for(sched::Agent::tcgen05), [&] {
     repeat(size_of_axis(source_, k) * element_bytes(a) / 32, "step", [&](const Int& step) {
       repeat(acc.getRows() / lanes, "i", [&](const Int& i) {
         call(mma_instruction(cta_group(), dtype_of(a)),
-             {index(mma.getAcc()) + i * acc.getColumns(), named(slice(mma.getA(), lanes, i * lanes, step), "left"),
+             {index(mma.getAcc()) + i * acc.getColumns(),
+              named(slice(mma.getA(), lanes, i * lanes, step), "left"),
               named(slice(mma.getB(), acc.getColumns() / cta_group(), 0, step), "right"), instruction,
               Value(arith::OrIOp::create(builder, truth(step > 0), scalar(mma.getAccumulate())))});
       });
@@ -110,17 +131,24 @@ void Lowering::lower_read(sched::ReadOp read) {
   const Runs runs{columns.axis, std::gcd(columns.registers(), 32)};
   const Value array = new_array(type, "acc");
   const auto load = [&] {
-    for_each(layout, [&](const Registers& at) {
-      // An address is a lane in its high half and a column in its low one. Each 128 rows take columns of their own.
-      const Int row = warp_part(rows) + rows.register_part(at.at(rows.axis));
-      const Int column = row / 128 * buffer.getColumns() + warp_part(columns) + at.at(columns.axis);
-      call(load_columns(runs.run, dtype_of(type)), {reference(array, position(type, at)), index(read.getBuffer()) + row % 128 * 65536 + column});
-    }, runs);
+    for_each(
+        layout,
+        [&](const Registers& at) {
+          // An address is a lane in its high half and a column in its low one. Each 128 rows take columns of
+          // their own.
+          const Int row = warp_part(rows) + rows.register_part(at.at(rows.axis));
+          const Int column = row / 128 * buffer.getColumns() + warp_part(columns) + at.at(columns.axis);
+          call(load_columns(runs.run, dtype_of(type)),
+               {reference(array, position(type, at)), index(read.getBuffer()) + row % 128 * 65536 + column});
+        },
+        runs);
     call(wait_for_loads);
     pin(array);
   };
   when(index(read.getWritten()), load, [&] {
-    for_each(layout, [&](const Registers& at) { set(array, position(type, at), create_zeros(builder, type.getElement())); });
+    for_each(layout, [&](const Registers& at) {
+      set(array, position(type, at), create_zeros(builder, type.getElement()));
+    });
   });
   arrays_[read] = array;
 }

@@ -1,5 +1,5 @@
-// A tile is a register array with one dimension per axis, or else an expression that its user evaluates element
-// by element. The second keeps a chain of math in one loop, with no array between its steps.
+// A tile is a register array with one dimension per axis, or else an expression that its user evaluates
+// element by element. The second keeps a chain of math in one loop, with no array between its steps.
 #include "compiler/lower/lowering.h"
 #include "kiln/error.h"
 
@@ -34,11 +34,14 @@ std::string c_string(StringRef text) {
 }  // namespace
 
 bool Lowering::is_lazy(Value tile) {
-  if (is_cheap(tile)) return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
-                             tile.getDefiningOp<tile::RangeOp>();
+  if (is_cheap(tile))
+    return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
+           tile.getDefiningOp<tile::RangeOp>();
   if (!tile.getDefiningOp<tile::MapOp>() || !tile.hasOneUse()) return false;
   Operation* user = *tile.user_begin();
-  const auto larger = [&](Type type) { return layout_of(type).registers() > layout_of(tile.getType()).registers(); };
+  const auto larger = [&](Type type) {
+    return layout_of(type).registers() > layout_of(tile.getType()).registers();
+  };
   return user->getBlock() == tile.getParentBlock() && !isa<scf::YieldOp, sched::CopyOp>(user) &&
          (isa<tile::MmaOp, scf::ForOp>(user) ||
           (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
@@ -46,7 +49,8 @@ bool Lowering::is_lazy(Value tile) {
 
 Value Lowering::scalar(Value value) {
   if (auto size_op = value.getDefiningOp<tile::SizeOp>()) return size(size_op);
-  if (auto constant = value.getDefiningOp<arith::ConstantOp>()) return arith::ConstantOp::create(builder, constant.getValue());
+  if (auto constant = value.getDefiningOp<arith::ConstantOp>())
+    return arith::ConstantOp::create(builder, constant.getValue());
   if (const Value known = scalars_.lookup(value)) return known;
   auto argument = dyn_cast<BlockArgument>(value);
   if (argument && argument.getOwner() == source_.getBody()) return scalar_argument(argument);
@@ -65,7 +69,8 @@ Value Lowering::element(Value tile, const Registers& at) {
 }
 
 Int Lowering::thread_part(const AxisLayout& axis) {
-  return integer(once(Layout({axis}).str(), [&] { return value_of(axis.thread_part(thread_).named(axis.axis + "_thread")); }));
+  return integer(once(Layout({axis}).str(),
+                      [&] { return value_of(axis.thread_part(thread_).named(axis.axis + "_thread")); }));
 }
 
 Int Lowering::warp_part(const AxisLayout& axis) {
@@ -73,7 +78,8 @@ Int Lowering::warp_part(const AxisLayout& axis) {
     Int sum = 0;
     int weight = 1;
     for (const Digit& digit : axis.digits) {
-      if (digit.in_warps()) sum = sum + warp_in_role() / (digit.thread_stride / warp_size) % digit.size * weight;
+      if (digit.in_warps())
+        sum = sum + warp_in_role() / (digit.thread_stride / warp_size) % digit.size * weight;
       weight *= digit.size;
     }
     return value_of(sum.named(axis.axis + "_warp"));
@@ -85,7 +91,9 @@ Int Lowering::coordinate(const AxisLayout& axis, const Registers& at) {
   return thread_part(axis) + axis.register_part(found == at.end() ? Int(0) : found->second);
 }
 
-Int Lowering::is_owner(const Layout& layout) { return layout.owners() == team_ ? Int(1) : layout.first_copy(thread_) == thread_; }
+Int Lowering::is_owner(const Layout& layout) {
+  return layout.owners() == team_ ? Int(1) : layout.first_copy(thread_) == thread_;
+}
 
 Value Lowering::new_array(Type type, const llvm::Twine& name) {
   SmallVector<std::int64_t> shape;
@@ -111,7 +119,8 @@ Registers Lowering::shifted(Registers at, StringRef axis, const Int& by) {
   return at;
 }
 
-void Lowering::for_each(const Layout& layout, llvm::function_ref<void(const Registers&)> body, const Runs& runs) {
+void Lowering::for_each(const Layout& layout, llvm::function_ref<void(const Registers&)> body,
+                        const Runs& runs) {
   Registers at;
   const std::function<void(std::size_t, char)> nest = [&](std::size_t depth, char name) {
     if (depth == layout.axes().size()) return body(at);
@@ -127,11 +136,13 @@ void Lowering::for_each(const Layout& layout, llvm::function_ref<void(const Regi
 }
 
 void Lowering::fill_array(Value array, Value tile) {
-  for_each(layout_of(tile.getType()), [&](const Registers& at) { set(array, position(tile.getType(), at), element(tile, at)); });
+  for_each(layout_of(tile.getType()),
+           [&](const Registers& at) { set(array, position(tile.getType(), at), element(tile, at)); });
 }
 
 Value Lowering::take_array(Value tile, Operation* user) {
-  if (arrays_.contains(tile) && tile.hasOneUse() && tile.getParentBlock() == user->getBlock()) return arrays_[tile];
+  if (arrays_.contains(tile) && tile.hasOneUse() && tile.getParentBlock() == user->getBlock())
+    return arrays_[tile];
   const Value array = new_array(tile.getType(), isa<tile::MmaOp>(user) ? "acc" : "masked");
   fill_array(array, tile);
   return array;
@@ -153,7 +164,9 @@ void Lowering::lower_mask(tile::MaskOp mask) {
   when(index(mask.getInterior()) == 0, [&] {
     for_each(mask.getType().getLayout(), [&](const Registers& at) {
       const auto indices = position(mask.getType(), at);
-      set(array, indices, arith::SelectOp::create(builder, element(mask.getKeep(), at), get(array, indices), scalar(mask.getFill())));
+      set(array, indices,
+          arith::SelectOp::create(builder, element(mask.getKeep(), at), get(array, indices),
+                                  scalar(mask.getFill())));
     });
   });
   arrays_[mask] = array;
@@ -164,7 +177,8 @@ void Lowering::lower_report(tile::ReportOp report) {
   const ValueRange coordinates = report.getValues().drop_back(report.getFatal() ? 0 : 1);
   std::vector<std::string> places;
   for (const Value axis : coordinates) places.push_back(axes_of(axis.getType())[0].str() + "=%d");
-  std::string format = c_string(line_of(report.getLoc()) + (report.getFatal() ? ": check failed: " : ": ") + report.getText().str());
+  std::string format = c_string(line_of(report.getLoc()) + (report.getFatal() ? ": check failed: " : ": ") +
+                                report.getText().str());
   if (!places.empty()) format += fmt::format(" [{}]", fmt::join(places, ", "));
   if (!report.getFatal()) {
     const DType dtype = dtype_of(report.getValues().back().getType());

@@ -9,13 +9,17 @@ namespace {
 
 const Wrapper tensor_map_struct{"TensorMap", R"(struct __align__(128) TensorMap {
   unsigned char opaque[128];
-};)", Feature::tma};
+};)",
+                                Feature::tma};
 
-const Wrapper prefetch_map{"prefetch_map", R"(__device__ __forceinline__ void prefetch_map(const TensorMap& map) {
+const Wrapper prefetch_map{"prefetch_map",
+                           R"(__device__ __forceinline__ void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 })"};
 
-const Wrapper wait_for_stores{"wait_for_stores", R"(// Returns when all but `Pending` of this thread's TMA stores have read their buffers.
+const Wrapper wait_for_stores{
+    "wait_for_stores",
+    R"(// Returns when all but `Pending` of this thread's TMA stores have read their buffers.
 template <int Pending>
 __device__ __forceinline__ void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
@@ -41,22 +45,33 @@ Coordinates coordinates(int rank, int first) {
 Wrapper tma_load(int rank, bool multicast, bool paired) {
   const Coordinates text = coordinates(rank, 3);
   const std::string name = multicast ? "tma_multicast" : paired ? "tma_load_paired" : "tma_load";
-  return {name, fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}{}) {{{}
+  return {
+      name,
+      fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}{}) {{{}
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
                ::"r"(to), "r"(barrier), "l"(&map){}{} : "memory");
-}})", name, text.parameters, multicast ? ", unsigned short ctas" : "",
-      paired ? "\n  // Both CTAs of a pair signal the leader's barrier.\n  asm(\"mapa.shared::cluster.u32 %0, %0, 0;\" : \"+r\"(barrier));" : "",
-      rank, multicast ? ".multicast::cluster" : paired ? ".cta_group::2" : "", text.operands,
-      multicast ? fmt::format(", %{}", 3 + rank) : "", text.constraints, multicast ? R"(, "h"(ctas))" : ""),
+}})",
+                  name, text.parameters, multicast ? ", unsigned short ctas" : "",
+                  paired ? "\n  // Both CTAs of a pair signal the leader's barrier.\n  "
+                           "asm(\"mapa.shared::cluster.u32 %0, %0, 0;\" : \"+r\"(barrier));"
+                         : "",
+                  rank,
+                  multicast ? ".multicast::cluster"
+                  : paired  ? ".cta_group::2"
+                            : "",
+                  text.operands, multicast ? fmt::format(", %{}", 3 + rank) : "", text.constraints,
+                  multicast ? R"(, "h"(ctas))" : ""),
       paired ? Feature::tcgen05 : Feature::tma};
 }
 
 Wrapper tma_store(int rank) {
   const Coordinates text = coordinates(rank, 2);
-  return {"tma_store", fmt::format(R"(__device__ __forceinline__ void tma_store(int from, const TensorMap& map{}) {{
+  return {"tma_store",
+          fmt::format(R"(__device__ __forceinline__ void tma_store(int from, const TensorMap& map{}) {{
   asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{{}}}], [%0];\n\tcp.async.bulk.commit_group;"
                ::"r"(from), "l"(&map){} : "memory");
-}})", text.parameters, rank, text.operands, text.constraints)};
+}})",
+                      text.parameters, rank, text.operands, text.constraints)};
 }
 
 }  // namespace
@@ -71,7 +86,8 @@ SmallVector<int> Lowering::map_order(const TensorAccess& access) {
 
 Value Lowering::tensor_map(const TensorAccess& access, StringRef rows, const SharedLayout& box) {
   const int argument = static_cast<int>(llvm::cast<BlockArgument>(access.view).getArgNumber());
-  TensorMapDescription map{.argument = argument, .swizzle_bytes = box.swizzle_bytes == 16 ? 0 : box.swizzle_bytes};
+  TensorMapDescription map{.argument = argument,
+                           .swizzle_bytes = box.swizzle_bytes == 16 ? 0 : box.swizzle_bytes};
   for (const int dimension : map_order(access)) {
     const StringAttr axis = range_axis(access.indices[dimension]);
     const int extent = map.dimensions.empty() ? box.columns : axis && axis == rows ? box.rows : 1;
@@ -93,7 +109,8 @@ SmallVector<Input> Lowering::corner(const TensorAccess& access, const Registers&
   for (const int dimension : map_order(access)) {
     const StringAttr axis = range_axis(access.indices[dimension]);
     const auto offset = axis ? offsets.find(std::string_view(axis.strref())) : offsets.end();
-    inputs.push_back(index(start_of(access.indices[dimension])) + (offset == offsets.end() ? Int(0) : offset->second));
+    inputs.push_back(index(start_of(access.indices[dimension])) +
+                     (offset == offsets.end() ? Int(0) : offset->second));
   }
   return inputs;
 }
@@ -121,18 +138,25 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
   const int share_rows = layout.rows / shares;
   int box_rows = std::min(share_rows, 256);
   while (share_rows % box_rows != 0) box_rows -= 8;
-  const Value map = tensor_map(access, buffer.getRowAxis(), SharedLayout::of(box_rows, layout.panel_columns(), layout.element_bytes));
+  const Value map = tensor_map(access, buffer.getRowAxis(),
+                               SharedLayout::of(box_rows, layout.panel_columns(), layout.element_bytes));
   // A pair's CTAs each hold half of the right operand.
-  const auto half = [&](StringAttr axis, int extent) { return extent < size_of_axis(source_, axis) ? cluster_rank() * extent : Int(0); };
+  const auto half = [&](StringAttr axis, int extent) {
+    return extent < size_of_axis(source_, axis) ? cluster_rank() * extent : Int(0);
+  };
 
   when(is_leader(), [&] {
     repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
       repeat(share_rows / box_rows, "box", [&](const Int& box) {
         const Int row = share * share_rows + box * box_rows;
-        SmallVector<Input> inputs{index(copy.getBuffer()) + panel * layout.panel_bytes() + row * layout.swizzle_bytes,
-                                  filling_barrier(channel), map};
-        llvm::append_range(inputs, corner(access, {{buffer.getRowAxis().str(), row + half(buffer.getRowAxis(), layout.rows)},
-                                                   {buffer.getColumnAxis().str(), panel * layout.panel_columns() + half(buffer.getColumnAxis(), layout.columns)}}));
+        SmallVector<Input> inputs{
+            index(copy.getBuffer()) + panel * layout.panel_bytes() + row * layout.swizzle_bytes,
+            filling_barrier(channel), map};
+        llvm::append_range(
+            inputs, corner(access, {{buffer.getRowAxis().str(), row + half(buffer.getRowAxis(), layout.rows)},
+                                    {buffer.getColumnAxis().str(),
+                                     panel * layout.panel_columns() +
+                                         half(buffer.getColumnAxis(), layout.columns)}}));
         if (shares > 1) inputs.push_back(Int(sharers) << lowest);
         call(tma_load(access.type().getRank(), shares > 1, cta_group() == 2), inputs);
       });
@@ -148,8 +172,10 @@ void Lowering::lower_tma_store(tile::StoreOp store) {
   const AxisLayout& rows = layout.at(boxed.rows);
   const AxisLayout& columns = layout.at(boxed.columns);
   const Value map = tensor_map(access, boxed.rows, box.staging);
-  const Value buffer = once("store buffer", [&] { return variable("store_buffer", builder.getI32Type(), {}, value_of(0)); });
-  const Int buffers = shared_ + static_cast<int>(store.getOffset().value_or(0)) + warp_in_role() * (StoreBox::buffers * StoreBox::max_bytes);
+  const Value buffer =
+      once("store buffer", [&] { return variable("store_buffer", builder.getI32Type(), {}, value_of(0)); });
+  const Int buffers = shared_ + static_cast<int>(store.getOffset().value_or(0)) +
+                      warp_in_role() * (StoreBox::buffers * StoreBox::max_bytes);
 
   repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
     repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
@@ -162,8 +188,10 @@ void Lowering::lower_tma_store(tile::StoreOp store) {
       call("__syncwarp");
       when(lane() == 0, [&] {
         SmallVector<Input> inputs{staging, map};
-        llvm::append_range(inputs, corner(access, {{rows.axis, warp_part(rows) + rows.register_part(i * box.row_registers)},
-                                                   {columns.axis, warp_part(columns) + columns.register_part(j * box.column_registers)}}));
+        llvm::append_range(
+            inputs, corner(access, {{rows.axis, warp_part(rows) + rows.register_part(i * box.row_registers)},
+                                    {columns.axis,
+                                     warp_part(columns) + columns.register_part(j * box.column_registers)}}));
         call(tma_store(access.type().getRank()), inputs);
       });
       set(buffer, {}, value_of(integer(get(buffer)) ^ StoreBox::max_bytes));

@@ -1,5 +1,6 @@
-// Lays out shared memory, tensor memory and the workspace's slots, and refuses a schedule that overfills them.
-// Nothing is overlaid, since a persistent kernel has the next tile's loads in flight during an epilogue.
+// Lays out shared memory, tensor memory and the workspace's slots, and refuses a schedule that overfills
+// them. Nothing is overlaid, since a persistent kernel has the next tile's loads in flight during an
+// epilogue.
 //
 //   sched.channel "a_b" 4 x [...]        sched.channel "a_b" 4 x [...] {offset = 0, barriers = 229376}
 //   tile.store ... {tma}                 tile.store ... {tma, offset = 196608}
@@ -26,8 +27,10 @@ int allocate_tensor_memory(tile::KernelOp kernel) {
     columns += static_cast<int>(channel.getSlots()) * slot_size(channel);
   }
   if (columns > 512) {
-    refuse(kernel.getLoc(), fmt::format("the accumulators need {} columns of tensor memory, but there are 512; "
-                                        "use a smaller tile", columns));
+    refuse(kernel.getLoc(),
+           fmt::format("the accumulators need {} columns of tensor memory, but there are 512; "
+                       "use a smaller tile",
+                       columns));
   }
   return columns == 0 ? 0 : static_cast<int>(llvm::PowerOf2Ceil(std::max(columns, 32)));
 }
@@ -53,11 +56,14 @@ void allocate_partials(tile::KernelOp kernel) {
 
 void allocate_memory(tile::KernelOp kernel) {
   int used = 0;
-  const auto take = [&](int bytes) { return std::exchange(used, static_cast<int>(llvm::alignTo(used + bytes, 16))); };
+  const auto take = [&](int bytes) {
+    return std::exchange(used, static_cast<int>(llvm::alignTo(used + bytes, 16)));
+  };
   const auto channels = collect<sched::ChannelOp>(kernel);
   const auto take_slots = [&](sched::Space space) {
     for (auto channel : channels) {
-      if (space_of(channel) == space) channel.setOffset(take(static_cast<int>(channel.getSlots()) * slot_size(channel)));
+      if (space_of(channel) == space)
+        channel.setOffset(take(static_cast<int>(channel.getSlots()) * slot_size(channel)));
     }
   };
   // Swizzled buffers come first, as they are aligned to 1024 bytes.
@@ -84,7 +90,8 @@ void allocate_memory(tile::KernelOp kernel) {
   set_number(kernel, "shared_bytes", used);
   if (const Chip& chip = chip_of(kernel); used > chip.shared_bytes) {
     refuse(kernel.getLoc(), fmt::format("this schedule needs {} bytes of shared memory, but {} has {}; "
-                                        "use fewer stages or a smaller tile", used, chip.name, chip.shared_bytes));
+                                        "use fewer stages or a smaller tile",
+                                        used, chip.name, chip.shared_bytes));
   }
   allocate_partials(kernel);
 }

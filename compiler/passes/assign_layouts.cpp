@@ -1,11 +1,13 @@
 // Gives every tile a register layout, outward from the MMAs and then from the memory accesses.
 //
-// A computed tile takes the layout of the first of these that has its axes, so a chain of math never converts.
-// A tile that comes only from loads and coordinates is made anew in each layout in which it is wanted.
+// A computed tile takes the layout of the first of these that has its axes, so a chain of math never
+// converts. A tile that comes only from loads and coordinates is made anew in each layout in which it is
+// wanted.
 //
 //   %y = tile.map add(%acc, %bias) : (<[m, n], f32>, <[n], f32>)
 //
-//   %y = tile.map add(%acc, %bias) : (<[m, n], f32, "m:t8/4.r2.t4/32 n:r2.t4/1.r8">, <[n], f32, "n:r2.t4/1.r8">)
+//   %y = tile.map add(%acc, %bias) : (<[m, n], f32, "m:t8/4.r2.t4/32 n:r2.t4/1.r8">, <[n], f32,
+//   "n:r2.t4/1.r8">)
 #include <fmt/format.h>
 
 #include <map>
@@ -74,7 +76,8 @@ class Assigner {
 
   [[nodiscard]] Layout coalesced(const TensorAccess& access, int threads) const {
     // Rows that start at odd addresses are still read 16 bytes at a time, and shifted into place.
-    const int bytes = access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
+    const int bytes =
+        access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
     return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
   }
 
@@ -86,8 +89,9 @@ class Assigner {
     const int k_bytes = sized(mma.getK()).size * element_bytes(mma.getA().getType());
     if (!grid || k_bytes % (kind == MmaKind::fma ? 16 : 32) != 0 ||
         element_count(kernel_, mma.getType()) != m.size * n.size) {
-      refuse(mma.getLoc(), fmt::format("mma: {} warps cannot compute a tile of {}x{}x{} with this instruction", warps_,
-                                       m.size, n.size, sized(mma.getK()).size));
+      refuse(mma.getLoc(),
+             fmt::format("mma: {} warps cannot compute a tile of {}x{}x{} with this instruction", warps_,
+                         m.size, n.size, sized(mma.getK()).size));
     }
     return fitted(accumulator_layout(kind, m, n, *grid), mma.getType());
   }
@@ -112,13 +116,16 @@ class Assigner {
       return std::tuple(element_count(kernel_, access.shape), access.dense_axis() != nullptr,
                         access.row_alignment() / element_bytes(access.type()));
     };
-    llvm::stable_sort(accesses, [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
+    llvm::stable_sort(accesses,
+                      [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
     for (const TensorAccess& access : accesses) anchors_.push_back(coalesced(access, warps_ * warp_size));
   }
 
   [[nodiscard]] Layout preferred(Type type) const {
     for (const Layout& anchor : anchors_) {
-      const auto covered = [&](StringAttr axis) { return anchor.find(axis.strref()) || sized(axis).size == 1; };
+      const auto covered = [&](StringAttr axis) {
+        return anchor.find(axis.strref()) || sized(axis).size == 1;
+      };
       if (llvm::all_of(axes_of(type), covered)) return fitted(anchor, type);
     }
     return blocked(type, {}, warps_ * warp_size, 1);
@@ -131,7 +138,9 @@ class Assigner {
     return free_.contains(value) ? preferred(value.getType()) : layout_of(value.getType());
   }
 
-  static void set_layout(Value value, const Layout& layout) { value.setType(with_layout(value.getType(), layout)); }
+  static void set_layout(Value value, const Layout& layout) {
+    value.setType(with_layout(value.getType(), layout));
+  }
 
   void place(ValueRange values) {
     for (const Value value : values) {
@@ -173,7 +182,8 @@ class Assigner {
         const int threads = (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
         demand(*operand, coalesced(TensorAccess::of(value.getDefiningOp()), threads));
       } else if (takes_registers && operand == &mma.getAMutable()) {
-        demand(*operand, left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
+        demand(*operand,
+               left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
       } else {
         demand(*operand, at_hand(value));
       }
@@ -191,7 +201,8 @@ class Assigner {
       } else if (isa<tile::ReduceOp, tile::ReportOp>(op)) {
         demand(operand, at_hand(op->getOperand(0)));
       } else {
-        demand(operand, layout_of(op->getResult(0).getType()), isa<tile::MaskOp>(op) && operand.getOperandNumber() == 0);
+        demand(operand, layout_of(op->getResult(0).getType()),
+               isa<tile::MaskOp>(op) && operand.getOperandNumber() == 0);
       }
     }
   }
@@ -214,8 +225,10 @@ void assign_layouts(tile::KernelOp kernel) {
     constexpr int most_registers = 256;
     const int registers = op->getNumResults() == 1 ? layout_of(op->getResult(0).getType()).registers() : 0;
     if (registers > most_registers && !staged_load(op->getResult(0))) {
-      refuse(op->getLoc(), fmt::format("each thread would hold {} elements of this tile, but has room for {}; "
-                                       "use a smaller tile or more warps", registers, most_registers));
+      refuse(op->getLoc(),
+             fmt::format("each thread would hold {} elements of this tile, but has room for {}; "
+                         "use a smaller tile or more warps",
+                         registers, most_registers));
     }
   }
 }

@@ -59,9 +59,9 @@ void canonicalize(tile::KernelOp kernel) {
   for (auto select : collect<arith::SelectOp>(kernel)) {
     if (!is_tile(select)) continue;
     Builder builder(select.getLoc(), select);
-    select.replaceAllUsesWith(
-        tile::MapOp::create(builder, select.getType(), MathFunction::where, select->getOperands(), StringAttr())
-            .getResult());
+    select.replaceAllUsesWith(tile::MapOp::create(builder, select.getType(), MathFunction::where,
+                                                  select->getOperands(), StringAttr())
+                                  .getResult());
     select.erase();
   }
 }

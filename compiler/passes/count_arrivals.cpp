@@ -1,5 +1,5 @@
-// Decides how each channel synchronizes. One that threads of a single role both write and read needs only that
-// role's barrier; any other gets a full and an empty mbarrier for each slot:
+// Decides how each channel synchronizes. One that threads of a single role both write and read needs only
+// that role's barrier; any other gets a full and an empty mbarrier for each slot:
 //
 //   sched.channel "a_b" ... from tma to wgmma {clustered}
 //
@@ -27,9 +27,11 @@ void count_arrivals(tile::KernelOp kernel) {
 
     const int full = written_by_threads(channel) ? static_cast<int>(producer.getWarps()) * warp_size : 1;
     int empty = 0;
-    for (sched::RoleOp consumer : consumers) empty += by_tensor_cores ? 1 : static_cast<int>(consumer.getWarps());
+    for (sched::RoleOp consumer : consumers)
+      empty += by_tensor_cores ? 1 : static_cast<int>(consumer.getWarps());
     // Only the leader of a pair issues MMAs.
-    if (channel.getClustered() && !(by_tensor_cores && schedule.pair == true)) empty *= cluster_size(schedule);
+    if (channel.getClustered() && !(by_tensor_cores && schedule.pair == true))
+      empty *= cluster_size(schedule);
     channel.setArrivals(ArrayRef<int>{full, std::max(empty, 1)});
   }
 }

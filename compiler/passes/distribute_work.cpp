@@ -6,8 +6,8 @@
 //   }                                      }
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/scalars.h"
-#include "compiler/dialect/integer.h"
 #include "compiler/dialect/channels.h"
+#include "compiler/dialect/integer.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/split_reduction.h"
@@ -39,10 +39,12 @@ class Distributor {
 
   void run() {
     LaunchDescription launch = launch_of(kernel_);
-    const auto tiles = isa<tile::KernelOp>(domain_->getParentOp()) ? formula_of(count_.value(builder_)) : std::nullopt;
+    const auto tiles =
+        isa<tile::KernelOp>(domain_->getParentOp()) ? formula_of(count_.value(builder_)) : std::nullopt;
     const Schedule::Work work = schedule_.work.value_or(Schedule::Work::persistent);
     if (!tiles && work != Schedule::Work::persistent) {
-      refuse(domain_.getLoc(), "the number of these tiles is not known at launch, so they need work=persistent");
+      refuse(domain_.getLoc(),
+             "the number of these tiles is not known at launch, so they need work=persistent");
     }
     launch.clusters = tiles.value_or(formula(Op::resident));
     switch (work) {
@@ -53,7 +55,9 @@ class Distributor {
         stride_over_tiles();
         break;
       case Schedule::Work::splitk:
-      case Schedule::Work::streamk: split(launch, work == Schedule::Work::splitk ? schedule_.splits : 0); break;
+      case Schedule::Work::streamk:
+        split(launch, work == Schedule::Work::splitk ? schedule_.splits : 0);
+        break;
     }
     launch.sms = schedule_.sms.value_or(0);
     launch.dependent = schedule_.dependent.value_or(false);
@@ -101,7 +105,8 @@ class Distributor {
       if (axis.ctas > 1) {
         place = place * axis.ctas + Int(builder_, sched::RankOp::create(builder_, index + 2 - axes_.size()));
       }
-      domain_.getBody()->getArgument(index).replaceAllUsesWith((place * axis.size).named(axis.name).value(builder_));
+      domain_.getBody()->getArgument(index).replaceAllUsesWith(
+          (place * axis.size).named(axis.name).value(builder_));
     }
     builder_.getInsertionBlock()->getOperations().splice(builder_.getInsertionPoint(),
                                                          domain_.getBody()->getOperations());
@@ -115,7 +120,8 @@ class Distributor {
 
   void stride_over_tiles() {
     Int first = worker_;
-    // A ragged domain is entered once for each group. Each deals its tiles on from where the last one stopped.
+    // A ragged domain is entered once for each group. Each deals its tiles on from where the last one
+    // stopped.
     if (auto groups = dyn_cast<scf::ForOp>(domain_->getParentOp())) {
       mlir::IRRewriter rewriter(kernel_.getContext());
       Builder before(groups.getLoc(), groups);
@@ -126,7 +132,8 @@ class Distributor {
         first = Int(builder_, carried[0]).named("first_tile");
         return SmallVector<Value>{((Int(builder, carried[0]) + workers - dealt) % workers).value(builder)};
       };
-      (void)groups.replaceWithAdditionalYields(rewriter, sched::WorkerOp::create(before).getResult(), false, next);
+      (void)groups.replaceWithAdditionalYields(rewriter, sched::WorkerOp::create(before).getResult(), false,
+                                               next);
       builder_.setInsertionPoint(domain_);
     }
     inline_body(open_loop(first, count_, workers_, "tile"));
@@ -135,8 +142,9 @@ class Distributor {
   /// Launch control: while a cluster works on one tile, it asks for that of a cluster that has not started.
   void steal_tiles() {
     const Type word = builder_.getI32Type();
-    const Type answer = sched::BufferType::get(kernel_.getContext(), sched::Space::response, builder_.getStringAttr(""),
-                                               1, builder_.getStringAttr(""), 4, word);
+    const Type answer =
+        sched::BufferType::get(kernel_.getContext(), sched::Space::response, builder_.getStringAttr(""), 1,
+                               builder_.getStringAttr(""), 4, word);
     const Value channel = create_channel(kernel_, "next_tile", 2, answer, sched::Agent::launch_control,
                                          sched::Agent::threads, cluster_size(schedule_) > 1);
     auto loop = scf::WhileOp::create(builder_, word, worker_.value(builder_));
@@ -147,7 +155,8 @@ class Distributor {
     sched::RequestTileOp::create(builder_, sched::AcquireOp::create(builder_, answer, channel).getResult(0));
     sched::CommitOp::create(builder_, channel);
     inline_body(Int(builder_, tile));
-    const Value next = sched::NextTileOp::create(builder_, sched::WaitOp::create(builder_, answer, channel).getResult(0));
+    const Value next =
+        sched::NextTileOp::create(builder_, sched::WaitOp::create(builder_, answer, channel).getResult(0));
     sched::ReleaseOp::create(builder_, channel);
     scf::YieldOp::create(builder_, next);
   }
@@ -178,11 +187,13 @@ class Distributor {
       rank = Int(builder_, sched::RankOp::create(builder_, 1)) * schedule_.cluster[0] +
              Int(builder_, sched::RankOp::create(builder_, 0));
     }
-    const Int counter = ((piece.tile.named("tile") - partition.first_cut_tile()) * ctas + rank).named("counter");
-    join_pieces(reduction, {.counter = counter.value(builder_),
-                            .first_slot = (counter * partition.most_pieces()).named("first_slot").value(builder_),
-                            .index = piece.index.named("piece").value(builder_),
-                            .count = piece.count.named("pieces").value(builder_)});
+    const Int counter =
+        ((piece.tile.named("tile") - partition.first_cut_tile()) * ctas + rank).named("counter");
+    join_pieces(reduction,
+                {.counter = counter.value(builder_),
+                 .first_slot = (counter * partition.most_pieces()).named("first_slot").value(builder_),
+                 .index = piece.index.named("piece").value(builder_),
+                 .count = piece.count.named("pieces").value(builder_)});
     inline_body(piece.tile);
 
     const Formula tiles = launch.clusters;
@@ -193,7 +204,8 @@ class Distributor {
     launch.counter_count = formula(Op::multiply, cut, formula(ctas));
     // In slots, until `allocate-memory` knows their size.
     const Formula even = splits > 0 ? formula(Op::multiply, cut, ways) : resident;
-    launch.partial_bytes = formula(Op::multiply, formula(Op::add, even, formula(Op::add, cut, cut)), formula(ctas));
+    launch.partial_bytes =
+        formula(Op::multiply, formula(Op::add, even, formula(Op::add, cut, cut)), formula(ctas));
   }
 
   int cost_of_piece(scf::ForOp loop) {

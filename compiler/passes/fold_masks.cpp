@@ -37,14 +37,16 @@ std::optional<EdgeMask> edge_mask(Value masked) {
     return std::nullopt;
   }
   const Value range = less.getInputs()[0];
-  return EdgeMask{range_axis(range), start_of(range), less.getInputs()[1], where.getInputs()[1], where.getInputs()[2]};
+  return EdgeMask{range_axis(range), start_of(range), less.getInputs()[1], where.getInputs()[1],
+                  where.getInputs()[2]};
 }
 
 /// The limit under which `index`, a range along the mask's axis, stays where the mask keeps it.
 Value tightened(Builder& builder, Value limit, Value index, const EdgeMask& mask) {
   const Value start = start_of(index);
   Int shift = Int(builder, start) - Int(builder, mask.start);
-  if (auto sum = start.getDefiningOp<arith::AddIOp>(); sum && llvm::is_contained(sum->getOperands(), mask.start)) {
+  if (auto sum = start.getDefiningOp<arith::AddIOp>();
+      sum && llvm::is_contained(sum->getOperands(), mask.start)) {
     shift = Int(builder, sum.getLhs() == mask.start ? sum.getRhs() : sum.getLhs());
   }
   const Int tighter = min(Int(builder, limit), Int(builder, mask.extent) + shift);
@@ -88,7 +90,8 @@ void fold_masks(tile::KernelOp kernel) {
       const auto mask = edge_mask(store.getIndices()[dimension]);
       if (!mask || range_axis(mask->value) != mask->axis || constant_of(mask->fill) != -1) continue;
       Builder builder(store.getLoc(), store);
-      store.getLimitsMutable()[dimension].set(tightened(builder, store.getLimits()[dimension], mask->value, *mask));
+      store.getLimitsMutable()[dimension].set(
+          tightened(builder, store.getLimits()[dimension], mask->value, *mask));
       store.getIndicesMutable()[dimension].set(mask->value);
     }
   }

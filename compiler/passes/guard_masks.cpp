@@ -37,13 +37,15 @@ std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Val
 
 void guard_masks(tile::KernelOp kernel) {
   for (auto map : collect<tile::MapOp>(kernel)) {
-    if (map.getFunction() != MathFunction::where || !is_tile(map) || !is_float(dtype_of(map.getType()))) continue;
+    if (map.getFunction() != MathFunction::where || !is_tile(map) || !is_float(dtype_of(map.getType())))
+      continue;
     const ValueRange inputs = map.getInputs();
     if (inputs[1].getType() != map.getType() || is_tile(inputs[2])) continue;
     Builder builder(map.getLoc(), map);
     if (const auto interior = holds_everywhere(builder, kernel, inputs[0])) {
       const Value test = interior->value(builder, builder.getI1Type());
-      map.replaceAllUsesWith(tile::MaskOp::create(builder, inputs[1], inputs[0], inputs[2], test).getResult());
+      map.replaceAllUsesWith(
+          tile::MaskOp::create(builder, inputs[1], inputs[0], inputs[2], test).getResult());
     }
   }
   canonicalize(kernel);

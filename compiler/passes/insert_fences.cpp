@@ -20,8 +20,10 @@ void insert_fences(tile::KernelOp kernel) {
     if (isa<sched::CommitOp>(op) && writer == Agent::threads && read_asynchronously) {
       sched::FenceOp::create(builder, async_proxy);
     }
-    if (isa<sched::ReleaseOp>(op) && writer == Agent::launch_control) sched::FenceOp::create(builder, async_proxy);
-    if (isa<sched::ReleaseOp>(op) && writer == Agent::tcgen05) sched::FenceOp::create(builder, tcgen05_before);
+    if (isa<sched::ReleaseOp>(op) && writer == Agent::launch_control)
+      sched::FenceOp::create(builder, async_proxy);
+    if (isa<sched::ReleaseOp>(op) && writer == Agent::tcgen05)
+      sched::FenceOp::create(builder, tcgen05_before);
 
     builder.setInsertionPointAfter(op);
     // The thread that starts a `cp.async` never learns when it lands, so the reader fences instead.

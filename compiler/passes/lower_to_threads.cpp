@@ -1,5 +1,5 @@
-// Writes out what one thread does: tiles become register arrays, channels become barriers and cursors, and each
-// role becomes a branch. The work is in compiler/lower.
+// Writes out what one thread does: tiles become register arrays, channels become barriers and cursors, and
+// each role becomes a branch. The work is in compiler/lower.
 //
 //   %y = tile.map exp(%x) : <[m, n], f32, "m:t8/4.r2 n:r2.t4/1.r8">
 //

@@ -20,16 +20,18 @@ SmallVector<Operation*> accesses_of(Value view) {
 /// Each element is read only by the thread that then overwrites it.
 bool is_elementwise(tile::LoadOp load, tile::StoreOp store) {
   auto domain = dyn_cast<tile::TilesOp>(store->getParentOp());
-  if (!domain || store.getAtomic() || load->getBlock() != store->getBlock() || !load->isBeforeInBlock(store) ||
-      !llvm::equal(load.getIndices(), store.getIndices())) {
+  if (!domain || store.getAtomic() || load->getBlock() != store->getBlock() ||
+      !load->isBeforeInBlock(store) || !llvm::equal(load.getIndices(), store.getIndices())) {
     return false;
   }
   const auto starts = llvm::map_to_vector(store.getIndices(), start_of);
-  if (!std::ranges::is_permutation(starts, SmallVector<Value>(domain.getBody()->getArguments()))) return false;
+  if (!std::ranges::is_permutation(starts, SmallVector<Value>(domain.getBody()->getArguments())))
+    return false;
   llvm::SetVector<Operation*> readers(load->user_begin(), load->user_end());
   for (std::size_t i = 0; i < readers.size(); ++i) {
     Operation* reader = readers[i];
-    if (!isa<tile::MapOp, tile::StoreOp>(reader) || (isa<tile::StoreOp>(reader) && reader != store)) return false;
+    if (!isa<tile::MapOp, tile::StoreOp>(reader) || (isa<tile::StoreOp>(reader) && reader != store))
+      return false;
     readers.insert(reader->user_begin(), reader->user_end());
   }
   return true;
@@ -60,7 +62,8 @@ void order_memory(tile::KernelOp kernel) {
   }
   for (auto require : collect<tile::RequireOp>(kernel)) {
     launch.requirements.push_back({formula_of(require.getLeft()).value_or(Formula()),
-                                   formula_of(require.getRight()).value_or(Formula()), require.getMessage().str()});
+                                   formula_of(require.getRight()).value_or(Formula()),
+                                   require.getMessage().str()});
     require.erase();
   }
   kernel->setAttr("launch", encode(kernel.getContext(), launch));

@@ -45,8 +45,8 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
                                              size_of_axis(kernel, mma.getM()), mma.getNAttr(),
                                              size_of_axis(kernel, mma.getN()), element_of(mma.getType())));
   }
-  const Value channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05, sched::Agent::threads,
-                                       schedule_of(kernel).pair == true);
+  const Value channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05,
+                                       sched::Agent::threads, schedule_of(kernel).pair == true);
   auto loop = dyn_cast<scf::ForOp>(scope);
   Builder builder(scope->getLoc(), scope);
   auto acquire = sched::AcquireOp::create(builder, buffers, channel);
@@ -60,12 +60,14 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
   const Int written = loop ? Int(builder, loop.getLowerBound()) < Int(builder, loop.getUpperBound()) : Int(1);
   SmallVector<Value> values;
   for (const auto& [sum, buffer] : llvm::zip(sums, wait.getBuffers())) {
-    values.push_back(sched::ReadOp::create(builder, sum.result.getType(), buffer, written.value(builder, builder.getI1Type())));
+    values.push_back(sched::ReadOp::create(builder, sum.result.getType(), buffer,
+                                           written.value(builder, builder.getI1Type())));
   }
   sched::ReleaseOp::create(builder, channel);
   for (auto [sum, value] : llvm::zip(sums, values)) {
     if (number_of(sum.initial) != 0.0) {
-      value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{sum.initial, value}, StringAttr());
+      value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{sum.initial, value},
+                                  StringAttr());
     }
     Value(sum.result).replaceAllUsesWith(value);
   }
@@ -74,8 +76,10 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
     for (tile::MmaOp mma : sum.products) {
       Builder here(mma.getLoc(), mma);
       Int accumulate = mma == sum.products[0] ? 0 : 1;
-      if (loop && accumulate.is(0)) accumulate = Int(here, loop.getLowerBound()) < Int(here, loop.getInductionVar());
-      sched::MmaIntoOp::create(here, mma.getA(), mma.getB(), buffer, accumulate.value(here, here.getI1Type()), mma.getK());
+      if (loop && accumulate.is(0))
+        accumulate = Int(here, loop.getLowerBound()) < Int(here, loop.getInductionVar());
+      sched::MmaIntoOp::create(here, mma.getA(), mma.getB(), buffer, accumulate.value(here, here.getI1Type()),
+                               mma.getK());
       mma.replaceAllUsesWith(mma.getAcc());
       mma.erase();
     }
@@ -98,14 +102,15 @@ void place_accumulators(tile::KernelOp kernel) {
   }
 
   // With a second slot, one tile's epilogue overlaps the next tile's MMAs.
-  const auto channels = llvm::filter_to_vector(collect<sched::ChannelOp>(kernel), [](sched::ChannelOp channel) {
-    return space_of(channel) == sched::Space::tensor;
-  });
+  const auto channels = llvm::filter_to_vector(
+      collect<sched::ChannelOp>(kernel),
+      [](sched::ChannelOp channel) { return space_of(channel) == sched::Space::tensor; });
   if (channels.empty()) return;
   int columns = 0;
   for (auto channel : channels) columns += slot_size(channel);
   for (auto channel : channels) {
-    if (schedule_of(kernel).specialize != true || columns + slot_size(channel) > tensor_memory_columns) continue;
+    if (schedule_of(kernel).specialize != true || columns + slot_size(channel) > tensor_memory_columns)
+      continue;
     channel.setSlots(2);
     columns += slot_size(channel);
   }

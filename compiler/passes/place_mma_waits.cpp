@@ -1,5 +1,6 @@
-// A wgmma runs on after it is issued. Waits as late as possible for each, and releases its operands only then.
-// A loop that does nothing else with its sums keeps one iteration in flight, and releases one step late:
+// A wgmma runs on after it is issued. Waits as late as possible for each, and releases its operands only
+// then. A loop that does nothing else with its sums keeps one iteration in flight, and releases one step
+// late:
 //
 //   for k { wait; %x = mma; release }        for k { wait; %x = mma; mma_wait 1; if (not first) release }
 //                                            mma_wait 0; if (any) release
@@ -24,7 +25,8 @@ bool only_accumulates(Value value, Block* block) {
 
 void create_wait(Builder& builder, int pending, ValueRange values) {
   auto wait = sched::MmaWaitOp::create(builder, values.getTypes(), pending, values);
-  for (auto [before, after] : llvm::zip(values, wait.getResults())) Value(before).replaceAllUsesExcept(after, wait);
+  for (auto [before, after] : llvm::zip(values, wait.getResults()))
+    Value(before).replaceAllUsesExcept(after, wait);
 }
 
 void release_if(Builder& builder, const Int& condition, ArrayRef<sched::ChannelOp> channels) {
@@ -61,7 +63,9 @@ class Waiter {
 
   bool defer(Operation* release) {
     for (Group& group : llvm::reverse(in_flight_)) {
-      const auto read = [&](Value operand) { return channel_of(operand.getDefiningOp()) == channel_of(release); };
+      const auto read = [&](Value operand) {
+        return channel_of(operand.getDefiningOp()) == channel_of(release);
+      };
       if (llvm::none_of(group.mma->getOperands(), read)) continue;
       group.releases.push_back(release);
       return true;
@@ -74,7 +78,8 @@ class Waiter {
     std::size_t needed = 0;
     for (auto [index, group] : llvm::enumerate(in_flight_)) {
       const Value result = group.mma;
-      if (llvm::is_contained(op->getOperands(), result) && !only_accumulates(result, block_)) needed = index + 1;
+      if (llvm::is_contained(op->getOperands(), result) && !only_accumulates(result, block_))
+        needed = index + 1;
     }
     return needed;
   }

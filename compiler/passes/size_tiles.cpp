@@ -19,7 +19,8 @@ void size_tiles(tile::KernelOp kernel) {
     }
     axes.push_back(axis);
   }
-  if (used != sizes.size()) refuse(kernel.getLoc(), fmt::format("tile needs {} sizes, one for each axis", used));
+  if (used != sizes.size())
+    refuse(kernel.getLoc(), fmt::format("tile needs {} sizes, one for each axis", used));
   kernel.setAxesAttr(mlir::ArrayAttr::get(kernel.getContext(), axes));
 
   for (auto step : collect<tile::StepOp>(kernel)) {

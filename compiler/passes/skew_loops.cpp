@@ -1,7 +1,8 @@
 // Without warps that only load, the warps that compute must run their own loads ahead. With three stages:
 //
 //   for k { fill(k); wait; use; release }        for i in 0..2 { if (i < n) fill(i) else skip }
-//                                                for k { wait; if (k + 2 < n) fill(k + 2) else skip; use; release }
+//                                                for k { wait; if (k + 2 < n) fill(k + 2) else skip; use;
+//                                                release }
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
@@ -53,7 +54,8 @@ SmallVector<Fill> fills_of(scf::ForOp loop) {
     bool movable = true;
     while (!isa<sched::CommitOp>(fill.operations.back())) {
       fill.operations.push_back(fill.operations.back()->getNextNode());
-      for (const Value operand : fill.operations.back()->getOperands()) movable &= !depends_on(operand, carried);
+      for (const Value operand : fill.operations.back()->getOperands())
+        movable &= !depends_on(operand, carried);
     }
     if (movable) fills.push_back(std::move(fill));
   }
@@ -66,12 +68,15 @@ void skew(scf::ForOp loop) {
   const int distance = static_cast<int>(fills[0].channel.getSlots()) - 1;
   Builder builder(loop.getLoc(), loop);
   const Int step(builder, loop.getStep());
-  auto prologue = scf::ForOp::create(builder, Int(0).value(builder), Int(distance).value(builder), Int(1).value(builder));
+  auto prologue =
+      scf::ForOp::create(builder, Int(0).value(builder), Int(distance).value(builder), Int(1).value(builder));
   builder.setInsertionPointToStart(prologue.getBody());
-  const Int early = Int(builder, loop.getLowerBound()) + Int(builder, prologue.getInductionVar()).named("stage") * step;
+  const Int early =
+      Int(builder, loop.getLowerBound()) + Int(builder, prologue.getInductionVar()).named("stage") * step;
   for (const Fill& fill : fills) fill_ahead(builder, fill, loop, early, false);
 
-  const auto groups = llvm::count_if(fills, [](Fill& fill) { return fill.channel.getWriter() == sched::Agent::cp_async; });
+  const auto groups =
+      llvm::count_if(fills, [](Fill& fill) { return fill.channel.getWriter() == sched::Agent::cp_async; });
   for (Fill& fill : fills) {
     auto wait = llvm::cast<sched::WaitOp>(fill.operations.back()->getNextNode());
     wait.setAhead(std::max<std::int64_t>((groups * distance) - 1, 0));
@@ -82,7 +87,8 @@ void skew(scf::ForOp loop) {
       before = before->getNextNode();
     }
     builder.setInsertionPointAfter(before);
-    fill_ahead(builder, fill, loop, (Int(builder, loop.getInductionVar()) + step * distance).named("ahead"), true);
+    fill_ahead(builder, fill, loop, (Int(builder, loop.getInductionVar()) + step * distance).named("ahead"),
+               true);
     for (Operation* op : llvm::reverse(fill.operations)) op->erase();
   }
 }

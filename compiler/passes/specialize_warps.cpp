@@ -32,7 +32,10 @@ Job job_of(Operation* op) {
   return answers || is_copied_into(channel) ? Job::load : Job::compute;
 }
 
-bool has_effect(Operation* op) { return op->getNumRegions() == 0 && !mlir::wouldOpBeTriviallyDead(op) && !op->hasTrait<mlir::OpTrait::IsTerminator>(); }
+bool has_effect(Operation* op) {
+  return op->getNumRegions() == 0 && !mlir::wouldOpBeTriviallyDead(op) &&
+         !op->hasTrait<mlir::OpTrait::IsTerminator>();
+}
 
 /// The channel that a producer's operation fills.
 sched::ChannelOp filled_by(Operation* op) {
@@ -43,13 +46,18 @@ sched::ChannelOp filled_by(Operation* op) {
 /// Drops the effects that `owns` does not claim, and with them what only they need.
 void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)> owns) {
   const auto all = collect<Operation*>(role);
-  const auto foreign = [&](Operation* op) { return has_effect(op) && !owns(op) && job_of(op) != Job::everyone; };
+  const auto foreign = [&](Operation* op) {
+    return has_effect(op) && !owns(op) && job_of(op) != Job::everyone;
+  };
   llvm::DenseSet<Value> live;
   const auto mark = [&](Value value) {
     Operation* op = value.getDefiningOp();
     live.insert(value);
-    if (op != nullptr && role->isProperAncestor(op) && (foreign(op) || (job != Job::compute && is_computed(value)))) {
-      refuse(op->getLoc(), "this result decides which MMAs or loads run, which other warps cannot know; use specialize=off");
+    if (op != nullptr && role->isProperAncestor(op) &&
+        (foreign(op) || (job != Job::compute && is_computed(value)))) {
+      refuse(
+          op->getLoc(),
+          "this result decides which MMAs or loads run, which other warps cannot know; use specialize=off");
     }
     return false;
   };
@@ -63,10 +71,13 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
   for (Operation* op : llvm::reverse(all)) {
     const bool needed = llvm::any_of(op->getResults(), [&](Value result) { return live.contains(result); });
     const bool holds_code = op->getNumRegions() > 0;
-    if (!holds_code && (op->hasTrait<mlir::OpTrait::IsTerminator>() || needed || (has_effect(op) && !foreign(op)))) continue;
+    if (!holds_code &&
+        (op->hasTrait<mlir::OpTrait::IsTerminator>() || needed || (has_effect(op) && !foreign(op))))
+      continue;
     for (Value result : op->getResults()) {
       if (result.use_empty() || live.contains(result)) continue;
-      result.replaceAllUsesWith(mlir::UnrealizedConversionCastOp::create(builder, result.getType(), ValueRange()).getResult(0));
+      result.replaceAllUsesWith(
+          mlir::UnrealizedConversionCastOp::create(builder, result.getType(), ValueRange()).getResult(0));
     }
     if (!holds_code) op->erase();
   }
@@ -94,7 +105,8 @@ void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declare
   int wanted = 0;
   int budget = 0;
   for (sched::RoleOp role : roles) {
-    const auto* own = llvm::find_if(declared, [&](const DeclaredRole& other) { return other.name == role.getTitle(); });
+    const auto* own =
+        llvm::find_if(declared, [&](const DeclaredRole& other) { return other.name == role.getTitle(); });
     // The warp that issues tcgen05 MMAs is Kiln's own, and shares the budget of its warpgroup.
     if (role.getFirst() % warpgroup_warps == 0) {
       budget = own != declared.end() ? own->registers : 24;
@@ -103,7 +115,9 @@ void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declare
     if (chip_of(kernel).has(Feature::setmaxnreg) && groups > 2) role.setRegisters(budget);
   }
   if (const int pool = launch_registers(groups) * groups; wanted > pool) {
-    refuse(kernel.getLoc(), fmt::format("the roles' registers add up to {} over {} warpgroups, but they share {}", wanted, groups, pool));
+    refuse(kernel.getLoc(),
+           fmt::format("the roles' registers add up to {} over {} warpgroups, but they share {}", wanted,
+                       groups, pool));
   }
 }
 
@@ -144,7 +158,8 @@ void specialize_warps(tile::KernelOp kernel) {
     const bool elected = llvm::none_of(all, [&](Operation* op) {
       return isa<sched::CopyOp>(op) && owns(op) && written_by_threads(filled_by(op));
     });
-    if (job == Job::load || roles.size() == 1) first = static_cast<int>(llvm::alignTo(first, warpgroup_warps));
+    if (job == Job::load || roles.size() == 1)
+      first = static_cast<int>(llvm::alignTo(first, warpgroup_warps));
     auto role = llvm::cast<sched::RoleOp>(builder.clone(*compute));
     role.setTitle(title);
     role.setFirst(first);

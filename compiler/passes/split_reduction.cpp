@@ -20,7 +20,8 @@ Values merged(Builder& builder, SplittableLoop reduction, ValueRange earlier, Va
   mapping.map(body->getArguments().take_front(earlier.size()), earlier);
   mapping.map(body->getArguments().take_back(later.size()), later);
   for (Operation& op : body->without_terminator()) builder.clone(op, mapping);
-  for (const Value value : body->getTerminator()->getOperands()) joint.push_back(mapping.lookupOrDefault(value));
+  for (const Value value : body->getTerminator()->getOperands())
+    joint.push_back(mapping.lookupOrDefault(value));
   return joint;
 }
 
@@ -44,7 +45,8 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   const Values seen = declared ? Values(declared.getResults()) : own;
   Operation* end = declared ? declared.getOperation() : loop.getOperation();
   Block* block = loop->getBlock();
-  const auto epilogue = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(++end->getIterator(), block->end())));
+  const auto epilogue =
+      llvm::to_vector(llvm::make_pointer_range(llvm::make_range(++end->getIterator(), block->end())));
 
   Builder builder(loop.getLoc(), loop);
   Values initial(own.size());
@@ -60,16 +62,17 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   const Value is_split = (Int(builder, piece.count) > 1).value(builder, builder.getI1Type());
   const Value yes = Int(1).value(builder, builder.getI1Type());
   const Value is_first = (Int(builder, piece.index) == 0).value(builder, builder.getI1Type());
-  const auto is_not = [&](Value condition) { return (Int(builder, condition) == 0).value(builder, builder.getI1Type()); };
+  const auto is_not = [&](Value condition) {
+    return (Int(builder, condition) == 0).value(builder, builder.getI1Type());
+  };
   const Value last = choose(builder, is_split, yes, [&] {
     const Value awaited = choose(builder, is_first, Int(0).value(builder, builder.getI1Type()), [&] {
-      auto peek = sched::ArriveOp::create(builder, piece.counter, piece.count);
-      peek->setAttr("only_if_last", builder.getUnitAttr());
-      return Values{peek};
+      return Values{sched::ArriveOp::create(builder, piece.counter, piece.count, true)};
     })[0];
     return choose(builder, is_not(awaited), yes, [&] {
       const Value slot = (first_slot + Int(builder, piece.index)).value(builder);
-      for (const auto& [index, value] : llvm::enumerate(own)) sched::SavePartialOp::create(builder, value, slot, index);
+      for (const auto& [index, value] : llvm::enumerate(own))
+        sched::SavePartialOp::create(builder, value, slot, index);
       return Values{sched::ArriveOp::create(builder, piece.counter, piece.count)};
     });
   })[0];
@@ -93,7 +96,9 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   builder.setInsertionPointAfter(others);
   Values total = others.getResults();
   for (auto [value, start] : llvm::zip(total, initial)) {
-    if (start) value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{start, value}, StringAttr());
+    if (start)
+      value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{start, value},
+                                  StringAttr());
   }
 
   Operation* joined = &*std::prev(builder.getInsertionPoint());

@@ -1,4 +1,5 @@
-// Brings each MMA's operands through a channel in shared memory. Loads that one run of MMAs reads share a ring.
+// Brings each MMA's operands through a channel in shared memory. Loads that one run of MMAs reads share a
+// ring.
 //
 //   %a = tile.load %A[...]          %to:2 = sched.acquire %ring
 //   %b = tile.load %B[...]          sched.copy %A[...] to %to#0
@@ -82,7 +83,8 @@ class Stager {
     const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
     SmallVector<int> axes;
     int rows = buffer.getRows();
-    for (int axis = 0; std::cmp_less(axis, schedule_.cluster.size()) && !controlled_by(load, is_rank); ++axis) {
+    for (int axis = 0; std::cmp_less(axis, schedule_.cluster.size()) && !controlled_by(load, is_rank);
+         ++axis) {
       const int ctas = schedule_.cluster[axis];
       const auto along = [&](Value value) {
         return is_rank(value) && std::cmp_equal(value.getDefiningOp<sched::RankOp>().getAxis(), axis);
@@ -101,22 +103,27 @@ class Stager {
     const Agent reader = reader_of(mma);
     const Agent writer = writer_of(staged.load, columns, reader);
     const bool halved = schedule_.pair == true && &use == &mma.getBMutable();
-    const auto size = [&](StringRef axis) { return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1); };
+    const auto size = [&](StringRef axis) {
+      return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1);
+    };
     mlir::Builder builder(kernel_.getContext());
-    staged.buffer = sched::BufferType::get(kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows),
-                                           size(rows), builder.getStringAttr(columns), size(columns),
-                                           element_of(use.get().getType()));
+    staged.buffer = sched::BufferType::get(
+        kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows), size(rows),
+        builder.getStringAttr(columns), size(columns), element_of(use.get().getType()));
     if (schedule_.pair == true) {
       const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
-      if (writer != Agent::tma || controlled_by(mma, is_rank) || (halved && depends_on(staged.value, is_rank))) {
-        refuse(mma.getLoc(), "pair=on needs operands that TMA loads, the right one the same for both CTAs; "
-                             "use pair=off, or repack=on for unaligned tensors");
+      if (writer != Agent::tma || controlled_by(mma, is_rank) ||
+          (halved && depends_on(staged.value, is_rank))) {
+        refuse(mma.getLoc(),
+               "pair=on needs operands that TMA loads, the right one the same for both CTAs; "
+               "use pair=off, or repack=on for unaligned tensors");
       }
     } else if (writer == Agent::tma) {
       staged.multicast = sharing_axes(staged.load, staged.buffer);
     }
     if (shared_layout_of(staged.buffer).swizzle_bytes < 16) {
-      refuse(mma.getLoc(), fmt::format("mma: the tile must span a multiple of 16 bytes along {}", columns.str()));
+      refuse(mma.getLoc(),
+             fmt::format("mma: the tile must span a multiple of 16 bytes along {}", columns.str()));
     }
 
     Block* block = staged.value.getParentBlock();
@@ -157,7 +164,8 @@ class Stager {
     Operation* first = first_reader(ring);
     return !depends_on(staged.value, [&](Value value) {
       Operation* op = value.getDefiningOp();
-      return op != nullptr && op->getBlock() == ring.block && op->getNumRegions() > 0 && !op->isBeforeInBlock(first);
+      return op != nullptr && op->getBlock() == ring.block && op->getNumRegions() > 0 &&
+             !op->isBeforeInBlock(first);
     });
   }
 
@@ -187,8 +195,8 @@ class Stager {
       move_up(staged.value, first);
     }
     const auto declared = declared_channel(ring.operands[0].load);
-    auto channel = create_channel(kernel_, declared ? declared->name : title, slots_for(ring), buffers, ring.writer,
-                                  ring.reader, clustered);
+    auto channel = create_channel(kernel_, declared ? declared->name : title, slots_for(ring), buffers,
+                                  ring.writer, ring.reader, clustered);
     if (declared) channel->setAttr("producer", declared->producer);
 
     Builder builder(first->getLoc(), first);
@@ -196,7 +204,8 @@ class Stager {
     for (auto [staged, buffer] : llvm::zip(ring.operands, acquire.getBuffers())) {
       if (tile::LoadOp load = staged.load) {
         sched::CopyOp::create(builder, load.getLoc(), load.getView(), load.getIndices(), load.getLimits(),
-                              load.getFill(), buffer, llvm::cast<tile::TileType>(load.getType()), staged.multicast);
+                              load.getFill(), buffer, llvm::cast<tile::TileType>(load.getType()),
+                              staged.multicast);
       } else {
         sched::WriteOp::create(builder, staged.value, buffer);
       }
@@ -221,7 +230,8 @@ void stage_operands(tile::KernelOp kernel) {
   Stager(kernel).run();
   canonicalize(kernel);
   for (auto load : collect<tile::LoadOp>(kernel)) {
-    if (declared_channel(load)) refuse(load.getLoc(), "a tile that is sent on a channel must go straight into an mma");
+    if (declared_channel(load))
+      refuse(load.getLoc(), "a tile that is sent on a channel must go straight into an mma");
   }
 }
 

@@ -1,5 +1,6 @@
-// Where a loop over one tensor's size indexes another tensor, the two sizes must be equal at launch, unless the
-// user asked for a fill. A mismatch is then an error instead of silent zeros, and the access needs one limit:
+// Where a loop over one tensor's size indexes another tensor, the two sizes must be equal at launch, unless
+// the user asked for a fill. A mismatch is then an error instead of silent zeros, and the access needs one
+// limit:
 //
 //   tile.load %b[%k, %n] below [min(size(b, 0), size(a, 1)), ...]
 //
@@ -22,19 +23,22 @@ tile::SizeOp extent_of(Value start) {
     return domain.getExtents()[argument.getArgNumber()].getDefiningOp<tile::SizeOp>();
   }
   auto loop = dyn_cast<scf::ForOp>(owner);
-  return loop && start == loop.getInductionVar() ? loop.getUpperBound().getDefiningOp<tile::SizeOp>() : tile::SizeOp();
+  return loop && start == loop.getInductionVar() ? loop.getUpperBound().getDefiningOp<tile::SizeOp>()
+                                                 : tile::SizeOp();
 }
 
 /// Text that a format string shows as it is.
 std::string literal(std::string text) {
-  for (std::size_t at = text.find_first_of("{}"); at != std::string::npos; at = text.find_first_of("{}", at + 2)) {
+  for (std::size_t at = text.find_first_of("{}"); at != std::string::npos;
+       at = text.find_first_of("{}", at + 2)) {
     text.insert(at, 1, text[at]);
   }
   return text;
 }
 
 template <class Op>
-void unify(tile::KernelOp kernel, Op access, llvm::DenseSet<std::tuple<Value, unsigned, Value, unsigned>>& required) {
+void unify(tile::KernelOp kernel, Op access,
+           llvm::DenseSet<std::tuple<Value, unsigned, Value, unsigned>>& required) {
   for (unsigned dimension = 0; !access.getPadded() && dimension < access.getIndices().size(); ++dimension) {
     tile::SizeOp extent = extent_of(start_of(access.getIndices()[dimension]));
     if (!extent || (extent.getView() == access.getView() && extent.getDimension() == dimension)) continue;

@@ -1,7 +1,7 @@
 // Which worker computes which K blocks of which tile.
 //
-// Full waves are whole tiles. Only the tiles of the last, under-filled wave are cut, and all at the same K, so
-// that neighbours read the same operands at the same time and share them in L2. Workers that such a cut
+// Full waves are whole tiles. Only the tiles of the last, under-filled wave are cut, and all at the same K,
+// so that neighbours read the same operands at the same time and share them in L2. Workers that such a cut
 // leaves over share the tiles' remainders, end to end.
 //
 // `Integer` is a number for the cost model and the tests, and an expression for the kernel. Division must
@@ -106,7 +106,8 @@ class Partition {
     };
     return {
         .tile = pick(whole, item, whole_ + tile),
-        .begin = pick(whole, Integer(0), pick(even, cut_at(way), front + max(from - tile * rest_, Integer(0)))),
+        .begin =
+            pick(whole, Integer(0), pick(even, cut_at(way), front + max(from - tile * rest_, Integer(0)))),
         .end = pick(whole, blocks_, pick(even, cut_at(way + 1), front + min(to - tile * rest_, rest_))),
         .index = pick(whole, Integer(0), pick(even, way, ways_ + from / run_ - first_run)),
         .count = pick(whole, Integer(1), ways_ + runs),
@@ -114,7 +115,8 @@ class Partition {
   }
 
  private:
-  /// The first piece runs on while the others save their results. It then finds them all there, and saves none.
+  /// The first piece runs on while the others save their results. It then finds them all there, and saves
+  /// none.
   [[nodiscard]] Integer lead_of(SplitCosts costs) const {
     using std::min;
     constexpr int latency = 3;

@@ -35,8 +35,10 @@ constexpr std::array<Chip, 9> chips{{
     {Target::sm_90a, "sm_90a", "H100", 9, 0, true, hopper, 232448, 2048, 132, 1.62, 2048, 2950},
     {Target::sm_100a, "sm_100a", "B200", 10, 0, true, blackwell_int8, 232448, 2048, 148, 1.6, 4096, 7000},
     {Target::sm_103a, "sm_103a", "B300", 10, 3, true, blackwell, 232448, 2048, 148, 1.6, 4096, 7000},
-    {Target::sm_110a, "sm_110a", "Jetson Thor", 11, 0, true, blackwell_int8, 232448, 1536, 20, 1.5, 4096, 250},
-    {Target::sm_120, "sm_120", "RTX 5090", 12, 0, false, geforce_blackwell, 101376, 1536, 170, 2.4, 256, 1600},
+    {Target::sm_110a, "sm_110a", "Jetson Thor", 11, 0, true, blackwell_int8, 232448, 1536, 20, 1.5, 4096,
+     250},
+    {Target::sm_120, "sm_120", "RTX 5090", 12, 0, false, geforce_blackwell, 101376, 1536, 170, 2.4, 256,
+     1600},
     {Target::sm_121, "sm_121", "GB10", 12, 1, false, geforce_blackwell, 101376, 1536, 48, 2.4, 512, 250},
 }};
 
@@ -45,8 +47,9 @@ constexpr std::array<Chip, 9> chips{{
 const Chip& chip_of(Target target) { return chips.at(static_cast<std::size_t>(target)); }
 
 std::string_view name_of(Feature feature) {
-  constexpr std::array names{"mma.sync",   "fp8 mma.sync", "TMA",     "TMA multicast", "dependent launch",
-                             "setmaxnreg", "wgmma",        "tcgen05", "int8 tcgen05",  "cluster launch control"};
+  constexpr std::array names{
+      "mma.sync",   "fp8 mma.sync", "TMA",     "TMA multicast", "dependent launch",
+      "setmaxnreg", "wgmma",        "tcgen05", "int8 tcgen05",  "cluster launch control"};
   return names.at(static_cast<std::size_t>(feature));
 }
 
@@ -98,13 +101,15 @@ Target target_of(const DeviceInfo& device) {
   const compiler::Chip* best = nullptr;
   for (const auto& chip : compiler::chips) {
     // A cubin also runs on later minor versions of its architecture, unless it is specific to one.
-    if (chip.major == device.major && (chip.specific ? chip.minor == device.minor : chip.minor <= device.minor)) {
+    if (chip.major == device.major &&
+        (chip.specific ? chip.minor == device.minor : chip.minor <= device.minor)) {
       best = &chip;
     }
   }
   if (best != nullptr) return best->target;
-  throw DeviceError(fmt::format("{} has compute capability {}.{}, but Kiln needs {}", device.name, device.major,
-                                device.minor, compiler::targets_with(compiler::Feature::mma_sync)));
+  throw DeviceError(fmt::format("{} has compute capability {}.{}, but Kiln needs {}", device.name,
+                                device.major, device.minor,
+                                compiler::targets_with(compiler::Feature::mma_sync)));
 }
 
 DeviceInfo typical_device(Target target) {

@@ -10,14 +10,14 @@
 namespace kiln::compiler {
 
 enum class Feature : std::uint8_t {
-  mma_sync,       ///< With `cp.async` and `ldmatrix`.
-  fp8_mma_sync,   ///< With the fp8 conversions.
-  tma,            ///< With mbarrier transaction counts, `elect.sync` and `stmatrix`.
-  multicast,      ///< Clusters whose TMA multicast is fast.
+  mma_sync,      ///< With `cp.async` and `ldmatrix`.
+  fp8_mma_sync,  ///< With the fp8 conversions.
+  tma,           ///< With mbarrier transaction counts, `elect.sync` and `stmatrix`.
+  multicast,     ///< Clusters whose TMA multicast is fast.
   dependent_launch,
   setmaxnreg,
   wgmma,
-  tcgen05,        ///< With tensor memory and two-CTA MMA.
+  tcgen05,  ///< With tensor memory and two-CTA MMA.
   tcgen05_int8,
   launch_control,
 };
@@ -38,7 +38,9 @@ struct Chip {
   int macs_per_clock;
   double gigabytes_per_second;
 
-  [[nodiscard]] bool has(Feature feature) const { return ((features >> static_cast<unsigned>(feature)) & 1U) != 0; }
+  [[nodiscard]] bool has(Feature feature) const {
+    return ((features >> static_cast<unsigned>(feature)) & 1U) != 0;
+  }
 };
 
 const Chip& chip_of(Target target);

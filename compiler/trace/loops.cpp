@@ -63,7 +63,8 @@ Value Tracer::origin(Value value) const {
 Axis Tracer::declare_axis(TracedAxis axis, std::string_view fallback) {
   std::string stem = identifier(axis.name);
   if (auto size = origin(axis.extent).getDefiningOp<tile::SizeOp>(); size && stem.empty()) {
-    const auto& declared = signature_.parameters[llvm::cast<BlockArgument>(size.getView()).getArgNumber()].sizes;
+    const auto& declared =
+        signature_.parameters[llvm::cast<BlockArgument>(size.getView()).getArgNumber()].sizes;
     if (size.getDimension() < declared.size()) stem = identifier(declared[size.getDimension()]);
   }
   if (stem.empty()) stem = fallback;
@@ -80,7 +81,8 @@ Axis Tracer::declare_axis(TracedAxis axis, std::string_view fallback) {
 Axis Tracer::fixed_axis(int extent, std::string_view name) {
   constexpr int longest = 1 << 16;
   if (extent < 1 || extent > longest) {
-    refuse(fmt::format("axis: the extent is {}, but one tile covers 1 to {}; use loop() for more", extent, longest));
+    refuse(fmt::format("axis: the extent is {}, but one tile covers 1 to {}; use loop() for more", extent,
+                       longest));
   }
   auto at_top = Builder::atBlockBegin(builder_.getLoc(), kernel_.getBody());
   const int size = llvm::isPowerOf2_32(extent) ? extent : static_cast<int>(llvm::alignTo(extent, 16));
@@ -96,7 +98,8 @@ void Tracer::enter(Region region, Operation* holder, Block* body) {
     const Value value = variable.content.value;
     if (!value) continue;
     const BlockArgument placeholder = body->addArgument(value.getType(), holder->getLoc());
-    region.candidates.push_back({static_cast<int>(index), variable.generation, variable.content, placeholder});
+    region.candidates.push_back(
+        {static_cast<int>(index), variable.generation, variable.content, placeholder});
     variable.content.value = placeholder;
   }
   regions_.push_back(std::move(region));
@@ -118,14 +121,16 @@ std::vector<Tracer::Candidate> Tracer::assigned_in(Region& region, std::string_v
     } else if (!after.value || candidate.placeholder.use_empty()) {
       unchanged.push_back(candidate);
       variables_[candidate.variable].content = {};
-      variables_[candidate.variable].lost = fmt::format(
-          "this tile changed its shape or type in the {} at {}, and so ended with it", what, line_of(builder_.getLoc()));
+      variables_[candidate.variable].lost =
+          fmt::format("this tile changed its shape or type in the {} at {}, and so ended with it", what,
+                      line_of(builder_.getLoc()));
     } else {
       if (auto* op = after.value.getDefiningOp()) builder_.setLoc(op->getLoc());
-      refuse(fmt::format("a variable must keep its shape and type in a {}: {}, but {}\n  note: start it with "
-                         "zeros() or full(), and cast() what is assigned",
-                         what, describe({candidate.before.value, candidate.before.axes}, "before, it"),
-                         describe({after.value, after.axes}, "the new value")));
+      refuse(
+          fmt::format("a variable must keep its shape and type in a {}: {}, but {}\n  note: start it with "
+                      "zeros() or full(), and cast() what is assigned",
+                      what, describe({candidate.before.value, candidate.before.axes}, "before, it"),
+                      describe({after.value, after.axes}, "the new value")));
     }
   }
   for (Candidate& candidate : unchanged) {
@@ -146,8 +151,9 @@ void Tracer::leave(Region& region, ArrayRef<Candidate> assigned, ValueRange resu
     Value value = variable.content.value;
     if (!value || !region.body->getParent()->isAncestor(value.getParentRegion())) continue;
     variable.content = {};
-    variable.lost = fmt::format("this tile outlives the loop at {}; give it a value before the loop to carry it",
-                                line_of(builder_.getLoc()));
+    variable.lost =
+        fmt::format("this tile outlives the loop at {}; give it a value before the loop to carry it",
+                    line_of(builder_.getLoc()));
   }
   for (const int axis : region.axes) axes_[axis].start = {};
   builder_.setInsertionPointToEnd(region.body->getParentOp()->getBlock());
@@ -197,7 +203,9 @@ void Tracer::close(const detail::LoopDescription& loop) {
   if (loop.kind == Kind::tiles) {
     for (const Candidate& candidate : assigned) {
       if (!candidate.placeholder.use_empty()) {
-        refuse("tiles() are independent, so a variable cannot be carried from one to the next; declare it inside");
+        refuse(
+            "tiles() are independent, so a variable cannot be carried from one to the next; declare it "
+            "inside");
       }
     }
     leave(region, {}, {});
@@ -229,8 +237,10 @@ void Tracer::declare_merge(const detail::LoopDescription& loop, ArrayRef<Candida
     values.push_back(read(*variable));
     operands.push_back(values.back().value);
   }
-  if (operands.size() != assigned.size() || !std::ranges::is_permutation(operands, SmallVector<Value>(op.getResults()))) {
-    refuse(fmt::format("merging: it must name each of the {} variables that the loop assigns, once", assigned.size()));
+  if (operands.size() != assigned.size() ||
+      !std::ranges::is_permutation(operands, SmallVector<Value>(op.getResults()))) {
+    refuse(fmt::format("merging: it must name each of the {} variables that the loop assigns, once",
+                       assigned.size()));
   }
   const Location location = builder_.getLoc();
   auto merge = tile::MergeOp::create(builder_, ValueRange(operands).getTypes(), operands);
@@ -249,11 +259,14 @@ void Tracer::declare_merge(const detail::LoopDescription& loop, ArrayRef<Candida
   SmallVector<Value> joint;
   for (const auto& [variable, value, result] : llvm::zip(loop.merged, values, merge.getResults())) {
     joint.push_back(read(*variable).value);
-    if (joint.back().getType() != result.getType()) refuse("merging: a variable must keep its shape and type");
+    if (joint.back().getType() != result.getType())
+      refuse("merging: a variable must keep its shape and type");
     assign(*variable, {result, value.axes});
   }
   tile::YieldOp::create(builder_, joint);
-  const auto pure = [](Operation& inner) { return mlir::isMemoryEffectFree(&inner) && !isa<tile::MmaOp>(inner); };
+  const auto pure = [](Operation& inner) {
+    return mlir::isMemoryEffectFree(&inner) && !isa<tile::MmaOp>(inner);
+  };
   if (!llvm::all_of(body, pure)) refuse("merging: a merge may only do elementwise math and reductions");
   Region region{.body = &body};
   leave(region, {}, {});

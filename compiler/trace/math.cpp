@@ -44,7 +44,8 @@ Tile binary(Fn function, const Operand& left, const Operand& right) {
   const bool bitwise = function >= Fn::bit_and && function <= Fn::bit_xor;
   const bool logical = bitwise && dtype_of(a) == boolean && dtype_of(b) == boolean;
   const DType dtype = logical ? boolean : promoted(dtype_of(a), dtype_of(b));
-  if (dtype == fp32 && (function == Fn::remainder || (function >= Fn::bit_and && function <= Fn::shift_right))) {
+  if (dtype == fp32 &&
+      (function == Fn::remainder || (function >= Fn::bit_and && function <= Fn::shift_right))) {
     tracer.refuse(fmt::format("%, shifts and bit operations need integers, but {} and {}",
                               tracer.describe(a, "the left side"), tracer.describe(b, "the right side")));
   }
@@ -52,8 +53,8 @@ Tile binary(Fn function, const Operand& left, const Operand& right) {
     tracer.refuse("an integer is divided by zero");
   }
   const bool comparison = function >= Fn::less && function <= Fn::not_equal;
-  return tracer.make(
-      tracer.map(function, {tracer.convert(a, dtype), tracer.convert(b, dtype)}, comparison ? boolean : dtype));
+  return tracer.make(tracer.map(function, {tracer.convert(a, dtype), tracer.convert(b, dtype)},
+                                comparison ? boolean : dtype));
 }
 
 Tile unary(Fn function, const Operand& operand) {
@@ -71,8 +72,9 @@ Tile reduce(Fn function, const Operand& operand, const Axis& along) {
   Traced x = tracer.read(operand);
   const std::string name = tracer.axis(axis).name;
   if (!llvm::is_contained(x.axes, axis)) {
-    tracer.refuse(fmt::format("cannot reduce along {0}: {1}\n  note: to compare with the coordinates, write Tile({0})",
-                              name, tracer.describe(x, "the tile")));
+    tracer.refuse(
+        fmt::format("cannot reduce along {0}: {1}\n  note: to compare with the coordinates, write Tile({0})",
+                    name, tracer.describe(x, "the tile")));
   }
   const DType dtype = promoted(dtype_of(x), int32);
   const std::int64_t largest = dtype == int64 ? INT64_MAX : INT32_MAX;
@@ -92,8 +94,10 @@ SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Trace
   const int k = a.axes.back();
   if (k != b.axes.end()[-2]) {
     const Traced* culprit = b.axes.back() == k ? &b : a.axes.end()[-2] == b.axes.end()[-2] ? &a : nullptr;
-    const std::string hint = culprit == nullptr ? "" : fmt::format("\n  note: did you mean transpose({})?",
-                                                    culprit->spelling.empty() ? "..." : culprit->spelling);
+    const std::string hint = culprit == nullptr
+                                 ? ""
+                                 : fmt::format("\n  note: did you mean transpose({})?",
+                                               culprit->spelling.empty() ? "..." : culprit->spelling);
     tracer.refuse("mma: the inner axes differ: " + both + hint);
   }
   const int m = a.axes.end()[-2];
@@ -134,8 +138,9 @@ Tile product(const Operand& left, const Operand& right, const Operand* sum) {
   const Value rows = tracer.masked(a, k, 0).value;
   const Value columns = tracer.masked(b, k, 0).value;
   const auto name = [&](int axis) { return StringRef(tracer.axis(axis).name); };
-  const Value result = tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns, start.value,
-                                           name(axes.end()[-2]), name(axes.back()), name(k), tile::InstructionAttr());
+  const Value result =
+      tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns, start.value,
+                          name(axes.end()[-2]), name(axes.back()), name(k), tile::InstructionAttr());
   return tracer.make({result, axes});
 }
 
@@ -163,7 +168,8 @@ Type Tracer::type_for(ArrayRef<int> axes, DType dtype) {
   if (axes.empty()) return element;
   SmallVector<int> sorted(axes);
   llvm::sort(sorted);
-  const auto names = llvm::map_to_vector(sorted, [&](int axis) { return builder_.getStringAttr(axes_[axis].name); });
+  const auto names =
+      llvm::map_to_vector(sorted, [&](int axis) { return builder_.getStringAttr(axes_[axis].name); });
   return tile::TileType::get(builder_.getContext(), names, element, Layout());
 }
 
@@ -199,10 +205,13 @@ Traced Tracer::convert(const Traced& tile, DType dtype) {
 Traced Tracer::broadcast(const Traced& tile, ArrayRef<int> axes) {
   const Type type = type_for(axes, dtype_of(tile));
   if (type == tile.value.getType()) return {tile.value, SmallVector<int>(axes)};
-  return {tile::MapOp::create(builder_, type, Fn::broadcast, tile.value, StringAttr()), SmallVector<int>(axes)};
+  return {tile::MapOp::create(builder_, type, Fn::broadcast, tile.value, StringAttr()),
+          SmallVector<int>(axes)};
 }
 
-Traced Tracer::inside_domain(int axis) { return map(Fn::less, {coordinates(axis), {axes_[axis].extent}}, boolean); }
+Traced Tracer::inside_domain(int axis) {
+  return map(Fn::less, {coordinates(axis), {axes_[axis].extent}}, boolean);
+}
 
 Traced Tracer::masked(const Traced& tile, int axis, const Operand& fill) {
   if (constant_of(axes_[axis].extent) == axes_[axis].size && axes_[axis].size != 0) return tile;
@@ -287,7 +296,8 @@ Tile where(const Operand& condition, const Operand& yes, const Operand& no) {
   // Choosing computes nothing, so a float tile keeps its type beside a literal.
   if (is_float(left) && Tracer::is_literal(no)) dtype = left;
   if (is_float(right) && Tracer::is_literal(yes) && !Tracer::is_literal(no)) dtype = right;
-  return tracer.make(tracer.map(Fn::where, {test, tracer.convert(a, dtype), tracer.convert(b, dtype)}, dtype));
+  return tracer.make(
+      tracer.map(Fn::where, {test, tracer.convert(a, dtype), tracer.convert(b, dtype)}, dtype));
 }
 
 Tile cast(const Operand& x, DType dtype) {
@@ -305,11 +315,13 @@ Tile bitcast(const Operand& x, DType dtype) {
   return tracer.make(tracer.map(Fn::bitcast, value, dtype));
 }
 
-Tile inline_cuda(std::string_view expression, DType result, std::initializer_list<Operand> operands, Here here) {
+Tile inline_cuda(std::string_view expression, DType result, std::initializer_list<Operand> operands,
+                 Here here) {
   Tracer& tracer = Tracer::at(here);
   llvm::SmallVector<Traced> inputs;
   for (const Operand& operand : operands) inputs.push_back(tracer.read(operand));
-  for (std::size_t at = expression.find('$'); at != std::string_view::npos; at = expression.find('$', at + 1)) {
+  for (std::size_t at = expression.find('$'); at != std::string_view::npos;
+       at = expression.find('$', at + 1)) {
     const char digit = at + 1 < expression.size() ? expression[at + 1] : ' ';
     if (!llvm::isDigit(digit) || std::cmp_greater_equal(digit - '0', inputs.size())) {
       tracer.refuse(fmt::format("inline_cuda: '${}' names none of the {} operands", digit, inputs.size()));
@@ -323,12 +335,14 @@ Tile full(std::initializer_list<Axis> axes, const Operand& value, DType dtype) {
   llvm::SmallVector<int> ids;
   for (const Axis& axis : axes) {
     const int id = tracer.id_of(axis);
-    if (llvm::is_contained(ids, id)) tracer.refuse(fmt::format("axis {} is named twice", tracer.axis(id).name));
+    if (llvm::is_contained(ids, id))
+      tracer.refuse(fmt::format("axis {} is named twice", tracer.axis(id).name));
     if (!tracer.axis(id).scalar) ids.push_back(id);
   }
   const Traced content = tracer.read(value);
   if (!llvm::all_of(content.axes, [&](int id) { return llvm::is_contained(ids, id); })) {
-    tracer.refuse(fmt::format("full: {}, which has an axis that is not listed", tracer.describe(content, "the value")));
+    tracer.refuse(
+        fmt::format("full: {}, which has an axis that is not listed", tracer.describe(content, "the value")));
   }
   return tracer.make(tracer.broadcast(tracer.convert(content, dtype), ids));
 }
@@ -338,7 +352,8 @@ Tile zeros(std::initializer_list<Axis> axes, DType dtype, Here here) { return fu
 Tile transpose(const Operand& x) {
   Tracer& tracer = Tracer::at(x.here());
   Traced value = tracer.read(x);
-  if (value.axes.size() < 2) tracer.refuse("transpose: it needs two axes, but " + tracer.describe(value, "the tile"));
+  if (value.axes.size() < 2)
+    tracer.refuse("transpose: it needs two axes, but " + tracer.describe(value, "the tile"));
   std::swap(value.axes.end()[-1], value.axes.end()[-2]);
   if (!value.spelling.empty()) value.spelling = fmt::format("transpose({})", value.spelling);
   return tracer.make(value);

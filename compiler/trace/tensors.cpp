@@ -20,15 +20,16 @@ tile::ViewType Tracer::view_type(const detail::View& view) {
 int Tracer::dimension_of(const detail::View& view, int dimension) {
   const int rank = view_type(view).getRank();
   if (dimension < -rank || dimension >= rank) {
-    refuse(fmt::format("'{}' has rank {}, so it has no size({})", signature_.parameters[view.parameter_].name, rank,
-                       dimension));
+    refuse(fmt::format("'{}' has rank {}, so it has no size({})", signature_.parameters[view.parameter_].name,
+                       rank, dimension));
   }
   return (dimension + rank) % rank;
 }
 
 Traced Tracer::size(const detail::View& view, int dimension) {
   const int position = dimension_of(view, dimension);
-  const Value size = tile::SizeOp::create(builder_, builder_.getI32Type(), parameter(view.parameter_), position);
+  const Value size =
+      tile::SizeOp::create(builder_, builder_.getI32Type(), parameter(view.parameter_), position);
   return {size};
 }
 
@@ -52,7 +53,8 @@ Tracer::Addressing Tracer::address(const Place& place) {
   const Value view = parameter(place.parameter_);
   const int rank = llvm::cast<tile::ViewType>(view.getType()).getRank();
   if (std::ssize(place.indices_) != rank) {
-    refuse(fmt::format("'{}' has rank {}, but is indexed as if it had rank {}", name, rank, place.indices_.size()));
+    refuse(fmt::format("'{}' has rank {}, but is indexed as if it had rank {}", name, rank,
+                       place.indices_.size()));
   }
   Addressing result;
   std::vector<std::string> spellings;
@@ -89,11 +91,12 @@ Tile Tracer::load(const Place& place) {
   const Value view = tracer.parameter(place.parameter_);
   const DType dtype = dtype_of(view.getType());
   const Traced fill = tracer.read(place.fill_.value_or(0));
-  if (!fill.axes.empty()) tracer.refuse(fmt::format("a fill must be a scalar, but {}", tracer.describe(fill, "it")));
+  if (!fill.axes.empty())
+    tracer.refuse(fmt::format("a fill must be a scalar, but {}", tracer.describe(fill, "it")));
   const Value padding = tracer.convert(fill, dtype).value;
-  const Value value = tile::LoadOp::create(tracer.builder_, tracer.type_for(address.axes, dtype), view,
-                                           values_of(address.indices), address.limits, padding,
-                                           place.fill_.has_value());
+  const Value value =
+      tile::LoadOp::create(tracer.builder_, tracer.type_for(address.axes, dtype), view,
+                           values_of(address.indices), address.limits, padding, place.fill_.has_value());
   return tracer.make({value, address.axes, address.spelling});
 }
 
@@ -106,30 +109,33 @@ void Tracer::store(const Place& place, const Operand& value, std::optional<MathF
   const Traced stored = tracer.read(value);
   for (const int axis : stored.axes) {
     if (llvm::is_contained(address.axes, axis)) continue;
-    tracer.refuse(fmt::format("the shapes differ: {} has no axis {}, but {}\n  note: reduce it along {} first",
-                              address.spelling, tracer.axes_[axis].name, tracer.describe(stored, "the value"),
-                              tracer.axes_[axis].name));
+    tracer.refuse(fmt::format(
+        "the shapes differ: {} has no axis {}, but {}\n  note: reduce it along {} first", address.spelling,
+        tracer.axes_[axis].name, tracer.describe(stored, "the value"), tracer.axes_[axis].name));
   }
   if (atomic) {
     if (tracer.signature_.parameters[place.parameter_].access != Access::in_out) {
       tracer.refuse(fmt::format("an atomic reads {}, so the tensor must be an InOut", address.spelling));
     }
     if (dtype != int32 && (*atomic != MathFunction::add || (dtype != fp32 && dtype != tf32))) {
-      tracer.refuse(fmt::format("atomic_add takes fp32 or int32, and atomic_max and atomic_min int32, but {} is {}",
-                                address.spelling, name_of(dtype)));
+      tracer.refuse(
+          fmt::format("atomic_add takes fp32 or int32, and atomic_max and atomic_min int32, but {} is {}",
+                      address.spelling, name_of(dtype)));
     }
   }
   // A lane outside the domain gets an index outside the tensor.
   const SmallVector<Traced> indices = address.indices;
   for (const int axis : address.axes) {
-    const auto* carrier = llvm::find_if(indices, [&](const Traced& index) { return llvm::is_contained(index.axes, axis); });
+    const auto* carrier =
+        llvm::find_if(indices, [&](const Traced& index) { return llvm::is_contained(index.axes, axis); });
     Traced& index = address.indices[carrier - indices.begin()];
     index = tracer.masked(index, axis, -1);
   }
   const Value tile = tracer.broadcast(tracer.convert(stored, dtype), address.axes).value;
-  tile::StoreOp::create(builder, view, values_of(address.indices), address.limits, tile, place.fill_.has_value(),
-                        atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(), false,
-                        mlir::IntegerAttr());
+  tile::StoreOp::create(
+      builder, view, values_of(address.indices), address.limits, tile, place.fill_.has_value(),
+      atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(), false,
+      mlir::IntegerAttr());
 }
 
 }  // namespace compiler
@@ -148,7 +154,9 @@ Place::operator Tile() const { return Tracer::load(*this); }
 
 int detail::View::rank() const { return Tracer::at({}).view_type(*this).getRank(); }
 DType detail::View::dtype() const { return compiler::dtype_of(Tracer::at({}).view_type(*this)); }
-int detail::View::fixed_size(int dimension, Here here) const { return Tracer::at(here).fixed_size(*this, dimension); }
+int detail::View::fixed_size(int dimension, Here here) const {
+  return Tracer::at(here).fixed_size(*this, dimension);
+}
 Place detail::View::at(std::initializer_list<Operand> indices) const { return Tracer::place(*this, indices); }
 
 Tile detail::View::size(int dimension, Here here) const {
@@ -158,11 +166,13 @@ Tile detail::View::size(int dimension, Here here) const {
 
 std::vector<detail::Extent> detail::extents_of(const View& view, int rank, const Here& here) {
   if (const Tracer& tracer = Tracer::at(here); view.rank() != rank) {
-    tracer.refuse(fmt::format("tiles: the tensor has rank {0}, not {1}\n  note: tiles<{0}>(...) gives {0} axes",
-                              view.rank(), rank));
+    tracer.refuse(
+        fmt::format("tiles: the tensor has rank {0}, not {1}\n  note: tiles<{0}>(...) gives {0} axes",
+                    view.rank(), rank));
   }
   std::vector<Extent> extents;
-  for (int dimension = 0; dimension < rank; ++dimension) extents.push_back({{view.size(dimension, here), here}});
+  for (int dimension = 0; dimension < rank; ++dimension)
+    extents.push_back({{view.size(dimension, here), here}});
   return extents;
 }
 

@@ -31,8 +31,9 @@ Tracer::Tracer(mlir::ModuleOp module, const Signature& signature, std::span<cons
       id_(++traces) {
   SmallVector<StringRef> names;
   for (const Parameter& parameter : signature.parameters) names.push_back(parameter.name);
-  kernel_ = tile::KernelOp::create(builder_, builder_.getStringAttr(signature.name), builder_.getStrArrayAttr(names),
-                                   builder_.getArrayAttr({}), StringAttr(), StringAttr());
+  kernel_ = tile::KernelOp::create(builder_, builder_.getStringAttr(signature.name),
+                                   builder_.getStrArrayAttr(names), builder_.getArrayAttr({}), StringAttr(),
+                                   StringAttr());
   Block& body = kernel_.getRegion().emplaceBlock();
   for (const auto& [parameter, argument] : llvm::zip_equal(signature.parameters, arguments)) {
     body.addArgument(parameter_type(module.getContext(), parameter, argument), module.getLoc());
@@ -65,22 +66,26 @@ Tracer& Tracer::at(const Here& here) {
 
 tile::KernelOp Tracer::finish() {
   if (abandoned_) {
-    compiler::refuse(*abandoned_, "a traced loop cannot be left by break or return; use when() or covering()");
+    compiler::refuse(*abandoned_,
+                     "a traced loop cannot be left by break or return; use when() or covering()");
   }
   const auto domains = collect<tile::TilesOp>(kernel_);
   if (domains.empty()) refuse(fmt::format("kernel '{}' has no loop over tiles()", signature_.name));
   if (domains.size() > 1) {
-    compiler::refuse(domains[1]->getLoc(), "a kernel has one loop over tiles(); make this one a kernel of its own");
+    compiler::refuse(domains[1]->getLoc(),
+                     "a kernel has one loop over tiles(); make this one a kernel of its own");
   }
   kernel_->setLoc(domains[0]->getLoc());
   for (auto store : collect<tile::StoreOp>(kernel_)) {
     if (!store->getParentOfType<tile::TilesOp>()) {
-      compiler::refuse(store.getLoc(), "a store must be inside the loop over tiles(), or every SM would make it");
+      compiler::refuse(store.getLoc(),
+                       "a store must be inside the loop over tiles(), or every SM would make it");
     }
   }
   SmallVector<mlir::Attribute> axes;
   for (const TracedAxis& axis : axes_) {
-    axes.push_back(tile::AxisAttr::get(builder_.getContext(), builder_.getStringAttr(axis.name), axis.kind, axis.size));
+    axes.push_back(
+        tile::AxisAttr::get(builder_.getContext(), builder_.getStringAttr(axis.name), axis.kind, axis.size));
   }
   kernel_.setAxesAttr(builder_.getArrayAttr(axes));
   return kernel_;
@@ -144,14 +149,16 @@ Traced Tracer::read(const Tile& tile) {
 }
 
 Traced Tracer::read(const Operand& operand) {
-  const auto constant = [&](mlir::TypedAttr number) { return Traced{arith::ConstantOp::create(builder_, number)}; };
+  const auto constant = [&](mlir::TypedAttr number) {
+    return Traced{arith::ConstantOp::create(builder_, number)};
+  };
   switch (operand.literal_) {
     case Operand::Literal::none: break;
     case Operand::Literal::boolean: return constant(builder_.getBoolAttr(operand.integer_ != 0));
     case Operand::Literal::real: return constant(builder_.getF32FloatAttr(static_cast<float>(operand.real_)));
     case Operand::Literal::integer:
-      return constant(builder_.getIntegerAttr(builder_.getIntegerType(llvm::isInt<32>(operand.integer_) ? 32 : 64),
-                                              operand.integer_));
+      return constant(builder_.getIntegerAttr(
+          builder_.getIntegerType(llvm::isInt<32>(operand.integer_) ? 32 : 64), operand.integer_));
   }
   return read(operand.tile_);
 }
@@ -179,7 +186,9 @@ Tile& Tile::operator=(const Tile& other) {
 
 Tile::~Tile() { Tracer::drop(*this); }
 
-DType Tile::dtype(Here here) const { return compiler::dtype_of(Tracer::at(here).read(*this).value.getType()); }
+DType Tile::dtype(Here here) const {
+  return compiler::dtype_of(Tracer::at(here).read(*this).value.getType());
+}
 
 Scalar::Scalar(detail::Position position) {
   Tracer& tracer = Tracer::at({});

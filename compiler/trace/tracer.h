@@ -17,7 +17,8 @@ struct SizeGuard {
   std::int64_t size = 0;
 };
 
-/// A tile as the user sees it. In the IR, axes are in the order of their declaration and a transpose is nothing.
+/// A tile as the user sees it. In the IR, axes are in the order of their declaration and a transpose is
+/// nothing.
 struct Traced {
   Value value;
   SmallVector<int> axes;

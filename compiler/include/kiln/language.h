@@ -77,7 +77,9 @@ class Indexed : public View {
   Element operator()(Index i, Index j, Index k) const { return at({i, j, k}); }
   Element operator()(Index i, Index j, Index k, Index l) const { return at({i, j, k, l}); }
   Element operator()(Index i, Index j, Index k, Index l, Index m) const { return at({i, j, k, l, m}); }
-  Element operator()(Index i, Index j, Index k, Index l, Index m, Index n) const { return at({i, j, k, l, m, n}); }
+  Element operator()(Index i, Index j, Index k, Index l, Index m, Index n) const {
+    return at({i, j, k, l, m, n});
+  }
 
   /// A view that reads `value` outside the tensor, and whose sizes need not match the loops that index it.
   [[nodiscard]] Indexed fill(const Operand& value) const {
@@ -191,7 +193,9 @@ class Loop : public detail::Range<1> {
     detail::LoopDescription loop = description();
     loop.merged = {&variables...};
     loop.merge = [merge](const std::vector<Tile>& later) {
-      [&]<std::size_t... I>(std::index_sequence<I...>) { merge(later[I]...); }(std::index_sequence_for<Tiles...>{});
+      [&]<std::size_t... I>(std::index_sequence<I...>) {
+        merge(later[I]...);
+      }(std::index_sequence_for<Tiles...>{});
     };
     return Loop(std::move(loop));
   }
@@ -199,12 +203,14 @@ class Loop : public detail::Range<1> {
 
 /// A loop that the schedule may split among SMs, where it is known how the parts join.
 inline Loop reduction(const Operand& extent, std::string_view name = {}) {
-  return Loop({detail::LoopDescription::Kind::reduction, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
+  return Loop(
+      {detail::LoopDescription::Kind::reduction, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
 }
 
 /// A loop that is never split.
 inline Loop loop(const Operand& extent, std::string_view name = {}) {
-  return Loop({detail::LoopDescription::Kind::loop, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
+  return Loop(
+      {detail::LoopDescription::Kind::loop, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
 }
 
 /// A loop over single coordinates, whose axis is a scalar. It may also be an extent of `tiles`.
@@ -235,8 +241,13 @@ struct FirstExtent : Extent {
 /// The independent tiles of a domain. The schedule picks their sizes and which SM computes each.
 template <class... Sizes>
 detail::Range<1 + sizeof...(Sizes)> tiles(const detail::FirstExtent& first, const Sizes&... others) {
-  return detail::Range<1 + sizeof...(Sizes)>(
-      {detail::LoopDescription::Kind::tiles, {first, detail::extent_of(others)...}, {}, {}, {}, {}, first.here});
+  return detail::Range<1 + sizeof...(Sizes)>({detail::LoopDescription::Kind::tiles,
+                                              {first, detail::extent_of(others)...},
+                                              {},
+                                              {},
+                                              {},
+                                              {},
+                                              first.here});
 }
 
 /// The tiles of a whole tensor: `tiles(c)` for a matrix, `tiles<3>(c)` for a batch of them.

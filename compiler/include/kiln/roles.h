@@ -29,8 +29,8 @@ class Role {
   std::string name_;
 };
 
-/// A ring of slots in shared memory, which `from` fills with loaded tiles and the MMAs of `to` read. A slot is
-/// released when the last MMA that reads it has finished.
+/// A ring of slots in shared memory, which `from` fills with loaded tiles and the MMAs of `to` read. A slot
+/// is released when the last MMA that reads it has finished.
 class Channel {
  public:
   Channel(std::string name, int slots, const Role& from, const Role& to, Here here = Here::current());

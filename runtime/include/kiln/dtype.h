@@ -6,7 +6,20 @@
 namespace kiln {
 
 /// Element types. `tf32` is stored as `fp32`, and allows an MMA to drop the low mantissa bits.
-enum class DType : std::uint8_t { boolean, int8, uint8, int32, int64, e4m3, e5m2, fp16, bf16, tf32, fp32, fp64 };
+enum class DType : std::uint8_t {
+  boolean,
+  int8,
+  uint8,
+  int32,
+  int64,
+  e4m3,
+  e5m2,
+  fp16,
+  bf16,
+  tf32,
+  fp32,
+  fp64
+};
 using enum DType;
 
 constexpr int size_of(DType type) {
