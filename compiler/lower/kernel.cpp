@@ -25,14 +25,6 @@ const Wrapper cluster_barrier{"cluster_barrier", R"(__device__ __forceinline__ v
 })",
                               Feature::tma};
 
-const Wrapper leave_cluster{
-    "leave_cluster",
-    R"(// No CTA may exit while a peer can still signal its barriers. No data is handed over, so nothing is flushed.
-__device__ __forceinline__ void leave_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
-})",
-    Feature::tma};
-
 const Wrapper role_barrier{"role_barrier", R"(template <int Id, int Threads>
 __device__ __forceinline__ void role_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
@@ -226,7 +218,9 @@ void Lowering::end_kernel() {
     }
     free_tensor_memory();
   } else if (clustered) {
-    call(leave_cluster);
+    // A relaxed barrier would not do: a signal to a peer could still be on its way when the peer exits.
+    comment("No CTA may exit while a peer can still signal its barriers.");
+    call(cluster_barrier);
   }
 }
 

@@ -6,14 +6,18 @@
 namespace kiln::compiler {
 namespace {
 
-const Wrapper store_matrices{
-    "store_matrices",
-    R"(// Four 8x8 matrices in the MMA's register layout. Each lane gives the address of one row.
-__device__ __forceinline__ void store_matrices(int address, int a, int b, int c, int d) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+Wrapper store_matrices(bool transposed) {
+  const std::string name = transposed ? "store_matrices_transposed" : "store_matrices";
+  return {name,
+          fmt::format(
+              R"(// Four 8x8 matrices in the MMA's register layout. Each lane gives the address of one row.
+__device__ __forceinline__ void {}(int address, int a, int b, int c, int d) {{
+  asm volatile("stmatrix.sync.aligned.m8n8.x4{}.shared.b16 [%0], {{%1, %2, %3, %4}};"
                ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
-})",
-    Feature::tma};
+}})",
+              name, transposed ? ".trans" : ""),
+          Feature::tma};
+}
 
 Wrapper copy_async(int bytes) {
   const std::string name = fmt::format("copy_async{}", bytes);
@@ -49,17 +53,28 @@ void Lowering::write_shared(Value tile, const Int& address, const SharedLayout& 
   const auto in_buffer = [](const Int& part, const AxisLayout& axis, int extent) {
     return axis.size() == extent ? part : part % extent;
   };
-  const bool fragments = chip_.has(Feature::tma) && layout.element_bytes == 2 &&
-                         starts_with(*rows.axis, {{8, 4}}) && starts_with(*columns.axis, {{2}, {4, 1}}) &&
-                         rows.count % 2 == 0 && columns.count % 4 == 0;
+  // An accumulator goes out in 16x16 blocks through `stmatrix`, which can also transpose them.
+  const auto is_accumulator = [&](const Window& m, const Window& n) {
+    return chip_.has(Feature::tma) && layout.element_bytes == 2 && starts_with(*m.axis, {{8, 4}}) &&
+           starts_with(*n.axis, {{2}, {4, 1}}) && m.count % 2 == 0 && n.count % 4 == 0;
+  };
+  const bool transposed = is_accumulator(columns, rows);
+  const bool fragments = transposed || is_accumulator(rows, columns);
   const int held = std::gcd(std::gcd(columns.axis->vector(), columns.count), 16 / layout.element_bytes);
-  const int row_run = fragments ? 2 : 1;
-  const int run = fragments ? 4 : held * layout.element_bytes < 4 || layout.element_bytes > 4 ? 1 : held;
-  const Int first_row = in_buffer(fragments ? warp_part(*rows.axis) + lane() % 16 : thread_part(*rows.axis),
-                                  *rows.axis, layout.rows);
-  const Int first_column =
-      in_buffer(fragments ? warp_part(*columns.axis) + lane() / 16 * 8 : thread_part(*columns.axis),
-                *columns.axis, layout.columns);
+  int row_run = 1;
+  int run = held * layout.element_bytes < 4 || layout.element_bytes > 4 ? 1 : held;
+  Int first_row = thread_part(*rows.axis);
+  Int first_column = thread_part(*columns.axis);
+  if (fragments) {
+    row_run = transposed ? 4 : 2;
+    run = transposed ? 2 : 4;
+    first_row = warp_part(*rows.axis) + (transposed ? lane() / 16 * 8 + lane() % 8 : lane() % 16);
+    first_column = warp_part(*columns.axis) + (transposed ? lane() / 8 % 2 : lane() / 16) * 8;
+  }
+  first_row = in_buffer(first_row, *rows.axis, layout.rows);
+  first_column = in_buffer(first_column, *columns.axis, layout.columns);
+  const std::string& m = transposed ? across : down;
+  const std::string& n = transposed ? down : across;
   repeat(rows.count / row_run, "i", [&](const Int& i) {
     repeat(columns.count / run, "j", [&](const Int& j) {
       const Registers at{{down, rows.first + i * row_run}, {across, columns.first + j * run}};
@@ -68,10 +83,10 @@ void Lowering::write_shared(Value tile, const Int& address, const SharedLayout& 
       if (!fragments) return store_shared(to, vector(tile, at, {across, run}));
       SmallVector<Input> inputs{to};
       for (int matrix = 0; matrix < 4; ++matrix) {
-        inputs.push_back(named(
-            word(tile, shifted(shifted(at, down, matrix % 2), across, matrix / 2 * 2), across), "pair"));
+        inputs.push_back(
+            named(word(tile, shifted(shifted(at, m, matrix % 2), n, matrix / 2 * 2), n), "pair"));
       }
-      call(store_matrices, inputs);
+      call(store_matrices(transposed), inputs);
     });
   });
 }

@@ -148,12 +148,16 @@ class Search {
     return {mma != Mma::sync};
   }
 
-  /// Swapping lets few rows be the instruction's columns, and a computed right operand stay in registers.
+  /// Swapping lets a computed right operand stay in registers, and the rows be the instruction's columns,
+  /// which come in steps of 8. That pays where they are few, or where the tiles must fit a single wave
+  /// closely.
   [[nodiscard]] std::vector<bool> usual_swaps() const {
     const auto gains = [&](const MmaFacts& mma) {
       const std::int64_t rows = problem_.extents[mma.m];
       if (thorough_ || mma.b.transfer < 0) return true;
-      return !facts_.whole_rows && rows < 128 && rows < problem_.extents[mma.n];
+      const std::int64_t columns = problem_.extents[mma.n];
+      const bool one_wave = rows >= 512 && rows * columns < std::int64_t{problem_.sms} * 128 * 128;
+      return !facts_.whole_rows && ((rows < 128 && rows < columns) || one_wave);
     };
     return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
   }
@@ -169,8 +173,7 @@ class Search {
       const MmaFacts& mma = facts_.mmas[0];
       if (mma.m != row_axis || mma.n != facts_.domain.back()) return all;
       if (widely && steps_along(problem_, choice, mma.n) > 1) all.push_back({{1, 2}});
-      if ((widely || choice.mma == Mma::tcgen05) && steps_along(problem_, choice, mma.m) > 1)
-        all.push_back({{2, 1}});
+      if (steps_along(problem_, choice, mma.m) > 1) all.push_back({{2, 1}});
     }
     if (!request_.pair && choice.mma == Mma::tcgen05 && !choice.swap &&
         all.back().cluster == std::array{2, 1}) {
