@@ -131,7 +131,11 @@ Value Lowering::load_vector(Value pointer, Type element, int length) {
   return call(fmt::format("{}<{}>", use(read_as), spelling_of(type)), pointer, type);
 }
 
-void Lowering::store_vector(Value pointer, Value packed) { call(store_whole, {pointer, packed}); }
+void Lowering::store_vector(Value pointer, Value packed) {
+  if (isa<thread::OpaqueType>(packed.getType())) return call(store_whole, {pointer, packed});
+  // C++ widens a narrow value to int in `c ? x : 0`, so the width of the store cannot be left to deduction.
+  call(fmt::format("{}<{}>", use(store_whole), c_name(packed.getType())), {pointer, packed});
+}
 
 Runs Lowering::runs_of(const TensorAccess& access, bool loading) {
   const StringAttr dense = access.dense_axis();

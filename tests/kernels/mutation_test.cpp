@@ -39,6 +39,7 @@ bool is_excused(const std::string& context) {
       "@publish_barriers"
       // A ring's first fills go to slots that were read before the last barrier of the previous tile.
       R"(|@__syncthreads\(\);constint\w+=shared\+\w+_fill_slot)"
+      R"(|stage\*\d+<\w+\)\{if\(thread==0\)\{@barrier_wait)"
       // These keep the flag of a split apart from other users of its memory, and a GEMM has none.
       R"(|@role_barrier<[\d,]+>\(\);(if\(thread==0\)\{[^;]*claim_pieces|\w+=came_last))"
       // The wait for tensor-memory loads has already brought the lanes together.
@@ -46,6 +47,7 @@ bool is_excused(const std::string& context) {
       // Blind spots. The simulator rejoins a warp's lanes by itself, starts both CTAs of a pair together, and
       // does not count allocating or freeing tensor memory as an access that needs the tcgen05 fences.
       R"(|@(cluster_barrier\(\);)?__syncwarp\(\);(if\(warp==0\)allocate_|tcgen05_fence_before))"
+      R"(|@__syncwarp\(\);(next_slot<\d+>\(\w+_fill_slot|\w+_fill_phase))"
       R"(|@tcgen05_fence_before\(\);(cluster_barrier|__syncthreads))"
       R"(|@tcgen05_fence_after\(\);(constinttensor_memory|free_tensor_memory))");
   return std::regex_search(context, excuses);
@@ -111,7 +113,7 @@ TEST_CASE("the simulator reports every GEMM that lacks a wait, a fence or a barr
   };
   if (sweeps_whole()) {
     subjects.insert(subjects.end(), {{Target::sm_90a, "specialize=off work=persistent store=direct"},
-                                     {Target::sm_100a, "specialize=off work=grid store=direct"},
+                                     {Target::sm_100a, "specialize=off work=persistent store=direct"},
                                      {Target::sm_100a, "cluster=1x1 work=persistent store=tma"},
                                      {Target::sm_110a, "pair=on work=streamk store=tma"}});
   }

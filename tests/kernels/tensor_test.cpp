@@ -93,6 +93,22 @@ TEST_CASE("a pitch or a base that is no multiple of 16 bytes is exact") {
   });
 }
 
+TEST_CASE("a choice between narrow values is stored in its own width") {
+  const Kernel kernel = jit([](In x, Out y) {
+    for (auto [m, n] : tiles(y)) y(m, n) = where(m < n, x(m, n), cast(0, x.dtype()));
+  });
+  on_each({Target::sm_90a}, [&](Rig& rig) {
+    for (const DType dtype : {int8, bf16}) {
+      const Guarded x = rig.input(dtype, {9, 21});
+      const Guarded y = rig.output(dtype, {9, 21}, {.step = 4});
+      const auto expected = [host = x.download()](const Coordinates& at) {
+        return at[0] < at[1] ? host[at] : 0;
+      };
+      CHECK(fault_of([&] { kernel(x, y); }, y, expected) == "");
+    }
+  });
+}
+
 TEST_CASE("a TMA store leaves the columns beside its output untouched") {
   on_each({Target::sm_90a, Target::sm_100a}, [](Rig& rig) {
     if (!rig.has_tma()) return;
