@@ -98,10 +98,19 @@ class Distributor {
     return position;
   }
 
+  /// Whether a tile's place along an axis sets the end of a loop but not its start, as under a causal mask.
+  bool grows_along(unsigned axis) {
+    const auto is_place = [&](Value value) { return value == domain_.getBody()->getArgument(axis); };
+    return axes_[axis].size > 1 && llvm::any_of(collect<scf::ForOp>(domain_), [&](scf::ForOp loop) {
+             return depends_on(loop.getUpperBound(), is_place) && !depends_on(loop.getLowerBound(), is_place);
+           });
+  }
+
   void inline_body(const Int& tile) {
     const SmallVector<Int> position = position_of(tile);
     for (auto [index, axis] : llvm::enumerate(axes_)) {
-      Int place = position[index];
+      // The longest tiles go first, so that short ones fill the last wave.
+      Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
       if (axis.ctas > 1) {
         place = place * axis.ctas + Int(builder_, sched::RankOp::create(builder_, index + 2 - axes_.size()));
       }

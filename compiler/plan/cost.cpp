@@ -26,6 +26,7 @@ constexpr double batch_latency = 1350;    // of the vectors that a thread has in
 constexpr double padding_rate = 18;       // at which TMA fills rows that lie outside the tensor
 constexpr double piece_latency = 3400;
 constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
+constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
 constexpr double lone_warpgroup = 1.02;
 constexpr double slot_write_share = 0.3;  // of shared memory's time, against a read
 constexpr double repack_traffic = 2.2;
@@ -109,6 +110,10 @@ class Model {
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
+    if (choice_.work == Schedule::Work::persistent && facts_.countable &&
+        !std::ranges::all_of(facts_.axes, &AxisFacts::exact)) {
+      clocks *= uneven_deal;
+    }
     const int registers = footprint_.registers_for(choice_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;

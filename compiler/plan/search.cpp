@@ -185,8 +185,11 @@ class Search {
   /// The height at which a wave reads the fewest bytes.
   [[nodiscard]] int square_group(const Choice& choice) const {
     const Axes& domain = facts_.domain;
-    if (facts_.mmas.empty() || domain.size() < 2 || facts_.axes[domain[domain.size() - 2]].size != 0)
-      return 1;
+    if (facts_.mmas.empty() || domain.size() < 2) return 1;
+    // Rows such as heads share no operand. Where tiles differ in length, a band starts its long ones
+    // together.
+    if (facts_.axes[domain[domain.size() - 2]].size != 0)
+      return facts_.countable && !std::ranges::all_of(facts_.axes, &AxisFacts::exact) ? 8 : 1;
     const double aspect =
         static_cast<double>(choice.sizes[domain.back()]) / choice.sizes[domain[domain.size() - 2]];
     return std::clamp(

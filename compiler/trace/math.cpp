@@ -87,6 +87,17 @@ Tile reduce(Fn function, const Operand& operand, const Axis& along) {
   return tracer.make({tile::ReduceOp::create(tracer.builder(), type, function, x.value, name), x.axes});
 }
 
+/// Whether `value` is made in `block`, by an MMA and the elementwise math after it.
+bool is_fresh_product(Value value, Block* block) {
+  while (auto map = value.getDefiningOp<tile::MapOp>()) {
+    const auto alike = [&](Value input) { return input.getType() == value.getType(); };
+    const auto input = llvm::find_if(map.getInputs(), alike);
+    if (input == map.getInputs().end()) return false;
+    value = *input;
+  }
+  return value.getDefiningOp<tile::MmaOp>() && value.getParentBlock() == block;
+}
+
 /// Checks a product's operands, and gives the axes of its result.
 SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Traced& b) {
   const std::string both = tracer.describe(a, "the first operand") + ", " + tracer.describe(b, "the second");
@@ -215,7 +226,15 @@ Traced Tracer::inside_domain(int axis) {
 
 Traced Tracer::masked(const Traced& tile, int axis, const Operand& fill) {
   if (constant_of(axes_[axis].extent) == axes_[axis].size && axes_[axis].size != 0) return tile;
-  return map(Fn::where, {inside_domain(axis), tile, convert(read(fill), dtype_of(tile))}, dtype_of(tile));
+  const Traced filler = convert(read(fill), dtype_of(tile));
+  Traced result = map(Fn::where, {inside_domain(axis), tile, filler}, dtype_of(tile));
+  // Lanes outside the domain may hold anything. If what follows a maximum reads the masked scores too, they
+  // are masked in place, and the registers hold one copy.
+  if (fill.real_ == -infinity && is_fresh_product(tile.value, builder_.getInsertionBlock())) {
+    for (Variable& variable : variables_)
+      if (variable.content.value == tile.value) variable.content.value = result.value;
+  }
+  return result;
 }
 
 }  // namespace compiler

@@ -90,6 +90,15 @@ TEST_CASE("the last query stands at the last key, and one that sees none gives z
   CHECK(o.select(3, 63).download().values() == std::vector<double>{0, 0, 2, 3, 6});
 }
 
+TEST_CASE("causal tiles are left to the hardware's queue, in bands of heads") {
+  const Rig rig(Target::sm_90a, 0, 132);
+  const Array q(bf16, {4, 16, 4096, 128}, rig.device);
+  const Array o(bf16, {4, 16, 4096, 128}, rig.device);
+  const Schedule best = stock("attention", "causal=on").candidates(q, q, q, o).front().schedule;
+  CHECK(best.work == Schedule::Work::grid);
+  CHECK(best.group == 8);
+}
+
 TEST_CASE("attention refuses heads that form no groups, and a window that is no count") {
   const Array q(bf16, {1, 3, 8, 64});
   const Array k(bf16, {1, 2, 8, 64});
