@@ -44,6 +44,11 @@ class GraphRecording final : public Recording {
     return milliseconds * 1e3;
   }
 
+  void launch(Stream stream) override {
+    const ContextScope scope(context_);
+    check(api_.cuGraphLaunch(executable_, stream), "launching a graph");
+  }
+
  private:
   const Driver& api_ = driver();
   CUcontext context_;

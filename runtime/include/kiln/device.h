@@ -89,6 +89,9 @@ class Recording {
 
   /// Runs them, waits, and returns the microseconds that they took on the device.
   virtual double replay() = 0;
+
+  /// Puts them on `stream`, and does not wait.
+  virtual void launch(Stream /*stream*/) { throw DeviceError("this recording can only be replayed"); }
 };
 
 /// A GPU or the simulator. The simulator's memory is host memory, so any host pointer is valid there.

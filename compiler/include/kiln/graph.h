@@ -1,0 +1,267 @@
+// Whole models: a graph of tensor operations, built here or read from ONNX, which Kiln fuses into a few
+// kernels.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/kernel.h"
+
+namespace kiln::graph {
+
+class Builder;
+class Executable;
+class Source;
+
+/// An input or an output of a graph.
+struct Port {
+  std::string name;
+  DType dtype = fp32;
+  Shape shape;                     ///< -1 where the size is symbolic or unknown.
+  std::vector<std::string> sizes;  ///< By dimension: the name of a symbolic size, or nothing.
+  /// An input from whose values the model computes a shape. They are read on the host at every run.
+  bool gives_shape = false;
+
+  /// Such as "x: fp32[batch,64]".
+  [[nodiscard]] std::string str() const;
+};
+
+/// A tensor in a graph that is being built.
+class Value {
+ public:
+  Value() = default;
+
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Shape shape() const;
+  [[nodiscard]] int rank() const { return static_cast<int>(shape().size()); }
+  /// A negative dimension counts from the end.
+  [[nodiscard]] std::int64_t size(int dimension) const;
+
+ private:
+  friend class Builder;
+  std::shared_ptr<Builder> builder_;
+  int node_ = 0;
+};
+
+/// A value, or a number that takes the type of the value beside it, with the line on which it was written.
+class Operand {
+ public:
+  using Here = std::source_location;
+
+  // NOLINTBEGIN(google-explicit-constructor)
+  Operand(Value value, Here here = Here::current()) : value_(std::move(value)), here_(here) {}
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  Operand(Number number, Here here = Here::current())
+      : number_(static_cast<long double>(number)), here_(here) {}
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  friend class Builder;
+  Value value_;
+  std::optional<long double> number_;
+  Here here_;
+};
+
+/// What a model computes. Copies share their nodes.
+class Graph {
+ public:
+  using Here = std::source_location;
+
+  /// An empty graph, to be built by one thread.
+  Graph();
+
+  /// Reads an ONNX model and its external weight files. Throws `UserError`, which lists every unsupported
+  /// node.
+  static Graph from_onnx(const std::filesystem::path& path);
+
+  Value input(const std::string& name, DType dtype, const Shape& shape, Here here = Here::current());
+  /// Copies a tensor in the host's memory.
+  Value constant(const Tensor& host, Here here = Here::current());
+  /// `values` has the last dimension fastest. A single value fills the tensor.
+  Value constant(DType dtype, const Shape& shape, const std::vector<double>& values,
+                 Here here = Here::current());
+  void output(const std::string& name, const Operand& value);
+
+  /// Names the nodes that are built from now on, in messages and explanations. Without a name they go by
+  /// their file and line.
+  void label(const std::string& name);
+
+  [[nodiscard]] std::vector<Port> inputs() const;
+  /// As declared. `Plan::outputs` has the sizes for given inputs.
+  [[nodiscard]] std::vector<Port> outputs() const;
+
+ private:
+  friend class Model;
+  Builder& builder();
+
+  std::shared_ptr<Source> source_;
+};
+
+// Elementwise math broadcasts as NumPy does. Both sides must have one type; comparisons give `boolean`.
+Value operator+(const Operand& a, const Operand& b);
+Value operator-(const Operand& a, const Operand& b);
+Value operator*(const Operand& a, const Operand& b);
+/// Integer `/` and `%` round toward zero.
+Value operator/(const Operand& a, const Operand& b);
+Value operator%(const Operand& a, const Operand& b);
+/// On integers these work on bits, and on `boolean` they are logic.
+Value operator&(const Operand& a, const Operand& b);
+Value operator|(const Operand& a, const Operand& b);
+Value operator^(const Operand& a, const Operand& b);
+Value operator<(const Operand& a, const Operand& b);
+Value operator<=(const Operand& a, const Operand& b);
+Value operator>(const Operand& a, const Operand& b);
+Value operator>=(const Operand& a, const Operand& b);
+Value equal(const Operand& a, const Operand& b);
+Value operator-(const Operand& x);
+Value operator!(const Operand& x);
+Value maximum(const Operand& a, const Operand& b);
+Value minimum(const Operand& a, const Operand& b);
+/// The exponent may have a type of its own.
+Value pow(const Operand& base, const Operand& exponent);
+Value where(const Operand& condition, const Operand& yes, const Operand& no);
+Value cast(const Operand& x, DType dtype);
+
+Value abs(const Operand& x);
+Value floor(const Operand& x);
+/// To the nearest whole number, and from a half to the even one.
+Value round(const Operand& x);
+Value exp(const Operand& x);
+Value log(const Operand& x);
+Value sqrt(const Operand& x);
+Value sin(const Operand& x);
+Value cos(const Operand& x);
+Value tanh(const Operand& x);
+Value erf(const Operand& x);
+Value sigmoid(const Operand& x);
+Value relu(const Operand& x);
+Value silu(const Operand& x);
+Value gelu(const Operand& x);
+
+/// As NumPy's `matmul`: leading dimensions broadcast, and a vector counts as a row or a column.
+Value matmul(const Operand& a, const Operand& b);
+
+// Reductions keep each of `axes`, with size 1. Here and below, a negative axis counts from the end.
+Value reduce_sum(const Operand& x, const Shape& axes);
+Value reduce_mean(const Operand& x, const Shape& axes);
+Value reduce_max(const Operand& x, const Shape& axes);
+Value reduce_min(const Operand& x, const Shape& axes);
+Value reduce_product(const Operand& x, const Shape& axes);
+Value softmax(const Operand& x, int axis = -1);
+/// Normalizes over `axis` and all after it, in fp32.
+Value layer_norm(const Operand& x, const Operand& scale, const Operand& bias, double epsilon = 1e-5,
+                 int axis = -1);
+
+/// `begin`, `end` and `step` are read as in Python's `x[begin:end:step]`.
+Value slice(const Operand& x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
+std::vector<Value> split(const Operand& x, int axis, const Shape& sizes);
+Value concat(const std::vector<Value>& parts, int axis, Operand::Here here = Operand::Here::current());
+/// One size may be -1.
+Value reshape(const Operand& x, const Shape& shape);
+Value transpose(const Operand& x, const Shape& permutation);
+Value squeeze(const Operand& x, const Shape& axes);
+/// `axes` are positions in the result.
+Value unsqueeze(const Operand& x, const Shape& axes);
+Value expand(const Operand& x, const Shape& shape);
+/// As NumPy's `take`. An index outside the tensor is refused if it is a constant, and otherwise reads 0.
+Value gather(const Operand& x, const Operand& indices, int axis = 0);
+
+struct Options {
+  /// fp16, bf16 or tf32: the type to which the operands of fp32 products are rounded. Nothing else changes.
+  DType dtype = fp32;
+  /// If not, each operation that computes gets a launch of its own.
+  bool fuse = true;
+  /// A product of at most this many rows is computed by sums along K, and not by `mma`.
+  int vector_rows = 2;
+  /// Schedule keys to pin, by the number of the launch.
+  std::map<int, std::string> schedules;
+  /// The file of tuning records, as for `Kernel::with_records`.
+  std::optional<std::string> records;
+  /// By default, `default_device()`.
+  std::shared_ptr<Device> device;
+};
+
+/// One kernel launch of a plan.
+struct Launch {
+  std::string summary;             ///< What it computes.
+  std::vector<std::string> nodes;  ///< The names of the nodes that it holds.
+  Kernel kernel;
+  /// With pointers that are aligned as the real ones, but not valid: enough for `kernel.source` and
+  /// `compile`.
+  std::vector<Argument> arguments;
+};
+
+/// A graph that is rewritten and laid out for inputs of certain sizes. Copies share it, and any number of
+/// threads may use it at once.
+class Plan {
+ public:
+  [[nodiscard]] const std::vector<Port>& inputs() const;
+  [[nodiscard]] const std::vector<Port>& outputs() const;
+  [[nodiscard]] const std::vector<Launch>& launches() const;
+  /// The memory that holds all intermediate values. Each stream, and each capture, gets its own.
+  [[nodiscard]] std::size_t buffer_bytes() const;
+  [[nodiscard]] double rewrite_seconds() const;
+
+  /// The rewrites that fired, the near misses and the launches. The last line is "launches: N".
+  [[nodiscard]] std::string explain() const;
+  enum class Stage : std::uint8_t { before, after };
+  [[nodiscard]] std::string graphviz(Stage stage) const;
+  [[nodiscard]] std::string ir(Stage stage) const;
+
+  /// Packs the weights and compiles the kernels, which the first run does otherwise. Call it before a
+  /// capture.
+  void load() const;
+
+  /// Puts the launches on `stream`, and on a GPU returns before they have run. The tensors are the caller's,
+  /// in the order of `inputs()` and `outputs()`; outputs are row-major. From the second run on the same
+  /// memory, the launches go as one CUDA graph. Throws `UserError` before anything is written.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream = nullptr) const;
+
+  /// Runs once, and tunes each launch on the values that reach it. Returns a ranking for each.
+  std::vector<Tuning> tune(std::span<const Tensor> inputs,  // NOLINT(modernize-use-nodiscard)
+                           const TuneOptions& options = {}) const;
+
+  /// The outputs as the host computes them from the graph before any rewrite: each operation in float64 or
+  /// better, and rounded to its type. Slow.
+  [[nodiscard]] std::vector<HostArray> reference(std::span<const Tensor> inputs) const;
+
+ private:
+  friend class Model;
+  explicit Plan(std::shared_ptr<Executable> executable) : executable_(std::move(executable)) {}
+
+  std::shared_ptr<Executable> executable_;
+};
+
+/// A graph on a device. Its plans share the kernels and the packed weights. Copies share all that, and any
+/// number of threads may use them at once.
+class Model {
+ public:
+  explicit Model(const Graph& graph, Options options = {});
+
+  /// The plan for inputs of these sizes and strides, in the order of `graph().inputs()`. Compiles nothing,
+  /// and reads only inputs that give a shape. The last 64 plans are kept, and all that were captured.
+  [[nodiscard]] Plan plan(std::span<const Tensor> inputs) const;
+  /// The plan for row-major inputs, with these values of the symbolic sizes.
+  [[nodiscard]] Plan plan(const Sizes& sizes = {}) const;
+
+  /// Runs on the default stream, into new arrays.
+  std::map<std::string, Array> operator()(const std::map<std::string, Array>& inputs) const;
+
+  [[nodiscard]] const Graph& graph() const;
+  [[nodiscard]] const std::shared_ptr<Device>& device() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace kiln::graph
