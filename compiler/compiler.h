@@ -61,6 +61,15 @@ struct Program {
   LaunchDescription launch;
 };
 
+/// A program with one more argument: an int64 tensor [CTAs, roles, entries] of zeros. A role's first two
+/// entries take the nanoseconds at its start and end. Each further one is a clock count times 256, plus the
+/// activity that then begins.
+struct MarkedProgram {
+  Program program;
+  std::vector<std::string> roles;
+  std::vector<std::string> activities;
+};
+
 /// Receives the IR after tracing (as pass "trace") and after each pass.
 using IrObserver = std::function<void(std::string_view pass, std::string_view ir)>;
 
@@ -90,6 +99,7 @@ class TracedKernel {
 
   /// `schedule` is one that `plan` returned. The program serves all arguments that `accepts` does.
   [[nodiscard]] Program lower(const Schedule& schedule, Target target, const IrObserver& observer = {}) const;
+  [[nodiscard]] MarkedProgram lower_marked(const Schedule& schedule, Target target) const;
 
  private:
   struct State;

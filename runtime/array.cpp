@@ -67,9 +67,15 @@ Array Array::random(DType dtype, const Shape& sizes, std::uint64_t seed, const D
 Array Array::integers(DType dtype, const Shape& sizes, int bound, std::uint64_t seed,
                       const DevicePointer& device) {
   if (bound < 0) throw UserError(fmt::format("the bound of random integers cannot be {}", bound));
+  return between(dtype, sizes, -bound, bound, seed, device);
+}
+
+Array Array::between(DType dtype, const Shape& sizes, int least, int most, std::uint64_t seed,
+                     const DevicePointer& device) {
+  if (least > most) throw UserError(fmt::format("no whole number lies from {} to {}", least, most));
   Array array(dtype, sizes, device);
   std::mt19937_64 bits(seed);
-  std::uniform_int_distribution<int> uniform(-bound, bound);
+  std::uniform_int_distribution<int> uniform(least, most);
   array.repeat(random_period, [&] { return uniform(bits); });
   return array;
 }

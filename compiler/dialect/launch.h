@@ -12,6 +12,10 @@ LaunchDescription launch_of(Operation* kernel);
 /// Everything but what a `thread.kernel` adds.
 mlir::DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launch);
 
+StringAttr encode(mlir::MLIRContext* context, const Formula& formula);
+/// The formula in an attribute of `op`, empty if there is none.
+Formula formula_in(Operation* op, StringRef attribute);
+
 /// The `source` of a `thread.parameter`.
 mlir::DictionaryAttr encode(mlir::MLIRContext* context, const KernelParameter& parameter);
 mlir::DictionaryAttr encode(mlir::MLIRContext* context, const TensorMapDescription& map);

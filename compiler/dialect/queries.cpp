@@ -72,7 +72,10 @@ DType dtype_of(Type type) {
 }
 
 SharedLayout shared_layout_of(sched::BufferType buffer) {
-  return SharedLayout::of(buffer.getRows(), buffer.getColumns(), element_bytes(buffer));
+  if (buffer.getArrangement() == sched::Arrangement::swizzled)
+    return SharedLayout::of(buffer.getRows(), buffer.getColumns(), element_bytes(buffer));
+  return {buffer.getRows(), buffer.getColumns(), element_bytes(buffer), 16,
+          static_cast<SharedLayout::Arrangement>(buffer.getArrangement())};
 }
 
 tile::KernelOp kernel_of(Operation* op) {

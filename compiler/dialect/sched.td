@@ -16,12 +16,22 @@ def Sched_Space : Kiln_Enum<"Space", ["shared", "tensor", "response"], "::kiln::
 def Sched_Agent : Kiln_Enum<"Agent", ["threads", "cp_async", "tma", "wgmma", "tcgen05", "launch_control"],
                             "::kiln::compiler::sched">;
 
+// How a buffer lies in shared memory: see `SharedLayout`.
+def Sched_Arrangement : Kiln_Enum<"Arrangement", ["swizzled", "plain", "scales"], "::kiln::compiler::sched">;
+
 def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "A matrix in one slot of a channel. In shared memory, its columns are contiguous.";
   let parameters = (ins EnumParameter<Sched_Space>:$space, "::mlir::StringAttr":$rowAxis, "int":$rows,
-                        "::mlir::StringAttr":$columnAxis, "int":$columns, "::mlir::Type":$element);
-  let assemblyFormat = "`<` $space `,` $rowAxis $rows `,` $columnAxis $columns `,` $element `>`";
+                        "::mlir::StringAttr":$columnAxis, "int":$columns, "::mlir::Type":$element,
+                        DefaultValuedParameter<"Arrangement", "Arrangement::swizzled">:$arrangement);
+  let builders = [TypeBuilder<(ins "Space":$space, "::mlir::StringAttr":$rowAxis, "int":$rows,
+                                   "::mlir::StringAttr":$columnAxis, "int":$columns, "::mlir::Type":$element), [{
+    return $_get($_ctxt, space, rowAxis, rows, columnAxis, columns, element, Arrangement::swizzled);
+  }]>];
+  let assemblyFormat = [{
+    `<` $space `,` $rowAxis $rows `,` $columnAxis $columns `,` $element (`,` $arrangement^)? `>`
+  }];
 }
 
 def Sched_ChannelType : TypeDef<Sched_Dialect, "Channel"> {
@@ -107,6 +117,18 @@ def Sched_WriteOp : Sched_Op<"write"> {
   let assemblyFormat = "$value `to` $buffer attr-dict `:` qualified(type($value)) `,` qualified(type($buffer))";
 }
 
+def Sched_FetchOp : Sched_Op<"fetch", [Pure]> {
+  let summary = "A tile in registers from a load that goes through a channel, and later from that load's buffer.";
+  let description = [{
+    The source's dense axis runs along the result's axis `columns`, and its other one along `rows`, which may
+    be empty. Where it is shorter than the result, each of its elements stands for a run of neighbours.
+  }];
+  let arguments = (ins AnyType:$source, StrAttr:$rows, StrAttr:$columns);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$source `[` $rows `,` $columns `]` attr-dict `:` type($source) `->` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
 def Sched_ReadOp : Sched_Op<"read"> {
   let summary = "Reads an accumulator from tensor memory, or zeros if nothing was `written`.";
   let arguments = (ins Sched_BufferType:$buffer, I1:$written);
@@ -116,10 +138,13 @@ def Sched_ReadOp : Sched_Op<"read"> {
 
 def Sched_MmaIntoOp : Sched_Op<"mma_into"> {
   let summary = "A tcgen05 MMA, which adds to an accumulator in tensor memory or overwrites it.";
-  let arguments = (ins Sched_BufferType:$a, Sched_BufferType:$b, Sched_BufferType:$acc, I1:$accumulate, StrAttr:$k);
+  let description = [{ `scales` are none, or those of `a`, those of `b`, and room for both in tensor memory. }];
+  let arguments = (ins Sched_BufferType:$a, Sched_BufferType:$b, Sched_BufferType:$acc, I1:$accumulate, StrAttr:$k,
+                       Variadic<Sched_BufferType>:$scales);
   let assemblyFormat = [{
     $a `,` $b `,` $acc `along` $k `accumulate` $accumulate attr-dict `:`
     qualified(type($a)) `,` qualified(type($b)) `,` qualified(type($acc))
+    (`scaled` $scales^ `:` qualified(type($scales)))?
   }];
   let hasVerifier = 1;
 }
@@ -133,13 +158,19 @@ def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
 }
 
 def Sched_FenceKind : Kiln_Enum<"FenceKind", [
-  "team", "async_proxy", "tcgen05_before", "tcgen05_after"],
+  "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn"],
   "::kiln::compiler::sched">;
 
 def Sched_FenceOp : Sched_Op<"fence"> {
   let summary = "An ordering that the hardware needs spelled out. `team` is a barrier of the whole role.";
   let arguments = (ins Sched_FenceKind:$kind);
   let assemblyFormat = "$kind attr-dict";
+}
+
+def Sched_MarkOp : Sched_Op<"mark"> {
+  let summary = "Records for a timeline that the role turns to `activity`, which the kernel's list names.";
+  let arguments = (ins I32Attr:$activity);
+  let assemblyFormat = "$activity attr-dict";
 }
 
 def Sched_RoleOp : Sched_Op<"role", [RecursiveMemoryEffects, NoTerminator, SingleBlock]> {
@@ -204,6 +235,29 @@ def Sched_ArriveOp : Sched_Op<"arrive"> {
   let arguments = (ins I32:$counter, I32:$pieces, UnitAttr:$only_if_last);
   let results = (outs I1:$result);
   let assemblyFormat = "$counter `of` $pieces attr-dict";
+}
+
+def Sched_PackOp : Sched_Op<"pack", [Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "An MMA's left operand, put into the instruction's registers here instead of at the MMA.";
+  let arguments = (ins Tile_TileType:$value, StrAttr:$m, StrAttr:$k);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$value `[` $m `,` $k `]` attr-dict `:` qualified(type($value))";
+}
+
+def Sched_SendOp : Sched_Op<"send"> {
+  let summary = "Writes a value into one of a mailbox's `slots`, in each of the cluster's first `ctas` CTAs.";
+  let description = [{
+    A mailbox is filled once. `mailbox` is its number, and after `allocate-memory` its address in shared memory.
+  }];
+  let arguments = (ins Tile_Value:$value, I32:$slot, I32Attr:$slots, I32Attr:$ctas, I32Attr:$mailbox);
+  let assemblyFormat = "$value `to` $mailbox `[` $slot `of` $slots `]` `in` $ctas attr-dict `:` type($value)";
+}
+
+def Sched_ReceiveOp : Sched_Op<"receive"> {
+  let summary = "Waits until this CTA's mailbox is full, and reads one slot.";
+  let arguments = (ins I32:$slot, I32Attr:$mailbox);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "$mailbox `[` $slot `]` attr-dict `:` type($result)";
 }
 
 #endif

@@ -26,8 +26,8 @@ def Tile_AxisKind : Kiln_Enum<"AxisKind", ["parallel", "sequential", "fixed"], "
 def Tile_Function : Kiln_Enum<"Function", [
   "broadcast", "cast", "bitcast", "add", "subtract", "multiply", "divide", "remainder", "minimum", "maximum",
   "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "less", "less_equal", "equal", "not_equal",
-  "where", "negate", "abs", "floor", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf",
-  "sigmoid", "cuda"], "::kiln::compiler::tile">;
+  "where", "unpack", "negate", "abs", "floor", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh",
+  "erf", "sigmoid", "cuda"], "::kiln::compiler::tile">;
 
 def Tile_Instruction : Kiln_Enum<"Instruction", ["fma", "sync", "wgmma", "tcgen05"], "::kiln::compiler::tile">;
 
@@ -113,7 +113,10 @@ def Tile_RangeOp : Tile_Op<"range", [Pure]> {
 
 def Tile_MapOp : Tile_Op<"map", [Pure]> {
   let summary = "Elementwise math. An operand is broadcast along the result's axes that it lacks.";
-  let description = [{ `code` is the user's expression for the function `cuda`. }];
+  let description = [{
+    `code` is the user's expression for the function `cuda`. `unpack(x, i, bits)` is the unsigned field of that
+    many bits which holds element `i`, counted from the low end of `x` and around.
+  }];
   let arguments = (ins Tile_Function:$function, Variadic<Tile_Value>:$inputs, OptionalAttr<StrAttr>:$code);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$function ($code^)? `(` $inputs `)` attr-dict `:` functional-type($inputs, $result)";
@@ -139,18 +142,32 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Reads a tile at `positions` along `axes`, counted from its corner. Outside it reads 0.";
+  let description = [{ The result has the tile's other axes, and those of the positions. }];
+  let arguments = (ins Tile_TileType:$value, StrArrayAttr:$axes, Variadic<Tile_Index>:$positions);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $value `along` $axes `at` `[` $positions `]` attr-dict `:`
+    qualified(type($value)) `[` type($positions) `]` `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let summary = "`acc[m, n] + a[m, k] * b[k, n]`, summed over k.";
   let description = [{
     Once loads are staged, an operand may be a shared-memory buffer. A wgmma only starts here: its result may
     feed nothing but another one until a `sched.mma_wait` has passed it on.
+
+    `scales` are none, or the loads by which tcgen05 multiplies each block of `a` and of `b` along k.
   }];
   let arguments = (ins AnyType:$a, AnyType:$b, Tile_TileType:$acc, StrAttr:$m, StrAttr:$n, StrAttr:$k,
-                       OptionalAttr<Tile_Instruction>:$instruction);
+                       OptionalAttr<Tile_Instruction>:$instruction, Variadic<AnyType>:$scales);
   let results = (outs Tile_TileType:$result);
   let assemblyFormat = [{
     ($instruction^)? $a `,` $b `,` $acc `[` $m `,` $n `,` $k `]` attr-dict `:`
-    type($a) `,` type($b) `,` qualified(type($acc))
+    type($a) `,` type($b) `,` qualified(type($acc)) (`scaled` $scales^ `:` type($scales))?
   }];
   let hasVerifier = 1;
 }

@@ -57,7 +57,7 @@ bool spans(Type type, StringRef first, StringRef second) {
 }
 
 int operand_count(MathFunction function) {
-  if (function == MathFunction::where) return 3;
+  if (function == MathFunction::where || function == MathFunction::unpack) return 3;
   return function >= MathFunction::add && function <= MathFunction::not_equal ? 2 : 1;
 }
 
@@ -128,11 +128,26 @@ LogicalResult tile::ReduceOp::verify() {
   return verify_broadcast(*this, getResult(), source);
 }
 
+LogicalResult tile::SliceOp::verify() {
+  const TileType source = getValue().getType();
+  const auto in_source = [&](StringRef axis) { return has_axis(source, axis); };
+  if (getAxes().size() != getPositions().size() ||
+      !llvm::all_of(getAxes().getAsValueRange<StringAttr>(), in_source)) {
+    return emitOpError("needs an axis of its tile for each position");
+  }
+  for (const StringAttr axis : source.getAxes()) {
+    if (!llvm::is_contained(getAxes(), axis) && !has_axis(getType(), axis))
+      return emitOpError("must keep its tile's other axes");
+  }
+  return verify_broadcast(*this, getPositions(), getType());
+}
+
 LogicalResult tile::MmaOp::verify() {
   if (!spans(getA().getType(), getM(), getK()) || !spans(getB().getType(), getK(), getN()) ||
       !spans(getType(), getM(), getN())) {
     return emitOpError("needs a[m, k], b[k, n] and acc[m, n]");
   }
+  if (!getScales().empty() && getScales().size() != 2) return emitOpError("needs scales for both operands");
   return success();
 }
 
@@ -185,12 +200,20 @@ LogicalResult sched::CopyOp::verify() {
   return verify_access(*this, getBuffer().getType().getElement());
 }
 
+LogicalResult sched::FetchOp::verify() {
+  if (!has_axis(getType(), getColumns()) || (!getRows().empty() && !has_axis(getType(), getRows())))
+    return emitOpError("names an axis that its result lacks");
+  return success();
+}
+
 LogicalResult sched::MmaIntoOp::verify() {
   const BufferType acc = getAcc().getType();
   if (acc.getSpace() != Space::tensor || !spans(getA().getType(), acc.getRowAxis(), getK()) ||
       !spans(getB().getType(), getK(), acc.getColumnAxis())) {
     return emitOpError("needs a[m, k], b[k, n] and acc[m, n] in tensor memory");
   }
+  if (!getScales().empty() && getScales().size() != 3)
+    return emitOpError("needs scales for both operands, and room for them");
   return success();
 }
 

@@ -84,6 +84,13 @@ Declaration::Declaration(std::string_view text) {
   reader.finish();
 }
 
+std::pair<std::string, std::int64_t> Declaration::quotient(const std::string& size) {
+  const std::size_t slash = size.find('/');
+  const auto divisor = slash == std::string::npos ? std::nullopt : parse_integer(size.substr(slash + 1));
+  if (!divisor || *divisor < 1 || *divisor > INT32_MAX) return {size, 1};
+  return {size.substr(0, slash), *divisor};
+}
+
 int Declaration::index_of(std::string_view parameter) const {
   const auto found = std::ranges::find(parameters, parameter, &Parameter::name);
   if (found == parameters.end())
@@ -100,6 +107,7 @@ void Declaration::set_types(DType type, std::initializer_list<std::string_view> 
 Sizes Declaration::match(std::span<const Argument> arguments) const {
   Sizes sizes;
   std::map<std::string, std::string> origins;
+  std::vector<std::pair<std::size_t, int>> quotients;
   for (std::size_t i = 0; i < std::min(parameters.size(), arguments.size()); ++i) {
     const Parameter& parameter = parameters[i];
     const Tensor& tensor = arguments[i].tensor;
@@ -120,12 +128,25 @@ Sizes Declaration::match(std::span<const Argument> arguments) const {
       const std::int64_t value = tensor.sizes[dimension];
       if (const std::optional<std::int64_t> fixed = parse_integer(size)) {
         if (*fixed != value) refuse(fmt::format("whose dimension {} is not {}", dimension, size));
+      } else if (quotient(size).first != size) {
+        quotients.emplace_back(i, dimension);
       } else if (sizes.try_emplace(size, value).second) {
         origins[size] = parameter.name;
       } else if (sizes[size] != value) {
         refuse(fmt::format("so {} is {}, but it is {} in {}", size, value, sizes[size], origins[size]));
       }
     }
+  }
+  // A size that appears in quotients alone is taken from the first of them.
+  for (const auto& [i, dimension] : quotients) {
+    const std::string& size = parameters[i].sizes.value()[dimension];
+    const auto [whole, divisor] = quotient(size);
+    const std::int64_t value = arguments[i].tensor.sizes[dimension];
+    if (sizes.try_emplace(whole, value * divisor).second) origins[whole] = parameters[i].name;
+    if ((sizes[whole] + divisor - 1) / divisor == value) continue;
+    throw UserError(fmt::format("{}: {} was given {}, so {} is {}, but {} is {} in {}", name,
+                                describe(parameters[i]), arguments[i].tensor.str(), size, value, whole,
+                                sizes[whole], origins[whole]));
   }
   return sizes;
 }

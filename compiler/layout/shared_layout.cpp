@@ -58,4 +58,11 @@ std::uint32_t instruction_descriptor(const Tcgen05Instruction& instruction) {
          (static_cast<std::uint32_t>(instruction.m / 16) << 24U);
 }
 
+std::uint32_t instruction_descriptor(const Tcgen05Instruction& instruction, DType scale) {
+  // The sum is always fp32, so its bits name a scale. The 4-bit kinds give e2m1 the code of e5m2.
+  Tcgen05Instruction floats = instruction;
+  if (instruction.a == uint8) floats.a = floats.b = e5m2;
+  return (instruction_descriptor(floats) & ~(3U << 4U)) | (scale == uint8 ? 1U << 23U : 0);
+}
+
 }  // namespace kiln::compiler

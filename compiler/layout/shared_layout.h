@@ -10,16 +10,23 @@ namespace kiln::compiler {
 /// A matrix whose columns are contiguous, cut into panels one swizzle wide. A panel holds every row, and is
 /// what one TMA box fills.
 struct SharedLayout {
+  /// `plain` is row after row, for too few rows to swizzle. `scales` is what `tcgen05.cp` reads: each four
+  /// columns of 128 rows are 512 bytes, in which rows 32 apart lie side by side.
+  enum class Arrangement : std::uint8_t { swizzled, plain, scales };
+
   int rows = 0;
   int columns = 0;
   int element_bytes = 0;
   int swizzle_bytes = 0;  ///< 16 (no swizzle), 32, 64 or 128.
+  Arrangement arrangement = Arrangement::swizzled;
 
   /// With the widest swizzle that divides a row.
   static SharedLayout of(int rows, int columns, int element_bytes);
 
   [[nodiscard]] int bytes() const { return rows * columns * element_bytes; }
-  [[nodiscard]] int panel_columns() const { return swizzle_bytes / element_bytes; }
+  [[nodiscard]] int panel_columns() const {
+    return arrangement == Arrangement::plain ? columns : swizzle_bytes / element_bytes;
+  }
   [[nodiscard]] int panel_bytes() const { return rows * swizzle_bytes; }
   /// The swizzle repeats every eight rows, and acts on the whole address.
   [[nodiscard]] int alignment() const { return 8 * swizzle_bytes; }
@@ -34,6 +41,9 @@ struct SharedLayout {
 
   template <class Integer>
   [[nodiscard]] Integer offset(const Integer& row, const Integer& column) const {
+    if (arrangement == Arrangement::plain) return (row * columns + column) * element_bytes;
+    if (arrangement == Arrangement::scales)
+      return column / 4 * (rows * 4) + row / 128 * 512 + row % 32 * 16 + row / 32 % 4 * 4 + column % 4;
     return plain_offset(row, column) ^ (row / (128 / swizzle_bytes) % (swizzle_bytes / 16) * 16);
   }
 };
@@ -54,5 +64,9 @@ struct Tcgen05Instruction {
 
 /// The instruction descriptor of a dense MMA that accumulates in 32 bits.
 std::uint32_t instruction_descriptor(const Tcgen05Instruction& instruction);
+/// That of a block-scaled one, in which uint8 stands for a pair of e2m1, or as a `scale` for ue8m0. Its
+/// scales start at byte 0 of their columns; adding `next_scale_byte` moves both on by one.
+std::uint32_t instruction_descriptor(const Tcgen05Instruction& instruction, DType scale);
+inline constexpr int next_scale_byte = (1 << 29) | (1 << 4);
 
 }  // namespace kiln::compiler

@@ -85,6 +85,23 @@ class Lowering : public Code {
   /// The 32 bits of the elements from `at` on along `axis`.
   Value word(Value tile, const Registers& at, StringRef axis);
 
+  // packed.cpp: elements narrower than a byte, math on pairs of 16-bit floats, and fp8 without its
+  // instructions.
+  Value extract_field(ArrayRef<Value> inputs);
+  /// What `word` gives, if it takes no fp32; otherwise null.
+  Value packed_word(Value tile, const Registers& at, StringRef axis);
+  Value exact_pair(Value tile, DType dtype, const Registers& at, StringRef axis);
+  Value field_pair(tile::MapOp unpack, const Registers& at, StringRef axis);
+  /// The names of functions: from two fp8 to two fp16, and from two fp32 to two fp8.
+  std::string emulate_widening(DType from);
+  std::string emulate_narrowing(DType to);
+
+  // fetch.cpp
+  void lower_fetch(sched::FetchOp fetch);
+  Value fetched_element(sched::FetchOp fetch, const Registers& at);
+  /// Whether registers 2i and 2i + 1 of `tile` along `axis` are known to hold the same element.
+  static bool repeats_in_pairs(Value tile, StringRef axis);
+
   // global_memory.cpp
   struct Address {
     Value pointer;
@@ -124,6 +141,17 @@ class Lowering : public Code {
   void lower_tma_store(tile::StoreOp store);
   void finish_tma_stores();
 
+  /// Whether only TMA copies use this tile of indices. They work from its corner, and never read it.
+  static bool only_describes_copies(Value tile);
+  SmallVector<Input> first_pixel(const TensorAccess& access, const Int& row, const Int& channel,
+                                 Operation* loop);
+
+  // slice.cpp
+  void lower_slice(tile::SliceOp slice);
+
+  // timeline.cpp
+  void lower_mark(sched::MarkOp mark);
+
   // channels.cpp
   struct Cursor {
     Value slot;
@@ -151,6 +179,9 @@ class Lowering : public Code {
 
   // mma_sync.cpp, wgmma.cpp and tcgen05.cpp
   Value left_words(tile::MmaOp mma);
+  Value packed_words(Value tile, StringRef m, StringRef k);
+  /// Whether `left_words` applies this mask, to the packed words.
+  static bool masks_left_words(tile::MaskOp mask);
   void load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
                      ArrayRef<Value> words);
   void lower_fma(tile::MmaOp mma);
@@ -164,6 +195,7 @@ class Lowering : public Code {
   void allocate_tensor_memory();
   void free_tensor_memory();
   void commit_tcgen05(const Int& barrier, bool clustered);
+  void copy_scales(sched::MmaIntoOp mma);
   void lower_mma_into(sched::MmaIntoOp mma);
   void lower_read(sched::ReadOp read);
 
@@ -176,6 +208,14 @@ class Lowering : public Code {
   void lower_save_partial(sched::SavePartialOp save);
   void lower_load_partial(sched::LoadPartialOp load);
   void lower_arrive(sched::ArriveOp arrive);
+
+  // cluster.cpp: what the CTAs or the warpgroups that share a tile tell each other.
+  void open_mailboxes();
+  void for_each_sent(Type type, const Int& slot, int mailbox,
+                     llvm::function_ref<void(const Registers&, const Runs&, const Int&)> body);
+  void lower_send(sched::SendOp send);
+  void lower_receive(sched::ReceiveOp receive);
+  void signal_turn(bool take);
 
   struct DeclaredParameter {
     int order;
@@ -190,7 +230,8 @@ class Lowering : public Code {
   thread::KernelOp target_;
   std::vector<DeclaredParameter> parameters_;
   llvm::DenseMap<Value, Value> scalars_;
-  llvm::DenseMap<Value, Value> arrays_;  ///< Also the variables of scalars that control flow assigns.
+  llvm::DenseMap<Value, Value> arrays_;   ///< Also the variables of scalars that control flow assigns.
+  llvm::DenseMap<Value, Value> fetched_;  ///< Arrays that hold each repeated element once.
   Int shared_;
   Int warp_;
   Int tensor_memory_;

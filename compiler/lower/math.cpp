@@ -167,6 +167,7 @@ Value Lowering::compute(Fn function, ArrayRef<Value> inputs, Type type, StringRe
     case Fn::broadcast: return inputs[0];
     case Fn::cast: return convert(inputs[0], type);
     case Fn::bitcast: return apply(type, fmt::format("{}<{}>", use(bit_cast), c_name(type)), inputs[0]);
+    case Fn::unpack: return extract_field(inputs);
     case Fn::where: return arith::SelectOp::create(builder, inputs[0], inputs[1], inputs[2]);
     case Fn::add: return arithmetic<arith::AddFOp, arith::AddIOp>(builder, inputs);
     case Fn::subtract: return arithmetic<arith::SubFOp, arith::SubIOp>(builder, inputs);

@@ -79,7 +79,7 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
       if (loop && accumulate.is(0))
         accumulate = Int(here, loop.getLowerBound()) < Int(here, loop.getInductionVar());
       sched::MmaIntoOp::create(here, mma.getA(), mma.getB(), buffer, accumulate.value(here, here.getI1Type()),
-                               mma.getK());
+                               mma.getK(), ValueRange());
       mma.replaceAllUsesWith(mma.getAcc());
       mma.erase();
     }

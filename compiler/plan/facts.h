@@ -17,6 +17,7 @@ struct AxisFacts {
   int size = 0;        ///< 0 if the schedule gives it.
   Formula extent;      ///< Empty if the host cannot even bound it.
   bool exact = false;  ///< Otherwise `extent` is an upper bound.
+  Formula rounds;      ///< How often a flattened loop covers the extent; empty for any other.
 };
 
 /// A tile that is made or moved once for each trip of `loops`, the sequential axes between it and its domain.
@@ -31,8 +32,10 @@ struct TransferFacts : Occurrence {
   int dense = -1;     ///< The axis along which neighbours are adjacent in memory.
   int alignment = 1;  ///< Of each row along `dense`.
   bool store = false;
-  bool box = false;     ///< TMA can move it.
-  int contiguous = -1;  ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
+  bool box = false;           ///< TMA can move it.
+  int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
+  bool fetched = false;       ///< It is staged too, but for math or as an MMA's scales.
+  std::vector<int> divisors;  ///< If not empty, for each of `axes`: how many neighbours share an element.
 };
 
 struct OperandFacts {
@@ -49,6 +52,8 @@ struct MmaFacts {
   OperandFacts b;
   Axes loops;
   bool continues = false;  ///< It adds to another MMA's accumulator.
+  int scale_block = 0;     ///< Along k, if it has scales.
+  std::string line;        ///< The user's.
 };
 
 struct MathFacts : Occurrence {
@@ -69,6 +74,11 @@ struct KernelFacts {
   int split_axis = -1;       ///< Of the loop that can be split.
   Axes carried;              ///< The axes of that loop's largest result.
   std::string why_no_split;  ///< For the user, if there is no such loop.
+  bool chained = false;  ///< A loop's last MMA takes an earlier one's result, and can run an iteration late.
+  Axes spread_axes;      ///< Of the loops that a cluster can share out.
+  std::vector<Axes> sent;    ///< The tiles that its CTAs then send each other.
+  bool all_receive = false;  ///< Otherwise only the first CTA goes on after the reduction.
+  std::string why_no_spread;
 };
 
 }  // namespace kiln::compiler

@@ -18,6 +18,7 @@ struct Problem {
   const Chip& chip;
   int sms;
   std::vector<std::int64_t> extents;  ///< For each axis; a guess where the host does not know it.
+  std::vector<std::int64_t> rounds;   ///< For each axis, at least 1.
   std::vector<double> bytes;          ///< For each argument.
   double repacked_bytes = 0;          ///< What is copied before the kernel starts, and in how many launches.
   int repacked_tensors = 0;

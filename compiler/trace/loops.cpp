@@ -161,12 +161,14 @@ void Tracer::leave(Region& region, ArrayRef<Candidate> assigned, ValueRange resu
 
 std::vector<Axis> Tracer::open(const detail::LoopDescription& loop) {
   const bool parallel = loop.kind == Kind::tiles;
+  if (constexpr int longest = 1 << 16; loop.step && (*loop.step < 1 || *loop.step > longest))
+    refuse(fmt::format("by: the size is {}, but a tile covers 1 to {}", *loop.step, longest));
   Region region;
   std::vector<Axis> axes;
   for (const auto& [position, extent] : llvm::enumerate(loop.extents)) {
     const TracedAxis axis{.name = loop.name,
                           .kind = parallel ? tile::AxisKind::parallel : tile::AxisKind::sequential,
-                          .size = extent.unit ? 1 : 0,
+                          .size = extent.unit ? 1 : loop.step.value_or(0),
                           .extent = integer(extent.end, "an extent"),
                           .scalar = extent.unit};
     axes.push_back(declare_axis(axis, default_name(loop.kind, position, loop.extents.size())));

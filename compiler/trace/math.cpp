@@ -149,9 +149,9 @@ Tile product(const Operand& left, const Operand& right, const Operand* sum) {
   const Value rows = tracer.masked(a, k, 0).value;
   const Value columns = tracer.masked(b, k, 0).value;
   const auto name = [&](int axis) { return StringRef(tracer.axis(axis).name); };
-  const Value result =
-      tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns, start.value,
-                          name(axes.end()[-2]), name(axes.back()), name(k), tile::InstructionAttr());
+  const Value result = tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns,
+                                           start.value, name(axes.end()[-2]), name(axes.back()), name(k),
+                                           tile::InstructionAttr(), ValueRange());
   return tracer.make({result, axes});
 }
 

@@ -54,6 +54,13 @@ Problem::Problem(std::string_view kernel, std::string_view settings,
       throw UserError(fmt::format("{} is not an input tensor of {}", name, declaration.name));
     take_sizes_of_file(parameter, file);
   }
+  for (const Declaration::Parameter& parameter : declaration.parameters) {
+    const auto file = files_.find(parameter.name);
+    for (std::size_t i = 0; file != files_.end() && parameter.sizes && i < parameter.sizes->size(); ++i) {
+      const auto [name, divisor] = Declaration::quotient((*parameter.sizes)[i]);
+      sizes_.try_emplace(name, file->second.shape[i] * divisor);
+    }
+  }
   for (const Declaration::Parameter& parameter : declaration.parameters)
     layout_.push_back(parameter.access == Access::scalar ? make_scalar(parameter)
                                                          : make_tensor(family, parameter));
@@ -74,7 +81,8 @@ Kernel Problem::choose_kernel(const Family& family, const std::map<std::string, 
   Kernel kernel = family.make(settings);
   // Random numbers make no sense as counts, so an option of the input's name lists them.
   for (const Declaration::Parameter& parameter : kernel.declaration().parameters) {
-    if (settings.values.contains(parameter.name) && !files_.contains(parameter.name))
+    if (parameter.dtype == int32 && settings.values.contains(parameter.name) &&
+        !files_.contains(parameter.name))
       files_[parameter.name] = parse_counts(parameter.name, settings[parameter.name], sizes_);
   }
   return kernel;
@@ -107,6 +115,8 @@ void Problem::take_sizes_of_file(const Declaration::Parameter& parameter, const 
   if (names.size() != file.shape.size())
     throw UserError(fmt::format("{}: it has rank {}, not {}", mismatch, file.shape.size(), names.size()));
   for (std::size_t i = 0; i < names.size(); ++i) {
+    // A quotient gives a size only if nothing else does. The launch checks it.
+    if (Declaration::quotient(names[i]).second > 1) continue;
     const std::int64_t known = sizes_.try_emplace(names[i], file.shape[i]).first->second;
     if (known != file.shape[i])
       throw UserError(fmt::format("{}: {} is {}, not {}", mismatch, names[i], known, file.shape[i]));
@@ -137,13 +147,18 @@ Argument Problem::make_tensor(const Family& family, const Declaration::Parameter
     throw UserError(fmt::format("{} has no declared sizes, so it needs a file", parameter.name));
   const std::vector<std::string>& names = *parameter.sizes;
   Shape shape;
-  for (const std::string& name : names) {
+  for (const std::string& size : names) {
+    const auto [name, divisor] = Declaration::quotient(size);
     const auto usual = std::ranges::find(family.sizes, name, &decltype(family.sizes)::value_type::first);
     if (usual != family.sizes.end()) sizes_.insert(*usual);
-    shape.push_back(sizes_.contains(name) ? sizes_[name] : parse_size("the size of " + parameter.name, name));
+    const std::int64_t whole =
+        sizes_.contains(name) ? sizes_[name] : parse_size("the size of " + parameter.name, name);
+    shape.push_back((whole + divisor - 1) / divisor);
   }
   if (!dense) return {.tensor = dense_along(type, shape, parameter.dense)};
-  const auto dimension = std::ranges::find(names, lower_case(dense.mapped()));
+  const auto dimension = std::ranges::find_if(names, [wanted = lower_case(dense.mapped())](const auto& size) {
+    return size == wanted || Declaration::quotient(size).first == wanted;
+  });
   if (dimension == names.end())
     throw UserError(fmt::format("{} cannot be {}; it takes {}", dense.key(), in_quotes(dense.mapped()),
                                 fmt::join(names, ", ")));
@@ -169,12 +184,13 @@ Operands Problem::allocate(const std::shared_ptr<Device>& device, std::uint64_t 
     Tensor& tensor = operands.arguments[i].tensor;
     const auto file = files_.find(parameter.name);
     const bool random = parameter.access != Access::out && file == files_.end();
-    tensor.data = operands.arrays
-                      .emplace_back(random ? Array::random(tensor.dtype, {tensor.count()},
-                                                           seed * max_arguments + i, device)
-                                           : Array(tensor.dtype, {tensor.count()}, device))
-                      .tensor()
-                      .data;
+    const auto make = [&, shape = Shape{tensor.count()}, own_seed = (seed * max_arguments) + i] {
+      if (!random) return Array(tensor.dtype, shape, device);
+      const auto& range = parameter.range;
+      return range ? Array::between(tensor.dtype, shape, range->first, range->second, own_seed, device)
+                   : Array::random(tensor.dtype, shape, own_seed, device);
+    };
+    tensor.data = operands.arrays.emplace_back(make()).tensor().data;
     if (file == files_.end() || tensor.count() == 0) continue;
     try {
       device->copy(tensor.data, file->second.to(tensor.dtype).data(), tensor.extent());

@@ -29,12 +29,18 @@ struct Element {
 struct Declaration {
   struct Parameter {
     std::string name;
-    Access access = Access::in;                     ///< `jit` takes this from the function.
-    std::optional<std::vector<std::string>> sizes;  ///< Names or numbers. Sizes of one name must be equal.
+    Access access = Access::in;  ///< `jit` takes this from the function.
+    /// Numbers, names, or quotients such as "k/128", which round up. Sizes of one name must be equal.
+    std::optional<std::vector<std::string>> sizes;
     std::optional<DType> dtype;
     std::optional<double> value;  ///< A scalar's default on the command line.
     int dense = -1;  ///< The dimension of stride 1 in random data; a negative one counts from the end.
+    /// Random data are whole numbers from the first to the second, instead of standard normal ones.
+    std::optional<std::pair<int, int>> range;
   };
+
+  /// A declared size as its name and its divisor.
+  static std::pair<std::string, std::int64_t> quotient(const std::string& size);
 
   std::string name = "kernel";
   std::vector<Parameter> parameters;
@@ -45,6 +51,8 @@ struct Declaration {
   std::optional<double> tolerance;
   /// Arithmetic operations in one launch, for the benchmark.
   std::function<double(const Sizes&)> flops;
+  /// Sizes of outputs that follow from those of the inputs, for callers that allocate the outputs.
+  std::function<Sizes(const Sizes&)> derived_sizes;
   /// The kernel computes just c = a b + bias from (a, b, optional bias, c), so cuBLAS can stand in for it.
   bool is_gemm = false;
 

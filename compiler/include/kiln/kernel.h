@@ -168,6 +168,13 @@ class Kernel {
     return check_for(detail::pack(values...));
   }
 
+  /// Launches a build that records when each role waits and works, and waits for it. Returns a trace in
+  /// Chrome's JSON format, which Perfetto opens.
+  template <class... Values>
+  [[nodiscard]] std::string timeline(const Values&... values) const {
+    return timeline_for(detail::pack(values...));
+  }
+
   /// Checks and times schedules on copies of the arguments. Later launches of this shape use the fastest.
   template <class... Values>
   Tuning tune(const TuneOptions& options, const Values&... values) const {  // NOLINT(modernize-use-nodiscard)
@@ -192,6 +199,7 @@ class Kernel {
   [[nodiscard]] std::string source_for(Target target, const detail::Call& call) const;
   [[nodiscard]] std::string ir_for(std::string_view pass, Target target, const detail::Call& call) const;
   [[nodiscard]] Comparison check_for(const detail::Call& call) const;
+  [[nodiscard]] std::string timeline_for(const detail::Call& call) const;
   [[nodiscard]] Tuning tune_for(const TuneOptions& options, const detail::Call& call) const;
 
   std::shared_ptr<detail::Definition> definition_;

@@ -36,6 +36,7 @@ class Place {
   friend class compiler::Tracer;
   Place() = default;
   int parameter_ = 0;
+  unsigned joined_ = 0;
   std::optional<Operand> fill_;
   std::vector<Operand> indices_;
   Here here_;
@@ -57,10 +58,12 @@ class View {
  protected:
   [[nodiscard]] Place at(std::initializer_list<Operand> indices) const;
   void set_fill(const Operand& fill) { fill_ = fill; }
+  void join(int first, int last, const Here& here);
 
  private:
   friend class compiler::Tracer;
   int parameter_;
+  unsigned joined_ = 0;  ///< Bit i: the argument's dimensions i and i + 1 count as one.
   std::optional<Operand> fill_;
 };
 
@@ -86,6 +89,14 @@ class Indexed : public View {
     Indexed padded = *this;
     padded.set_fill(value);
     return padded;
+  }
+
+  /// A view in which the dimensions from `first` to `last` are one. A launch is refused unless their strides
+  /// allow that.
+  [[nodiscard]] Indexed flatten(int first, int last, Here here = Here::current()) const {
+    Indexed flat = *this;
+    flat.join(first, last, here);
+    return flat;
   }
 };
 
@@ -121,6 +132,7 @@ struct LoopDescription {
   std::vector<Tile*> merged;
   std::function<void(const std::vector<Tile>&)> merge;
   Here here;
+  std::optional<int> step;
 };
 
 std::vector<Axis> open_loop(const LoopDescription& loop);
@@ -185,6 +197,13 @@ class Loop : public detail::Range<1> {
     return Loop(std::move(loop));
   }
 
+  /// Gives the tiles this size whatever the schedule, where the math depends on it.
+  [[nodiscard]] Loop by(int size) const {
+    detail::LoopDescription loop = description();
+    loop.step = size;
+    return Loop(std::move(loop));
+  }
+
   /// Declares how parts of this loop join, so that it can be split. `merge` takes what a later part made of
   /// `variables`, and assigns them the joint result. Each part starts from their initial values, so merging
   /// those must change nothing.
@@ -203,21 +222,27 @@ class Loop : public detail::Range<1> {
 
 /// A loop that the schedule may split among SMs, where it is known how the parts join.
 inline Loop reduction(const Operand& extent, std::string_view name = {}) {
-  return Loop(
-      {detail::LoopDescription::Kind::reduction, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
+  return Loop({detail::LoopDescription::Kind::reduction,
+               {{extent}},
+               std::string(name),
+               {},
+               {},
+               {},
+               extent.here(),
+               {}});
 }
 
 /// A loop that is never split.
 inline Loop loop(const Operand& extent, std::string_view name = {}) {
   return Loop(
-      {detail::LoopDescription::Kind::loop, {{extent}}, std::string(name), {}, {}, {}, extent.here()});
+      {detail::LoopDescription::Kind::loop, {{extent}}, std::string(name), {}, {}, {}, extent.here(), {}});
 }
 
 /// A loop over single coordinates, whose axis is a scalar. It may also be an extent of `tiles`.
 class Each : public detail::Range<1> {
  public:
   explicit Each(const Operand& extent)
-      : Range({detail::LoopDescription::Kind::each, {{extent, true}}, {}, {}, {}, {}, extent.here()}) {}
+      : Range({detail::LoopDescription::Kind::each, {{extent, true}}, {}, {}, {}, {}, extent.here(), {}}) {}
 };
 
 inline Each each(const Operand& extent) { return Each(extent); }
@@ -247,14 +272,21 @@ detail::Range<1 + sizeof...(Sizes)> tiles(const detail::FirstExtent& first, cons
                                               {},
                                               {},
                                               {},
-                                              first.here});
+                                              first.here,
+                                              {}});
 }
 
 /// The tiles of a whole tensor: `tiles(c)` for a matrix, `tiles<3>(c)` for a batch of them.
 template <std::size_t Rank = 2>
 detail::Range<Rank> tiles(const detail::View& tensor, Here here = Here::current()) {
-  return detail::Range<Rank>(
-      {detail::LoopDescription::Kind::tiles, detail::extents_of(tensor, Rank, here), {}, {}, {}, {}, here});
+  return detail::Range<Rank>({detail::LoopDescription::Kind::tiles,
+                              detail::extents_of(tensor, Rank, here),
+                              {},
+                              {},
+                              {},
+                              {},
+                              here,
+                              {}});
 }
 
 /// Runs `body` where the scalar `condition` holds. Variables that it assigns keep their values elsewhere.

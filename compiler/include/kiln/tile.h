@@ -148,6 +148,13 @@ Tile gelu(const Operand& x);
 Tile cast(const Operand& x, DType dtype);
 Tile bitcast(const Operand& x, DType dtype);
 
+/// The elements that several share a byte. `e2m1` is the 4-bit float.
+enum class Field : std::uint8_t { uint2, uint4, int4, e2m1 };
+
+/// The element at `position` of an axis that is packed into integers, from their low bits up:
+/// `unpack(w(k / 2, n), k, Field::uint4)` for bytes. It is an int32, or an fp32 for `e2m1`.
+Tile unpack(const Operand& packed, const Operand& position, Field field);
+
 /// A CUDA C++ expression for each element, in which `$0`, `$1`, ... stand for the operands.
 Tile inline_cuda(std::string_view expression, DType result, std::initializer_list<Operand> operands,
                  Here here = Here::current());
@@ -160,14 +167,27 @@ Tile min(const Operand& x, const Axis& axis);
 /// Swaps the last two axes.
 Tile transpose(const Operand& x);
 
+/// `x` at the coordinates `index` along `axis`, as a load would give it. What the tile does not cover reads
+/// 0.
+Tile slice(const Operand& x, const Axis& axis, const Operand& index);
+/// The same elements, in row-major order, with the axes `from` replaced by `to`. All are made by `axis()`.
+Tile reshape(const Operand& x, std::initializer_list<Axis> from, std::initializer_list<Axis> to);
+
 /// `acc + a * b` for `a[m, k]`, `b[k, n]` and `acc[m, n]`, summed in fp32 (int32 for int8). Operands in fp32
 /// keep their precision; cast them to `tf32` to use tensor cores.
 Tile mma(const Operand& a, const Operand& b, const Operand& acc);
 Tile mma(const Operand& a, const Operand& b);
+/// The same with a scale for each block along k, which Blackwell's tensor cores apply. All four are loads,
+/// such as `a(m, k)` and `a_scale(m, k / 32)`. A uint8 operand is two `e2m1`, and a uint8 scale is 2^(x -
+/// 127).
+Tile mma(const Operand& a, const Operand& a_scale, const Operand& b, const Operand& b_scale,
+         const Operand& acc);
 
 /// Prints a line for each element, with its coordinates.
 void print(std::string_view label, const Operand& x);
 /// Prints `message` and ends the launch with a device error if any element of `condition` is false.
 void check(const Operand& condition, std::string_view message);
+/// Refuses a launch, with `message`, unless two integers that follow from sizes and `Scalar`s are equal.
+void require_equal(const Operand& a, const Operand& b, std::string_view message);
 
 }  // namespace kiln

@@ -69,6 +69,10 @@ class Array {
   static Array random(DType dtype, const Shape& sizes, std::uint64_t seed,
                       const DevicePointer& device = default_device());
 
+  /// Like `random`, with whole numbers from `least` to `most`.
+  static Array between(DType dtype, const Shape& sizes, int least, int most, std::uint64_t seed,
+                       const DevicePointer& device = default_device());
+
   /// Like `random`, with whole numbers from -`bound` to `bound`, on which a GEMM is exact.
   static Array integers(DType dtype, const Shape& sizes, int bound, std::uint64_t seed,
                         const DevicePointer& device = default_device());

@@ -36,6 +36,16 @@ struct Binary {
   std::string source;  ///< The CUDA text, from which the simulator's reports take roles and the user's lines.
 };
 
+/// How an im2col load walks one of the dimensions between the channels and the batch: in steps, from `lower`
+/// to the last coordinate plus `upper`.
+struct PixelWalk {
+  int step = 1;
+  int lower = 0;
+  int upper = 0;
+
+  bool operator==(const PixelWalk&) const = default;
+};
+
 /// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first. Out-of-bounds elements read as zero.
 struct TensorMapFields {
   void* base = nullptr;
@@ -45,6 +55,9 @@ struct TensorMapFields {
   std::array<std::uint64_t, 5> stride_bytes{};  ///< Entry 0 is unused: the innermost dimension is dense.
   std::array<std::uint32_t, 5> box{};
   int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+  /// If not 0, it is for `cuTensorMapEncodeIm2col`: a load takes `box[0]` channels of this many pixels.
+  int pixels = 0;
+  std::array<PixelWalk, 3> walks{};
 
   bool operator==(const TensorMapFields&) const = default;
 };

@@ -45,10 +45,14 @@ struct TensorMapDescription {
     Formula size;
     Formula stride;  ///< In elements.
     int box = 1;
+    int step = 1;  ///< With `lower` and `upper`, as in `PixelWalk`.
+    int lower = 0;
+    int upper = 0;
   };
   int argument = 0;
   std::vector<Dimension> dimensions;
   int swizzle_bytes = 0;
+  int pixels = 0;  ///< As in `TensorMapFields`.
 };
 
 struct KernelParameter {

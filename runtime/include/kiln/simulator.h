@@ -4,10 +4,24 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "kiln/device.h"
 
 namespace kiln {
+
+/// What the loads or the stores of one line cost in one kind of memory.
+struct Traffic {
+  std::string line;  ///< The user's FILE:LINE, or else the line of the CUDA or the PTX.
+  std::string instruction;
+  bool shared = false;
+  std::uint64_t requests = 0;  ///< One for each warp that ran the instruction.
+  std::uint64_t cost = 0;   ///< Passes over the banks of shared memory, or 32-byte sectors of global memory.
+  std::uint64_t least = 0;  ///< What the same bytes would cost if they lay ideally.
+
+  /// A sentence, which names a bank conflict or an uncoalesced access if there is one.
+  [[nodiscard]] std::string str() const;
+};
 
 struct SimulatorOptions {
   DeviceInfo device{
@@ -26,6 +40,8 @@ struct SimulatorOptions {
   std::function<void(const std::string&)> warn;
   /// Receives what the kernel prints. Empty sends it to standard output.
   std::function<void(const std::string&)> print;
+  /// If set, receives each launch's traffic, with the most wasteful first.
+  std::function<void(const std::vector<Traffic>&)> traffic;
 };
 
 /// A device that interprets PTX on the host. Loading throws `UserError` for PTX that it cannot run, and a
