@@ -20,6 +20,7 @@ add_library(kiln_jit STATIC
   jit/default_device.cpp
   jit/definition.cpp
   jit/kernel.cpp
+  jit/profiler_lines.cpp
   jit/repack.cpp
   jit/stock.cpp
   tune/contest.cpp
@@ -38,10 +39,23 @@ if(NOT TARGET kiln_compiler)
   return()
 endif()
 
+add_library(kiln_source_files OBJECT jit/host_compiler.cpp jit/source_file.cpp jit/source_scan.cpp)
+target_link_libraries(kiln_source_files PRIVATE kiln_compiler_headers fmt::fmt)
+target_compile_options(kiln_source_files PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+
+# A user's file is compiled with the headers beside the library's folder, in the build tree as in a package.
+file(GLOB public_headers CONFIGURE_DEPENDS include/kiln/*.h ../runtime/include/kiln/*.h)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/kiln)
+foreach(header IN LISTS public_headers)
+  cmake_path(GET header FILENAME name)
+  file(CREATE_LINK ${header} ${PROJECT_BINARY_DIR}/include/kiln/${name} SYMBOLIC)
+endforeach()
+
 # The product. Each file in kernels/ registers a stock kernel.
 file(GLOB stock_kernels CONFIGURE_DEPENDS kernels/*.cpp)
 add_library(kiln SHARED jit/copy_kernel.cpp ${stock_kernels})
 add_library(Kiln::kiln ALIAS kiln)
+target_link_libraries(kiln PRIVATE kiln_source_files)
 target_link_libraries(kiln PUBLIC kiln_compiler_headers PRIVATE kiln_compiler)
 foreach(part kiln_jit kiln_schedule kiln_nvrtc kiln_runtime kiln_sim)
   target_sources(kiln PRIVATE $<TARGET_OBJECTS:${part}>)

@@ -121,6 +121,16 @@ Schedule settled_by(tile::KernelOp kernel) {
   return schedule;
 }
 
+std::vector<std::string> files_of(Operation* kernel) {
+  std::vector<std::string> files;
+  kernel->walk([&](Operation* op) {
+    const auto line = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
+    if (line && !llvm::is_contained(files, line.getFilename().getValue()))
+      files.push_back(line.getFilename().str());
+  });
+  return files;
+}
+
 }  // namespace
 
 ArgumentClass classify(const Argument& argument) {
@@ -157,6 +167,7 @@ std::vector<std::string> pass_names() {
 
 struct TracedKernel::State {
   std::vector<ArgumentClass> classes;
+  std::vector<std::string> names;
   std::vector<SizeGuard> guards;
   std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
   std::string text;
@@ -217,6 +228,7 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
     : state_(std::make_unique<State>()) {
   State& state = *state_;
   for (const Argument& argument : arguments) state.classes.push_back(classify(argument));
+  for (const Parameter& parameter : signature.parameters) state.names.push_back(parameter.name);
   Unit unit;
   {
     Tracer tracer(unit.module(), signature, arguments);
@@ -314,7 +326,15 @@ Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObs
   unit.verify(lowering_passes.back().name);
   const auto kernel = unit.kernel<thread::KernelOp>();
   auto [entry, source] = print_cuda(kernel);
-  return {std::move(entry), std::move(source), launch_of(kernel)};
+  Program program{std::move(entry), std::move(source), launch_of(kernel), files_of(kernel)};
+  for (const SizeGuard& guard : state_->guards) {
+    program.launch.requirements.push_back(
+        {{{{Formula::Op::size, guard.argument, guard.dimension}}},
+         {{{Formula::Op::constant, guard.size}}},
+         fmt::format("{} has size {{}} in dimension {}, but the kernel was compiled for {{}}",
+                     state_->names[guard.argument], guard.dimension)});
+  }
+  return program;
 }
 
 }  // namespace kiln::compiler

@@ -59,6 +59,7 @@ struct Program {
   std::string entry;
   std::string source;
   LaunchDescription launch;
+  std::vector<std::string> files;  ///< The paths of the C++ files that the kernel is written in.
 };
 
 /// A program with one more argument: an int64 tensor [CTAs, roles, entries] of zeros. A role's first two

@@ -7,6 +7,23 @@
 #include "kiln/error.h"
 
 namespace kiln {
+namespace {
+
+// The loader may know the library by a relative path, so it is resolved before the program can change
+// folders.
+[[maybe_unused]] const bool resolved = !own_path().empty();
+
+}  // namespace
+
+const std::filesystem::path& own_path() {
+  static const auto* const path = [] {
+    Dl_info info{};
+    std::error_code unknown;
+    const bool known = dladdr(&resolved, &info) != 0 && info.dli_fname;
+    return new std::filesystem::path(known ? std::filesystem::canonical(info.dli_fname, unknown) : "");
+  }();
+  return *path;
+}
 
 SharedLibrary::SharedLibrary(std::string title, std::initializer_list<std::string> candidates,
                              const std::string& advice)

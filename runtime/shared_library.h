@@ -27,4 +27,7 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
+/// The file that holds this code: libkiln, or a program that links the runtime statically.
+const std::filesystem::path& own_path();
+
 }  // namespace kiln

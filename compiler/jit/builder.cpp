@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/jit/cache.h"
+#include "compiler/jit/profiler_lines.h"
 #include "compiler/jit/repack.h"
 #include "runtime/notice.h"
 #include "runtime/stopwatch.h"
@@ -120,11 +121,19 @@ std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
   compiler::Program program = trace.kernel.lower(recipe.schedule, target);
   count(&Statistics::lowerings, lowering.seconds());
   const Stopwatch watch;
+  const nvrtc::Input input{.source = std::move(program.source),
+                           .architecture = std::string(name_of(target)),
+                           .entry = program.entry};
+  const std::optional<nvrtc::Input> profiled = input_for_profiler(input, program.files);
   cache::Result result;
   try {
-    result = cache::compile({.source = std::move(program.source),
-                             .architecture = std::string(name_of(target)),
-                             .entry = program.entry});
+    result = cache::compile(input);
+    if (profiled) {
+      // The PTX keeps its lines, from which the simulator's reports quote.
+      const auto output = std::make_shared<nvrtc::Output>(*result.output);
+      output->binary.cubin = cache::compile(*profiled).output->binary.cubin;
+      result.output = output;
+    }
   } catch (const UserError& error) {
     throw InternalError(fmt::format("the CUDA emitted for {} with \"{}\" is faulty: {}", declaration_.name,
                                     schedule, error.what()));

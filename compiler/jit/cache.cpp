@@ -1,5 +1,5 @@
-// An entry is the file kernels/KEY.v1: a line that names the format, the hash of the rest, and then the key,
-// the cubin, the PTX and NVRTC's log, each after its length.
+// An entry is the file kernels/KEY.v1: a line that names the format, the hash of the rest, and then the key
+// and its fields, each after its length. NVRTC's fields are the cubin, the PTX and the log.
 #include "compiler/jit/cache.h"
 
 #include <fmt/core.h>
@@ -54,78 +54,84 @@ std::uintmax_t size_limit() {
   return limit < 0 ? 1 << 30 : limit;
 }
 
-/// The folder of entries, or an empty path if there is none that only this user can write: entries are code.
-fs::path private_folder() {
-  if (directory().empty()) return {};
-  fs::path folder = directory() / "kernels";
+fs::path entry_folder() { return directory() / "kernels"; }
+
+/// Makes the folder of entries. Says why not, unless only this user can write to it: entries are code.
+std::string prepare_folder() {
+  if (directory().empty()) return "none of KILN_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
+  const fs::path folder = entry_folder();
   std::error_code ignored;
   fs::create_directories(directory(), ignored);
   mkdir(folder.c_str(), 0700);
   struct stat status{};
-  if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
-    notify_once(fmt::format("cannot make the folder {}, so kernels are not cached on disk", folder.string()));
-    return {};
-  }
-  if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    notify_once(
-        fmt::format("other users can write to {}, so kernels are not cached on disk", folder.string()));
-    return {};
-  }
-  return folder;
+  if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
+    return fmt::format("cannot make the folder {}", folder.string());
+  if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return fmt::format("other users can write to {}", folder.string());
+  return "";
 }
 
-std::shared_ptr<const nvrtc::Output> load(const fs::path& path, const std::string& name,
-                                          const nvrtc::Input& input) {
+/// Empty if there is no folder that is fit for entries.
+fs::path path_of(const std::string& name, std::string_view ending = extension) {
+  if (directory().empty()) return {};
+  const std::string fault = prepare_folder();
+  if (fault.empty()) return entry_folder() / (name + std::string(ending));
+  notify_once(fault + ", so kernels are not cached on disk");
+  return {};
+}
+
+bool load(const std::string& name, std::initializer_list<std::string*> fields) {
+  const fs::path path = path_of(name);
   std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return nullptr;
+  if (!fs::is_regular_file(path, ignored)) return false;
   std::string contents;
   try {
     contents = read_file(path, std::size_t{1} << 30);
   } catch (const UserError&) {
-    return nullptr;
+    return false;
   }
-  if (!contents.starts_with(format_line) || contents.size() < format_line.size() + hash_digits)
-    return nullptr;
+  if (!contents.starts_with(format_line) || contents.size() < format_line.size() + hash_digits) return false;
   std::string_view body = std::string_view(contents).substr(format_line.size() + hash_digits);
-  if (contents.compare(format_line.size(), hash_digits, hash_of(body)) != 0) return nullptr;
-  auto output = std::make_shared<nvrtc::Output>();
+  if (contents.compare(format_line.size(), hash_digits, hash_of(body)) != 0) return false;
   std::string stored_name;
-  for (std::string* field : {&stored_name, &output->binary.cubin, &output->binary.ptx, &output->log})
-    if (!take_field(body, *field)) return nullptr;
-  if (stored_name != name) return nullptr;
-  output->binary.entry = input.entry;
-  output->binary.source = input.source;
-  output->report = nvrtc::Report::parse(output->log);
+  if (!take_field(body, stored_name) || stored_name != name) return false;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);  // The least recently used go first.
-  return output;
+  return std::ranges::all_of(fields, [&](std::string* field) { return take_field(body, *field); });
 }
 
-/// Removes the oldest entries, and drafts that a killed process left, until the rest fit in `limit`.
-void evict(const fs::path& folder, std::uintmax_t limit) {
+/// The entries, and drafts that a killed process left, with the newest first.
+std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> list_entries() {
   std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
   std::error_code error;
-  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+  for (fs::directory_iterator file(entry_folder(), error), end; !error && file != end;
+       file.increment(error)) {
     const fs::path& path = file->path();
-    if (path.stem().string().size() != hash_digits && !path.filename().string().starts_with(".kiln-"))
-      continue;
+    const std::string stem = path.stem();
+    const bool is_entry =
+        stem.size() == hash_digits && stem.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (!is_entry && !stem.starts_with(".kiln-")) continue;
     std::error_code gone;
     const std::uintmax_t size = file->file_size(gone);
     if (!gone) entries.emplace_back(file->last_write_time(gone), size, path);
   }
   std::ranges::sort(entries, std::greater());
+  return entries;
+}
+
+/// Removes the oldest entries until the rest fit in `limit`.
+void evict(std::uintmax_t limit) {
   std::uintmax_t total = 0;
-  for (const auto& [time, size, path] : entries) {
+  std::error_code ignored;
+  for (const auto& [time, size, path] : list_entries()) {
     total += size;
-    if (total > limit) fs::remove(path, error);
+    if (total > limit || limit == 0) fs::remove(path, ignored);
   }
 }
 
-void store(const fs::path& path, const std::string& name, const nvrtc::Output& output) {
-  std::string body;
-  for (const std::string* field : {&name, &output.binary.cubin, &output.binary.ptx, &output.log})
-    append_field(body, *field);
+void write_entry(const fs::path& path, std::string_view contents) {
+  if (path.empty()) return;
   try {
-    write_file(path, std::string(format_line) + hash_of(body) + body, 0600);
+    write_file(path, contents, 0600);
   } catch (const UserError& error) {
     log_event(error.what());
     notify_once(
@@ -136,10 +142,17 @@ void store(const fs::path& path, const std::string& name, const nvrtc::Output& o
   static std::uintmax_t unchecked = std::uintmax_t{1} << 62;
   const std::scoped_lock lock(mutex);
   const std::uintmax_t limit = size_limit();
-  unchecked += body.size();
+  unchecked += contents.size();
   if (unchecked < limit / 16) return;
   unchecked = 0;
-  evict(path.parent_path(), limit);
+  evict(limit);
+}
+
+void store(const std::string& name, std::initializer_list<const std::string*> fields) {
+  std::string body;
+  append_field(body, name);
+  for (const std::string* field : fields) append_field(body, *field);
+  write_entry(path_of(name), std::string(format_line) + hash_of(body) + body);
 }
 
 /// Threads that want one key wait for the first.
@@ -195,13 +208,48 @@ Result compile(const nvrtc::Input& input) {
   const std::shared_ptr<Slot> slot = slot_for(name);
   const std::scoped_lock lock(slot->mutex);
   if (slot->output) return {slot->output, false};
-  const fs::path folder = private_folder();
-  const fs::path path = folder / (name + std::string(extension));
-  if (!folder.empty()) slot->output = load(path, name, input);
-  if (slot->output) return {slot->output, false};
-  slot->output = std::make_shared<nvrtc::Output>(nvrtc::compile(input));
-  if (!folder.empty()) store(path, name, *slot->output);
-  return {slot->output, true};
+  nvrtc::Output output{.binary = {.entry = input.entry, .source = input.source}};
+  const bool found = load(name, {&output.binary.cubin, &output.binary.ptx, &output.log});
+  if (found) {
+    output.report = nvrtc::Report::parse(output.log);
+  } else {
+    output = nvrtc::compile(input);
+    store(name, {&output.binary.cubin, &output.binary.ptx, &output.log});
+  }
+  slot->output = std::make_shared<nvrtc::Output>(std::move(output));
+  return {slot->output, !found};
+}
+
+std::string key_of_text(std::string_view text) { return hash_of(hash_of(text) + KILN_VERSION); }
+
+std::string remember(const std::string& key, const std::function<std::string()>& make) {
+  std::string bytes;
+  if (load(key, {&bytes})) return bytes;
+  bytes = make();
+  store(key, {&bytes});
+  return bytes;
+}
+
+std::string publish(std::string_view text, std::string_view extension) {
+  const fs::path path = path_of(hash_of(text), extension);
+  write_entry(path, text);
+  std::error_code unknown;
+  return fs::exists(path, unknown) ? fs::absolute(path, unknown) : "";
+}
+
+Usage usage() {
+  Usage usage{.limit = size_limit(), .fault = prepare_folder()};
+  if (!usage.fault.empty()) return usage;
+  if (access(entry_folder().c_str(), W_OK) != 0) usage.fault = "cannot write to " + entry_folder().string();
+  for (const auto& [time, size, path] : list_entries()) {
+    ++usage.entries;
+    usage.bytes += size;
+  }
+  return usage;
+}
+
+void clear() {
+  if (prepare_folder().empty()) evict(0);
 }
 
 void forget() {

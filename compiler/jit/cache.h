@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -20,6 +21,27 @@ Result compile(const nvrtc::Input& input);
 
 /// 128 bits of hash, in hexadecimal, of all that affects the code.
 std::string key(const nvrtc::Input& input, std::string_view nvrtc_identity, std::string_view kiln_version);
+
+/// The key of a result that depends only on `text` and on Kiln's version.
+std::string key_of_text(std::string_view text);
+
+/// What `make` returns, or what it returned for this key in an earlier process.
+std::string remember(const std::string& key, const std::function<std::string()>& make);
+
+/// Saves `text` as it is, for other programs to open. Returns its path, or nothing if there is no cache.
+std::string publish(std::string_view text, std::string_view extension);
+
+struct Usage {
+  std::size_t entries = 0;
+  std::uintmax_t bytes = 0;
+  std::uintmax_t limit = 0;
+  std::string fault;  ///< Why nothing can be stored, if that is so.
+};
+
+Usage usage();
+
+/// Removes every entry on disk, and no other file. Other processes may be using the cache.
+void clear();
 
 /// KILN_CACHE_DIR, or `kiln` under XDG_CACHE_HOME or ~/.cache. Empty if the environment has none of these.
 std::filesystem::path directory();

@@ -152,7 +152,8 @@ Compiled Kernel::compile_for(Target target, const detail::Call& call) const {
           .binary = output.binary,
           .launch = choice.build->launch,
           .registers = output.report.registers,
-          .faults = output.report.clean() ? "" : output.report.str()};
+          .faults = output.report.clean() ? "" : output.report.str(),
+          .fingerprint = definition_->trace(call.arguments)->kernel.fingerprint()};
 }
 
 std::string Kernel::source_for(Target target, const detail::Call& call) const {

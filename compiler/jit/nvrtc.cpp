@@ -16,16 +16,22 @@
 namespace kiln::nvrtc {
 namespace {
 
-// NVRTC's own cache would start the driver, and a hit in it would lose the report of ptxas.
-constexpr std::array fixed_options{"--std=c++20", "--generate-line-info", "--ptxas-options=-v", "--no-cache"};
+// NVRTC's own cache would start the driver, and a hit in it would lose the report of ptxas. By default NVRTC
+// also changes the whole process's stack limit while it runs, which threads that compile at once fail to
+// undo.
+constexpr std::array fixed_options{"--std=c++20", "--generate-line-info", "--ptxas-options=-v", "--no-cache",
+                                   "--modify-stack-limit=false"};
 
 /// A path where that is known without a search, or else the soname.
 std::string library_name() {
   const char* chosen = std::getenv("KILN_NVRTC");
   if (chosen && *chosen) return chosen;
   std::error_code missing;
-  for (const char* path : {KILN_CUDA_LIBRARY_DIR "/libnvrtc.so.13", "/usr/local/cuda/lib64/libnvrtc.so.13"})
-    if (std::filesystem::exists(path, missing)) return path;
+  // Kiln's wheel has this library in site-packages/kiln/lib, beside NVIDIA's wheel.
+  const std::string wheel = own_path().parent_path() / "../../nvidia/cu13/lib";
+  for (const char* folder : {wheel.c_str(), KILN_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"})
+    if (const auto path = std::string(folder) + "/libnvrtc.so.13"; std::filesystem::exists(path, missing))
+      return path;
   return "libnvrtc.so.13";
 }
 
@@ -38,6 +44,8 @@ struct Api {
   decltype(&nvrtcGetProgramLogSize) log_size{}, ptx_size{}, cubin_size{};
   decltype(&nvrtcGetProgramLog) log{}, ptx{}, cubin{};
   std::filesystem::path path;
+  int major = 0;
+  int minor = 0;
 
   Api() {
     const SharedLibrary library(
@@ -54,15 +62,21 @@ struct Api {
     library.bind(ptx, "nvrtcGetPTX");
     library.bind(cubin_size, "nvrtcGetCUBINSize");
     library.bind(cubin, "nvrtcGetCUBIN");
-    int major = 0;
-    int minor = 0;
     check(version(&major, &minor));
-    // NVRTC opens its built-ins by soname alone, which fails for a wheel unless they are loaded already.
     path = library.path();
+    if (major < 13) {
+      throw DeviceError(fmt::format("{} is NVRTC {}.{}, and Kiln needs 13: name libnvrtc.so.13 in KILN_NVRTC",
+                                    path.string(), major, minor));
+    }
+    // NVRTC opens its built-ins by soname alone, which fails for a wheel unless they are loaded already.
     dlopen((path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_LAZY);
   }
 
   void check(nvrtcResult result) const {
+    if (result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE) {
+      throw DeviceError(fmt::format("NVRTC cannot load libnvrtc-builtins.so.{}.{}: put it beside {}", major,
+                                    minor, path.string()));
+    }
     if (result != NVRTC_SUCCESS) throw DeviceError(fmt::format("NVRTC failed: {}", error_string(result)));
   }
 
@@ -149,6 +163,10 @@ Output compile(const Input& input) {
                    .source = input.source};
   output.report = Report::parse(output.log);
   return output;
+}
+
+std::string describe() {
+  return fmt::format("{}.{}, from {}", api().major, api().minor, api().path.string());
 }
 
 // NVRTC reports no patch level, and loading it takes 10 ms that a warm start can do without. So its file is

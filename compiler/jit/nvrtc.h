@@ -41,6 +41,9 @@ struct Output {
 /// missing.
 Output compile(const Input& input);
 
+/// Loads NVRTC, and returns such as "13.0, from PATH". Throws `DeviceError`.
+std::string describe();
+
 /// NVRTC's version and build, and Kiln's options: all that affects the code besides the `Input`.
 const std::string& identity();
 

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/jit/assignments.h"
+#include "compiler/jit/registry.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 
@@ -15,6 +17,8 @@ std::map<std::string, Family>& registry() {
   static std::map<std::string, Family> families;
   return families;
 }
+
+thread_local std::vector<Family>* diverted = nullptr;
 
 /// The choice that `given` spells, such as "bf16" for "BFloat16" and "on" for "true".
 std::string choice_for(const Family& family, const Family::Option& option, const std::string& given) {
@@ -56,15 +60,29 @@ std::map<std::string, std::string> detail::parse_assignments(std::string_view te
 Settings Family::take_options(std::map<std::string, std::string>& given) const {
   Settings settings;
   for (const Option& option : options) {
-    const auto node = given.extract(option.name);
+    const auto node = given.extract(lower_case(option.name));
     settings.values[option.name] = node ? choice_for(*this, option, node.mapped()) : option.choices.front();
   }
   return settings;
 }
 
 bool register_stock(Family family) {
+  if (diverted) {
+    diverted->push_back(std::move(family));
+    return true;
+  }
   const std::string name = family.name;
   return registry().try_emplace(name, std::move(family)).second;
+}
+
+std::vector<Family> detail::families_registered_by(const std::function<void()>& action) {
+  std::vector<Family> families;
+  struct Restore {
+    std::vector<Family>* outer;
+    ~Restore() { diverted = outer; }
+  } const restore{std::exchange(diverted, &families)};
+  action();
+  return families;
 }
 
 const std::map<std::string, Family>& stock_families() { return registry(); }
@@ -79,13 +97,17 @@ const Family& stock_family(std::string_view name) {
 }
 
 Kernel stock(std::string_view name, std::string_view options) {
-  const Family& family = stock_family(name);
+  return detail::member_of(stock_family(name), options);
+}
+
+Kernel detail::member_of(const Family& family, std::string_view options) {
   std::map<std::string, std::string> given = detail::parse_assignments(options);
   const Settings settings = family.take_options(given);
   if (!given.empty()) {
     std::vector<std::string> names;
     for (const auto& [known, value] : settings.values) names.push_back(known);
     const auto& [unknown, value] = *given.begin();
+    if (names.empty()) throw UserError(fmt::format("{} takes no options", family.name));
     throw UserError(fmt::format("{} has no option {}; its options are {}", family.name,
                                 in_quotes(unknown.empty() ? value : unknown), fmt::join(names, ", ")));
   }

@@ -73,7 +73,8 @@ struct Compiled {
   Binary binary;  ///< The CUDA source, the PTX and the cubin.
   LaunchDescription launch;
   int registers = 0;
-  std::string faults;  ///< Spills, a stack frame and ptxas's C75xx lines; empty if there are none.
+  std::string faults;       ///< Spills, a stack frame and ptxas's C75xx lines; empty if there are none.
+  std::string fingerprint;  ///< As in tuning records.
 };
 
 /// The work that a kernel and its copies have done.
