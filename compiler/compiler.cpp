@@ -216,7 +216,8 @@ struct TracedKernel::State {
       std::erase_if(candidates, [&](const Candidate& candidate) {
         const Schedule& other = candidate.schedule;
         return other.tile == tried.tile && other.warps == tried.warps && other.mma == tried.mma &&
-               other.swap == tried.swap && other.cluster == tried.cluster && other.store == tried.store;
+               other.swap == tried.swap && other.cluster == tried.cluster && other.store == tried.store &&
+               other.overlap == tried.overlap && other.spread == tried.spread;
       });
     }
     throw UserError(first.value_or(""));

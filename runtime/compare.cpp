@@ -61,6 +61,21 @@ class RootMeanSquare {
   double count_ = 0;
 };
 
+/// Of up to 64 elements in the row of `at`. A row's errors follow its own values, which may be far larger
+/// than the others, as the first rows of causal attention are.
+double row_scale(const Tensor& tensor, Coordinates at,
+                 const std::function<double(const Coordinates&)>& value) {
+  if (tensor.rank < 2) return 0;
+  const std::int64_t length = tensor.sizes[tensor.rank - 1];
+  const std::int64_t count = std::min<std::int64_t>(length, 64);
+  RootMeanSquare typical;
+  for (std::int64_t i = 0; i < count; ++i) {
+    at[tensor.rank - 1] = i * length / count;
+    typical.add(value(at));
+  }
+  return typical.value();
+}
+
 /// Calls `visit(first position, length)` on several threads, for runs along the last dimension that cover
 /// `tensor`.
 void for_each_run(const Tensor& tensor, const std::function<void(Coordinates, std::int64_t)>& visit) {
@@ -120,12 +135,16 @@ Comparison compare(const HostArray& actual, const std::function<double(const Coo
     });
   } while (std::ssize(values) < wanted && watch.seconds() < seconds);
 
-  RootMeanSquare typical;
-  for (const double value : values) typical.add(value);
-  const double scale = typical.value();
+  RootMeanSquare all;
+  for (const double value : values) all.add(value);
+  const double scale = all.value();
   const auto judge = [&](const Coordinates& at, double value) {
     result.largest_error = std::fmax(result.largest_error, std::abs(actual[at] - value));
-    if (close(tensor.dtype, actual[at], value, tolerance, scale) || result.wrong++ > 0) return;
+    const auto fits = [&](double typical) {
+      return close(tensor.dtype, actual[at], value, tolerance, typical);
+    };
+    if (fits(scale) || (tolerance > 0 && result.wrong == 0 && fits(row_scale(tensor, at, expected)))) return;
+    if (result.wrong++ > 0) return;
     result.first_wrong =
         fmt::format("({}) is {:.7g} and should be {:.7g}",
                     fmt::join(at.begin(), at.begin() + tensor.rank, ", "), actual[at], value);
@@ -144,15 +163,18 @@ bool agree(const HostArray& a, const HostArray& b, double tolerance) {
   if (tensor.strides == b.tensor().strides && std::memcmp(tensor.data, b.tensor().data, tensor.extent()) == 0)
     return true;
   const Spread spread(tensor.count());
-  RootMeanSquare typical;
+  RootMeanSquare all;
   for (std::int64_t i = 0; i < std::min<std::int64_t>(tensor.count(), 4096); ++i)
-    typical.add(b[tensor.position(spread[i])]);
-  const double scale = typical.value();
+    all.add(b[tensor.position(spread[i])]);
+  const double scale = all.value();
   const int last = std::max(tensor.rank - 1, 0);
   std::atomic<bool> same = true;
   for_each_run(tensor, [&](Coordinates at, std::int64_t length) {
-    for (; length > 0 && same; --length, ++at[last])
-      if (!close(tensor.dtype, a[at], b[at], tolerance, scale)) same = false;
+    const auto fits = [&](double typical) { return close(tensor.dtype, a[at], b[at], tolerance, typical); };
+    for (; length > 0 && same; --length, ++at[last]) {
+      if (!fits(scale) && !fits(row_scale(tensor, at, [&](const Coordinates& other) { return b[other]; })))
+        same = false;
+    }
   });
   return same;
 }

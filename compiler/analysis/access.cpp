@@ -46,15 +46,19 @@ bool TensorAccess::whole_vectors(int bytes) const {
   return (own && type().getWhole()) || known_divisor(limit) * element_bytes(type()) >= bytes;
 }
 
-bool TensorAccess::is_box() const {
+bool TensorAccess::is_aligned_box() const {
   if (!type().getMappable() || !dense_axis() || row_alignment() < 16) return false;
   llvm::DenseSet<StringAttr> axes;
-  for (const auto& [index, limit] : llvm::zip(indices, limits)) {
-    // A tensor map has no empty dimension, and a limit that is clamped at zero may be one.
-    if (!start_of(index) || !formula_of(limit) || limit.getDefiningOp<arith::MaxSIOp>()) return false;
-    if (range_axis(index) && !axes.insert(range_axis(index)).second) return false;
-  }
-  return true;
+  return llvm::all_of(indices, [&](Value index) {
+    return start_of(index) && (!range_axis(index) || axes.insert(range_axis(index)).second);
+  });
+}
+
+bool TensorAccess::is_box() const { return is_aligned_box() && llvm::all_of(limits, is_map_limit); }
+
+bool is_map_limit(Value limit) {
+  // A tensor map has no empty dimension, and a limit that is clamped at zero may be one.
+  return formula_of(limit) && !limit.getDefiningOp<arith::MaxSIOp>();
 }
 
 bool is_prefetchable(tile::LoadOp load) {

@@ -21,9 +21,13 @@ struct TensorAccess {
   [[nodiscard]] int row_alignment() const;
   /// Whether a vector of `bytes` along the dense axis lies either wholly inside the limits or wholly outside.
   [[nodiscard]] bool whole_vectors(int bytes) const;
+  [[nodiscard]] bool is_aligned_box() const;
   /// Whether TMA can address it: a box at an aligned corner, within limits that the host knows.
   [[nodiscard]] bool is_box() const;
 };
+
+/// Whether a tensor map can hold this limit.
+bool is_map_limit(Value limit);
 
 /// The axis of `index` if it is a `tile.range`.
 StringAttr range_axis(Value index);

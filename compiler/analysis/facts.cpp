@@ -1,6 +1,7 @@
 #include "compiler/analysis/facts.h"
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/chains.h"
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/scalars.h"
 #include "kiln/error.h"
@@ -28,14 +29,6 @@ bool is_mma_result(Value value) {
   return isa<tile::MmaOp>(value.getDefiningOp());
 }
 
-std::optional<Formula> upper_bound(Value value) {
-  if (auto known = formula_of(value)) return known;
-  auto least = value.getDefiningOp<arith::MinSIOp>();
-  if (!least) return std::nullopt;
-  auto left = upper_bound(least.getLhs());
-  return left ? left : upper_bound(least.getRhs());
-}
-
 class Survey {
  public:
   explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()) {
@@ -48,7 +41,10 @@ class Survey {
     add_domain();
     for (Operation* op : collect<Operation*>(kernel)) {
       llvm::TypeSwitch<Operation*>(op)
-          .Case([&](scf::ForOp loop) { add_extent(axis_of_loop(loop), loop.getUpperBound()); })
+          .Case([&](scf::ForOp loop) {
+            add_extent(axis_of_loop(loop), loop.getUpperBound());
+            facts_.chained |= chain_of(loop).has_value();
+          })
           .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
@@ -62,6 +58,7 @@ class Survey {
           });
     }
     add_split();
+    add_spread();
   }
 
   KernelFacts take() { return std::move(facts_); }
@@ -88,7 +85,8 @@ class Survey {
   void add_extent(int axis, Value end) {
     if (axis < 0) return;
     facts_.axes[axis].exact = formula_of(end).has_value();
-    facts_.axes[axis].extent = upper_bound(end).value_or(Formula());
+    if (const Value most = bound_on_host(end))
+      facts_.axes[axis].extent = formula_of(most).value_or(Formula());
   }
 
   void add_domain() {
@@ -112,7 +110,7 @@ class Survey {
     transfer.alignment = access.row_alignment();
     if (auto store = dyn_cast<tile::StoreOp>(op)) {
       transfer.store = true;
-      transfer.box = !store.getAtomic() && access.is_box() && access.whole_vectors(16);
+      transfer.box = !store.getAtomic() && access.is_aligned_box();
     }
     // A loop of unknown length is taken to run over the tensor that it indexes.
     for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
@@ -174,6 +172,20 @@ class Survey {
       }
     } catch (const UserError& error) {
       facts_.why_no_split = error.what();
+    }
+  }
+
+  void add_spread() {
+    try {
+      const SharedWork work = shared_work(domain_);
+      for (const scf::ForOp sweep : work.sweeps) facts_.spread_axes.push_back(axis_of_loop(sweep));
+      for (const SplittableLoop& reduction : work.reductions) {
+        facts_.spread_axes.push_back(axis_of_loop(reduction.loop));
+        for (const Type type : reduction.loop->getResultTypes()) facts_.sent.push_back(axes(type));
+      }
+      facts_.all_receive = work.all_receive();
+    } catch (const UserError& error) {
+      facts_.why_no_spread = error.what();
     }
   }
 

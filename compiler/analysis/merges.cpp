@@ -1,6 +1,8 @@
 #include "compiler/analysis/merges.h"
 
+#include "compiler/analysis/access.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
 
 namespace kiln::compiler {
 namespace {
@@ -33,50 +35,87 @@ std::optional<MathFunction> infer_merge(scf::ForOp loop, unsigned index) {
   return std::nullopt;
 }
 
-}  // namespace
+[[noreturn]] void cannot_split(Operation* op, const std::string& why) {
+  refuse(op->getLoc(), "this reduction cannot be split: " + why);
+}
 
-SplittableLoop splittable_loop(tile::TilesOp domain) {
+SmallVector<scf::ForOp> reductions_in(tile::TilesOp domain) {
   SmallVector<scf::ForOp> loops;
   for (auto loop : domain.getBody()->getOps<scf::ForOp>()) {
     if (loop->hasAttr("reduction") && loop.getNumResults() > 0) loops.push_back(loop);
   }
   if (loops.empty())
     refuse(domain.getLoc(), "there is no reduction() directly inside these tiles() to split");
-  SplittableLoop result{loops.back()};
-  scf::ForOp loop = result.loop;
-  const auto cannot = [&](const std::string& why) {
-    refuse(loop.getLoc(), "this reduction cannot be split: " + why);
-  };
+  return loops;
+}
 
+SplittableLoop with_merge(scf::ForOp loop, tile::TilesOp domain) {
+  SplittableLoop result{loop};
   for (Operation* user : loop->getUsers()) {
     if (auto merge = dyn_cast<tile::MergeOp>(user)) result.declared = merge;
   }
   for (unsigned index = 0; !result.declared && index < loop.getNumResults(); ++index) {
     const auto merge = infer_merge(loop, index);
-    if (!merge) cannot("it is not known how its parts join; declare that with reduction(...).merging(...)");
+    if (!merge)
+      cannot_split(loop, "it is not known how its parts join; declare that with reduction(...).merging(...)");
     result.inferred.push_back(*merge);
   }
   const auto on_host = [](Value value) { return formula_of(value).has_value(); };
-  if (!isa<tile::KernelOp>(domain->getParentOp()) || !llvm::all_of(domain.getExtents(), on_host)) {
-    cannot("the number of tiles is not known at launch");
-  }
-  const auto varies = [&](Value value) {
-    return is_computed(value) || isa_and_nonnull<tile::LoadOp>(value.getDefiningOp()) ||
-           (isa<BlockArgument>(value) && value.getParentBlock() == domain.getBody());
+  if (!isa<tile::KernelOp>(domain->getParentOp()) || !llvm::all_of(domain.getExtents(), on_host))
+    cannot_split(loop, "the number of tiles is not known at launch");
+  if (!collect<tile::StoreOp>(loop).empty()) cannot_split(loop, "it stores");
+  return result;
+}
+
+bool is_sweep(scf::ForOp loop) {
+  const auto moves_along = [&](tile::StoreOp store) {
+    return llvm::is_contained(llvm::map_to_vector(store.getIndices(), start_of), loop.getInductionVar());
   };
-  if (depends_on(loop.getLowerBound(), varies) || depends_on(loop.getUpperBound(), varies)) {
-    cannot("its length differs from tile to tile");
-  }
+  return loop.getNumResults() == 0 && llvm::all_of(collect<tile::StoreOp>(loop), moves_along);
+}
+
+}  // namespace
+
+SplittableLoop splittable_loop(tile::TilesOp domain) {
+  scf::ForOp loop = reductions_in(domain).back();
+  const SplittableLoop result = with_merge(loop, domain);
   for (Operation* op : collect<Operation*>(domain)) {
     Operation* top = domain.getBody()->findAncestorOpInBlock(*op);
     if (top == nullptr) continue;
     const bool later = loop->isBeforeInBlock(top);
     if (isa<tile::StoreOp, tile::ReportOp>(op) && !later && top != loop)
-      cannot("each part would repeat a store before it");
-    if (isa<tile::StoreOp>(op) && top == loop) cannot("it stores");
-    if (isa<tile::MmaOp>(op) && later) cannot("an mma follows it");
+      cannot_split(loop, "each part would repeat a store before it");
+    if (isa<tile::MmaOp>(op) && later) cannot_split(loop, "an mma follows it");
   }
   return result;
+}
+
+SharedWork shared_work(tile::TilesOp domain) {
+  SharedWork work;
+  const auto loops = reductions_in(domain);
+  for (scf::ForOp loop : loops) {
+    work.reductions.push_back(with_merge(loop, domain));
+    if (llvm::any_of(loop.getResultTypes(), [](Type type) { return element_bytes(type) != 4; }))
+      cannot_split(loop, "a cluster joins only fp32 and int32 values; use spread=1");
+  }
+  const auto reads_output = [](tile::LoadOp load) { return load.getView().getType().getWritable(); };
+  if (!collect<sched::FenceOp>(domain).empty() || !launch_of(kernel_of(domain)).in_place.empty() ||
+      llvm::any_of(collect<tile::LoadOp>(domain), reads_output)) {
+    cannot_split(loops[0],
+                 "the CTAs of a cluster would not keep the order of accesses to an output; use spread=1");
+  }
+  for (Operation& op : *domain.getBody()) {
+    auto loop = dyn_cast<scf::ForOp>(op);
+    const bool acts = !collect<tile::StoreOp>(&op).empty() || !collect<tile::ReportOp>(&op).empty();
+    if (!acts || llvm::is_contained(loops, loop)) continue;
+    if (op.getNumResults() > 0) cannot_split(&op, "this loop both stores and carries a value; use spread=1");
+    if (loop && is_sweep(loop)) {
+      work.sweeps.push_back(loop);
+    } else {
+      work.singles.push_back(&op);
+    }
+  }
+  return work;
 }
 
 }  // namespace kiln::compiler

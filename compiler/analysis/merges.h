@@ -1,4 +1,4 @@
-// Which loop can be split, and how its parts join.
+// Which loops can be split, and how their parts join.
 #pragma once
 
 #include "compiler/dialect/queries.h"
@@ -15,5 +15,17 @@ struct SplittableLoop {
 /// The reduction directly inside the loop over tiles. Throws `UserError` at the user's line if there is none
 /// that can be split.
 SplittableLoop splittable_loop(tile::TilesOp domain);
+
+/// How the CTAs of a cluster share one tile. Each does whatever is not listed here.
+struct SharedWork {
+  SmallVector<SplittableLoop> reductions;
+  SmallVector<scf::ForOp> sweeps;   ///< Loops whose iterations store to different elements.
+  SmallVector<Operation*> singles;  ///< Other effects, which one CTA has.
+
+  [[nodiscard]] bool all_receive() const { return reductions.size() > 1 || !sweeps.empty(); }
+};
+
+/// Throws `UserError` at the user's line if they cannot.
+SharedWork shared_work(tile::TilesOp domain);
 
 }  // namespace kiln::compiler

@@ -66,6 +66,14 @@ std::optional<Formula> formula_of(Value value) {
   return formula(*kind, *left, *right);
 }
 
+Value bound_on_host(Value value) {
+  if (formula_of(value)) return value;
+  auto least = value.getDefiningOp<arith::MinSIOp>();
+  if (!least) return {};
+  const Value left = bound_on_host(least.getLhs());
+  return left ? left : bound_on_host(least.getRhs());
+}
+
 int known_divisor(Value value) {
   if (const auto number = constant_of(value)) return static_cast<int>(std::gcd(*number, largest_divisor));
   if (auto argument = dyn_cast<BlockArgument>(value)) {
@@ -129,7 +137,7 @@ bool is_computed(Value value) {
   if (op == nullptr || op->getNumRegions() > 0) return is_tile(value);
   if (auto load = dyn_cast<tile::LoadOp>(op)) return load.getView().getType().getWritable();
   return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, sched::ReadOp, sched::ArriveOp,
-             sched::LoadPartialOp>(op);
+             sched::LoadPartialOp, sched::ReceiveOp>(op);
 }
 
 }  // namespace kiln::compiler

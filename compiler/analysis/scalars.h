@@ -9,6 +9,9 @@ namespace kiln::compiler {
 /// How the host computes `value`, if it depends on nothing but sizes and integer arguments.
 std::optional<Formula> formula_of(Value value);
 
+/// `value` or something no smaller that the host can compute; null if there is none.
+Value bound_on_host(Value value);
+
 inline Formula formula(Formula::Op op, std::int64_t value = 0, int dimension = 0) {
   return {{{op, value, dimension}}};
 }

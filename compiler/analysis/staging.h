@@ -31,6 +31,12 @@ inline int warps_along(const AxisLayout& axis) {
   return warps;
 }
 
+/// A mailbox starts with its barrier.
+inline constexpr int mailbox_header_bytes = 16;
+inline int sent_bytes(tile::KernelOp kernel, Type type) {
+  return element_count(kernel, type) * element_bytes(type);
+}
+
 inline int scratch_bytes(Operation* op) {
   if (isa<sched::ArriveOp>(op)) return 4;
   if (!isa<tile::ReduceOp, tile::ConvertOp>(op)) return 0;

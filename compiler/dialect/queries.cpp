@@ -107,7 +107,7 @@ Schedule schedule_of(tile::KernelOp kernel) { return Schedule::parse(kernel.getS
 const Chip& chip_of(tile::KernelOp kernel) { return chip_of(parse_target(kernel.getTarget().value_or(""))); }
 
 int cluster_size(const Schedule& schedule) {
-  int size = 1;
+  int size = schedule.spread.value_or(1);
   for (const int side : schedule.cluster) size *= side;
   return size;
 }

@@ -96,6 +96,9 @@ void for_each_key(Visit visit) {
   visit("swap", &Schedule::swap, Switch{});
   visit("repack", &Schedule::repack, Switch{});
   visit("dependent", &Schedule::dependent, Switch{});
+  visit("spread", &Schedule::spread, Count{8});
+  visit("overlap", &Schedule::overlap, Switch{});
+  visit("turns", &Schedule::turns, Switch{});
 }
 
 [[noreturn]] void refuse_value(std::string_view key, std::string_view value, const std::string& legal) {

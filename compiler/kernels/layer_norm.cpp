@@ -9,10 +9,10 @@ namespace {
 void layer_norm(In x, In w, In bias, Out y, const Scalar& eps) {
   for (auto m : tiles(x.size(0))) {
     Tile total = zeros({m}, fp32);
-    for (auto n : loop(x.size(1))) total += sum(x(m, n), n);
+    for (auto n : reduction(x.size(1))) total += sum(x(m, n), n);
     const Tile mean = total / x.size(1);
     Tile squares = zeros({m}, fp32);
-    for (auto n : loop(x.size(1))) squares += sum((x(m, n) - mean) * (x(m, n) - mean), n);
+    for (auto n : reduction(x.size(1))) squares += sum((x(m, n) - mean) * (x(m, n) - mean), n);
     const Tile scale = rsqrt(squares / x.size(1) + eps);
     for (auto n : loop(x.size(1))) y(m, n) = (x(m, n) - mean) * scale * w(n) + bias(n);
   }

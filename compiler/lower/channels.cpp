@@ -221,6 +221,8 @@ void Lowering::lower_release(sched::ChannelOp channel) {
 void Lowering::fence(sched::FenceKind kind) {
   switch (kind) {
     case sched::FenceKind::team: return team_barrier();
+    case sched::FenceKind::take_turn: return signal_turn(true);
+    case sched::FenceKind::pass_turn: return signal_turn(false);
     case sched::FenceKind::async_proxy: return call(fence_async_proxy);
     case sched::FenceKind::tcgen05_before: return call(fence_before);
     case sched::FenceKind::tcgen05_after: return call(fence_after);

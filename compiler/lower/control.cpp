@@ -59,6 +59,12 @@ void Lowering::lower(Operation* op) {
       .Case([&](sched::SavePartialOp save) { lower_save_partial(save); })
       .Case([&](sched::LoadPartialOp load) { lower_load_partial(load); })
       .Case([&](sched::ArriveOp arrive) { lower_arrive(arrive); })
+      .Case([&](sched::SendOp send) { lower_send(send); })
+      .Case([&](sched::ReceiveOp receive) { lower_receive(receive); })
+      .Case([&](sched::PackOp pack) {
+        const Value words = packed_words(pack.getValue(), pack.getM(), pack.getK());
+        arrays_[pack] = words;
+      })
       .Case([&](sched::WorkerOp) { per_cluster("blockIdx.x"); })
       .Case([&](sched::WorkersOp) { per_cluster("gridDim.x"); })
       .Case([&](sched::RankOp rank) {

@@ -185,8 +185,11 @@ void Lowering::begin_kernel() {
   warp_ = integer(expression(word, "__shfl_sync(0xffffffff, $0, 0)", {thread_ / warp_size})).named("warp");
 
   const auto channels = collect<sched::ChannelOp>(source_);
-  if (llvm::any_of(channels, [](sched::ChannelOp channel) { return channel.getArrivals().has_value(); })) {
-    initialize_barriers();
+  const bool has_barriers =
+      llvm::any_of(channels, [](sched::ChannelOp channel) { return channel.getArrivals().has_value(); });
+  if (has_barriers || schedule_.spread > 1) {
+    if (has_barriers) initialize_barriers();
+    open_mailboxes();
     const bool uses_tensor_memory = number("tensor_columns") > 0;
     // A pair allocates together, so each CTA must know that the other has started.
     if (uses_tensor_memory && cta_group() == 2) call(cluster_barrier);
@@ -259,7 +262,12 @@ void Lowering::lower_role(sched::RoleOp role) {
     const int first = first_warp(role) * warp_size;
     if (first != 0) thread_ = (first % team_ == 0 ? in_cta % team_ : in_cta - first).named("member");
     role_top_ = thread::CommentOp::create(builder, "");
+    // The last warpgroup gives the first its first turn, and the first collects the one that is left over.
+    const bool in_turns = schedule_.turns == true && role == roles_[0];
+    const int last_group = static_cast<int>(role.getWarps()) - warpgroup_warps;
+    if (in_turns) when(Int(last_group) <= warp_in_role(), [&] { signal_turn(false); });
     lower_block(*role.getBody());
+    if (in_turns) when(warp_in_role() < warpgroup_warps, [&] { signal_turn(true); });
     finish_tma_stores();
     role_top_->erase();
   };

@@ -37,22 +37,26 @@ __device__ __forceinline__ void {0}({1}* top, {1}* bottom, int j, const int* a, 
 
 }  // namespace
 
-Value Lowering::left_words(tile::MmaOp mma) {
-  const Layout layout = layout_of(mma.getA().getType());
-  const int per_word = 4 / element_bytes(mma.getA().getType());
-  const int blocks = layout.at(mma.getM()).registers() / 2;
-  const int steps = layout.at(mma.getK()).registers() / per_word / 2;
+Value Lowering::packed_words(Value tile, StringRef m, StringRef k) {
+  const Layout layout = layout_of(tile.getType());
+  const int per_word = 4 / element_bytes(tile.getType());
+  const int blocks = layout.at(m).registers() / 2;
+  const int steps = layout.at(k).registers() / per_word / 2;
   const Value words = variable("left", builder.getI32Type(), {steps, blocks, 4});
   repeat(steps, "step", [&](const Int& step) {
     repeat(blocks, "i", [&](const Int& block) {
       repeat(4, "j", [&](const Int& j) {
-        const Registers at{{mma.getM().str(), block * 2 + j % 2},
-                           {mma.getK().str(), (step * 2 + j / 2) * per_word}};
-        set(words, {step, block, j}, word(mma.getA(), at, mma.getK()));
+        const Registers at{{m.str(), block * 2 + j % 2}, {k.str(), (step * 2 + j / 2) * per_word}};
+        set(words, {step, block, j}, word(tile, at, k));
       });
     });
   });
   return words;
+}
+
+Value Lowering::left_words(tile::MmaOp mma) {
+  if (mma.getA().getDefiningOp<sched::PackOp>()) return arrays_[mma.getA()];
+  return packed_words(mma.getA(), mma.getM(), mma.getK());
 }
 
 void Lowering::load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,

@@ -6,6 +6,8 @@
 //   tile.store ... {tma}                 tile.store ... {tma, offset = 196608}
 #include <fmt/format.h>
 
+#include <map>
+
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/staging.h"
 #include "compiler/dialect/channels.h"
@@ -80,6 +82,14 @@ void allocate_memory(tile::KernelOp kernel) {
   for (auto channel : channels) {
     if (channel.getArrivals()) channel.setBarriers(take(static_cast<int>(channel.getSlots()) * 16));
   }
+  std::map<int, int> mailboxes;
+  for (auto send : collect<sched::SendOp>(kernel)) {
+    const int bytes = static_cast<int>(send.getSlots()) * sent_bytes(kernel, send.getValue().getType());
+    const int address = mailboxes[static_cast<int>(send.getMailbox())] = take(mailbox_header_bytes + bytes);
+    send.setMailbox(address);
+  }
+  for (auto receive : collect<sched::ReceiveOp>(kernel))
+    receive.setMailbox(mailboxes[static_cast<int>(receive.getMailbox())]);
   int scratch = 0;
   for (Operation* op : collect<Operation*>(kernel)) scratch = std::max(scratch, scratch_bytes(op));
   if (scratch > 0) set_number(kernel, "scratch", take(scratch));

@@ -194,7 +194,7 @@ class Assigner {
     if (auto mma = dyn_cast<tile::MmaOp>(op)) return satisfy_mma(mma);
     for (OpOperand& operand : op->getOpOperands()) {
       if (!is_tile(operand.get())) continue;
-      if (isa<scf::ForOp, scf::YieldOp, sched::SavePartialOp>(op)) {
+      if (isa<scf::ForOp, scf::YieldOp, sched::SavePartialOp, sched::SendOp>(op)) {
         demand(operand, preferred(operand.get().getType()), true);
       } else if (auto store = dyn_cast<tile::StoreOp>(op)) {
         demand(operand, at_hand(store.getValue()));

@@ -177,19 +177,45 @@ class Distributor {
     op->moveBefore(domain_);
   }
 
-  void split(LaunchDescription& launch, int splits) {
-    const SplittableLoop reduction = splittable_loop(domain_);
-    scf::ForOp loop = reduction.loop;
+  Int blocks_of(scf::ForOp loop) {
     for (const Value bound : loop->getOperands().take_front(3)) hoist(bound);
+    const Int length = Int(builder_, loop.getUpperBound()) - Int(builder_, loop.getLowerBound());
+    return ceil_div(max(length, Int(0)), Int(builder_, loop.getStep()));
+  }
+
+  /// A loop whose length differs from tile to tile is cut as if it had this many blocks. The square fits
+  /// int32.
+  Int nominal_blocks_of(scf::ForOp loop) {
+    const Value most = bound_on_host(loop.getUpperBound());
+    if (!most) return 1024;
+    hoist(most);
+    hoist(loop.getStep());
+    return max(min(ceil_div(Int(builder_, most), Int(builder_, loop.getStep())), Int(32768)), Int(1));
+  }
+
+  /// With `nominal` blocks, the cuts are scaled to this tile's own length, which may leave a piece empty.
+  void keep_piece(scf::ForOp loop, const Piece<Int>& piece, const std::optional<Int>& nominal) {
+    const mlir::OpBuilder::InsertionGuard guard(builder_);
+    builder_.setInsertionPoint(loop);
     const Int from(builder_, loop.getLowerBound());
     const Int to(builder_, loop.getUpperBound());
     const Int step(builder_, loop.getStep());
-    const Int blocks = ceil_div(max(to - from, Int(0)), step).named("blocks");
+    const Int own = nominal ? ceil_div(max(to - from, Int(0)), step).named("own_blocks") : Int(0);
+    const auto start_at = [&](const Int& block) {
+      return from + (nominal ? block * (own / *nominal) + block * (own % *nominal) / *nominal : block) * step;
+    };
+    loop.setLowerBound(start_at(piece.begin).named("piece_begin").value(builder_));
+    loop.setUpperBound(min(start_at(piece.end), to).named("piece_end").value(builder_));
+  }
 
+  void split(LaunchDescription& launch, int splits) {
+    const SplittableLoop reduction = splittable_loop(domain_);
+    scf::ForOp loop = reduction.loop;
+    const bool alike = formula_of(loop.getLowerBound()) && formula_of(loop.getUpperBound());
+    const Int blocks = (alike ? blocks_of(loop) : nominal_blocks_of(loop)).named("blocks");
     const Partition<Int> partition(count_, blocks, workers_, splits, {cost_of_piece(loop)});
     const Piece<Int> piece = partition.piece(worker_, open_loop(0, partition.pieces_of(worker_), 1, "turn"));
-    loop.setLowerBound((from + piece.begin * step).named("piece_begin").value(builder_));
-    loop.setUpperBound(min(from + piece.end * step, to).named("piece_end").value(builder_));
+    keep_piece(loop, piece, alike ? std::nullopt : std::optional(blocks));
     const int ctas = cluster_size(schedule_);
     Int rank = 0;
     if (ctas > 1) {

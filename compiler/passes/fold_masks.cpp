@@ -67,6 +67,19 @@ void fold_into_load(tile::MapOp where, const EdgeMask& mask) {
     where.replaceAllUsesWith(narrower.getResult());
     return;
   }
+  // A gather has no such limit, but reads its fill at -1. It moves down to the mask, past any store.
+  if (load.getView().getType().getWritable()) return;
+  for (const auto& [dimension, index] : llvm::enumerate(load.getIndices())) {
+    if (!has_axis(index.getType(), mask.axis)) continue;
+    Builder builder(where.getLoc(), where);
+    const Value kept =
+        tile::MapOp::create(builder, index.getType(), MathFunction::where,
+                            ValueRange{where.getInputs()[0], index, Int(-1).value(builder)}, StringAttr());
+    auto narrower = llvm::cast<tile::LoadOp>(builder.clone(*load));
+    narrower.getIndicesMutable()[dimension].set(kept);
+    where.replaceAllUsesWith(narrower.getResult());
+    return;
+  }
 }
 
 /// A tile that is both summed and rounded for an MMA then needs one mask, not two.

@@ -4,6 +4,7 @@
 //   tile.store %y to %c[...]                   tile.store %y to %c[...] {tma}
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
@@ -15,13 +16,43 @@ tile::Instruction instruction_for(tile::MmaOp mma, const Schedule& schedule) {
   return schedule.mma == Schedule::Mma::tcgen05 ? tile::Instruction::tcgen05 : tile::Instruction::sync;
 }
 
-bool can_store_by_tma(tile::StoreOp store) {
-  const TensorAccess access = TensorAccess::of(store);
-  // TMA writes whole 16-byte units, takes no negative corner, and finishes in no order with other accesses.
+/// The wide value is there anyway, and a narrow copy would need registers of its own.
+tile::StoreOp clone_with_rounding(Builder& builder, tile::StoreOp store) {
+  mlir::IRMapping mapping;
+  auto rounding = store.getValue().getDefiningOp<tile::MapOp>();
+  if (rounding && rounding.getFunction() == MathFunction::cast) builder.clone(*rounding, mapping);
+  return llvm::cast<tile::StoreOp>(builder.clone(*store, mapping));
+}
+
+/// TMA writes whole 16-byte units, takes no negative corner, knows only the host's limits, and finishes in no
+/// order with other accesses. Tiles that it cannot write are stored directly.
+void store_by_tma(tile::StoreOp store) {
   const auto touches = [](Operation* user) { return isa<tile::LoadOp, tile::StoreOp>(user); };
-  return !store.getAtomic() && access.is_box() && access.whole_vectors(16) &&
-         llvm::all_of(access.indices, [](Value index) { return known_not_negative(start_of(index)); }) &&
-         llvm::count_if(access.view.getUsers(), touches) == 1 && isa<tile::TilesOp>(store->getParentOp());
+  const TensorAccess access = TensorAccess::of(store);
+  if (store.getAtomic() || !access.is_aligned_box() ||
+      llvm::count_if(store.getView().getUsers(), touches) != 1 || !isa<tile::TilesOp>(store->getParentOp())) {
+    return;
+  }
+  Builder builder(store.getLoc(), store);
+  Int inside = 1;
+  SmallVector<Value> limits = store.getLimits();
+  for (auto [dimension, index, limit] : llvm::enumerate(store.getIndices(), limits)) {
+    const Int start(builder, start_of(index));
+    if (!known_not_negative(start_of(index))) inside = inside && Int(0) <= start;
+    const bool dense = std::cmp_equal(dimension, access.type().getDense());
+    if (is_map_limit(limit) && (!dense || access.whole_vectors(16))) continue;
+    inside = inside && start <= Int(builder, limit) - element_count(kernel_of(store), index.getType());
+    limit = tile::SizeOp::create(builder, builder.getI32Type(), store.getView(), dimension);
+  }
+  if (!inside.is(1)) {
+    auto branch = scf::IfOp::create(builder, inside.value(builder, builder.getI1Type()), true);
+    builder.setInsertionPointToStart(branch.elseBlock());
+    clone_with_rounding(builder, store);
+    builder.setInsertionPointToStart(branch.thenBlock());
+    std::exchange(store, clone_with_rounding(builder, store)).erase();
+  }
+  store.getLimitsMutable().assign(limits);
+  store.setTma(true);
 }
 
 }  // namespace
@@ -36,9 +67,8 @@ void select_instructions(tile::KernelOp kernel) {
     mma.setMAttr(mma.getNAttr());
     mma.setNAttr(rows);
   }
-  for (auto store : collect<tile::StoreOp>(kernel)) {
-    store.setTma(schedule.store == Schedule::Store::tma && can_store_by_tma(store));
-  }
+  if (schedule.store != Schedule::Store::tma) return;
+  for (auto store : collect<tile::StoreOp>(kernel)) store_by_tma(store);
 }
 
 }  // namespace kiln::compiler

@@ -1,7 +1,5 @@
 #include "compiler/passes/split_reduction.h"
 
-#include "compiler/dialect/integer.h"
-
 namespace kiln::compiler {
 namespace {
 
@@ -38,26 +36,52 @@ Values choose(Builder& builder, Value condition, ValueRange otherwise, llvm::fun
 
 }  // namespace
 
-void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
+Joint::Joint(const SplittableLoop& reduction)
+    : reduction_(reduction), builder_(reduction.loop->getLoc(), reduction.loop) {
   scf::ForOp loop = reduction.loop;
   tile::MergeOp declared = reduction.declared;
-  const Values own = declared ? Values(declared.getValues()) : Values(loop.getResults());
-  const Values seen = declared ? Values(declared.getResults()) : own;
+  own_ = declared ? Values(declared.getValues()) : Values(loop.getResults());
   Operation* end = declared ? declared.getOperation() : loop.getOperation();
-  Block* block = loop->getBlock();
-  const auto epilogue =
-      llvm::to_vector(llvm::make_pointer_range(llvm::make_range(++end->getIterator(), block->end())));
-
-  Builder builder(loop.getLoc(), loop);
-  Values initial(own.size());
+  for (Operation* op = end->getNextNode(); op != nullptr; op = op->getNextNode()) rest_.push_back(op);
+  initial_.resize(own_.size());
   for (const auto& [index, function] : llvm::enumerate(reduction.inferred)) {
     OpOperand& start = loop.getInitArgsMutable()[index];
     if (function != MathFunction::add || number_of(start.get()) == 0.0) continue;
-    initial[index] = start.get();
-    start.set(create_zeros(builder, start.get().getType()));
+    initial_[index] = start.get();
+    start.set(create_zeros(builder_, start.get().getType()));
+  }
+  builder_.setInsertionPointAfter(end);
+}
+
+void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part) {
+  const Value one = Int(1).value(builder_);
+  auto others = scf::ForOp::create(builder_, one, count.value(builder_), one, first);
+  builder_.setInsertionPointToStart(others.getBody());
+  const Values next = part(Int(builder_, others.getInductionVar()).named("other"));
+  scf::YieldOp::create(builder_, merged(builder_, reduction_, others.getRegionIterArgs(), next));
+  builder_.setInsertionPointAfter(others);
+  Values total = others.getResults();
+  for (auto [value, start] : llvm::zip(total, initial_)) {
+    if (start)
+      value = tile::MapOp::create(builder_, value.getType(), MathFunction::add, ValueRange{start, value},
+                                  StringAttr());
   }
 
-  builder.setInsertionPointAfter(end);
+  Operation* joined = &*std::prev(builder_.getInsertionPoint());
+  for (Operation* op : llvm::reverse(rest_)) op->moveAfter(joined);
+  const Values seen = reduction_.declared ? Values(reduction_.declared.getResults()) : own_;
+  for (auto [before, after] : llvm::zip(seen, total)) {
+    Value(before).replaceUsesWithIf(after, [&](OpOperand& use) {
+      Operation* user = joined->getBlock()->findAncestorOpInBlock(*use.getOwner());
+      return user != nullptr && joined->isBeforeInBlock(user);
+    });
+  }
+}
+
+void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
+  Joint joint(reduction);
+  Builder& builder = joint.builder();
+  const ValueRange own = joint.own();
   const Int first_slot(builder, piece.first_slot);
   const Value is_split = (Int(builder, piece.count) > 1).value(builder, builder.getI1Type());
   const Value yes = Int(1).value(builder, builder.getI1Type());
@@ -88,27 +112,8 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   };
   // The first piece, like a whole tile, starts from what it holds.
   const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
-  const Value one = Int(1).value(builder);
-  auto others = scf::ForOp::create(builder, one, piece.count, one, start_from);
-  builder.setInsertionPointToStart(others.getBody());
-  const Values next = load(first_slot + Int(builder, others.getInductionVar()).named("other"));
-  scf::YieldOp::create(builder, merged(builder, reduction, others.getRegionIterArgs(), next));
-  builder.setInsertionPointAfter(others);
-  Values total = others.getResults();
-  for (auto [value, start] : llvm::zip(total, initial)) {
-    if (start)
-      value = tile::MapOp::create(builder, value.getType(), MathFunction::add, ValueRange{start, value},
-                                  StringAttr());
-  }
-
-  Operation* joined = &*std::prev(builder.getInsertionPoint());
-  for (Operation* op : epilogue) op->moveBefore(finish.thenYield());
-  for (auto [before, after] : llvm::zip(seen, total)) {
-    Value(before).replaceUsesWithIf(after, [&](OpOperand& use) {
-      Operation* user = finish.thenBlock()->findAncestorOpInBlock(*use.getOwner());
-      return user != nullptr && joined->isBeforeInBlock(user);
-    });
-  }
+  joint.finish(start_from, Int(builder, piece.count),
+               [&](const Int& other) { return load(first_slot + other); });
 }
 
 }  // namespace kiln::compiler

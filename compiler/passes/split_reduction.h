@@ -8,8 +8,30 @@
 #pragma once
 
 #include "compiler/analysis/merges.h"
+#include "compiler/dialect/integer.h"
 
 namespace kiln::compiler {
+
+/// Puts the merge of a loop's parts between the loop and the rest of its block.
+class Joint {
+ public:
+  /// Each part starts from zero, so that an initial sum counts once.
+  explicit Joint(const SplittableLoop& reduction);
+
+  /// At first, it stands after the loop.
+  Builder& builder() { return builder_; }
+  /// The results of this part.
+  [[nodiscard]] ValueRange own() const { return own_; }
+  /// Merges `first` with parts 1 to `count` - 1, and moves the rest of the block behind that.
+  void finish(ValueRange first, const Int& count, llvm::function_ref<SmallVector<Value>(const Int&)> part);
+
+ private:
+  SplittableLoop reduction_;
+  Builder builder_;
+  SmallVector<Value> own_;
+  SmallVector<Value> initial_;
+  SmallVector<Operation*> rest_;
+};
 
 struct PieceOfTile {
   Value counter;

@@ -34,11 +34,16 @@ constexpr double lanes = 128;
 constexpr double shared_rate = 128;
 constexpr double port_rate = 64;  // from L2 to one SM
 constexpr double l2_rate = 42;    // for each SM, when all of them read
+// The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
+constexpr double first_readers = 4;
+constexpr double first_reads_rate = 27;
 constexpr double l2_bytes = 30e6;
 constexpr double tma_store_rate = 20;
 constexpr double direct_store_rate = 16;
 constexpr double partial_rate = 40;
 constexpr double fixup_latency = 2700;
+constexpr double mailbox_latency = 700;
+constexpr double mailbox_rate = 32;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
 
@@ -78,6 +83,7 @@ class Model {
     for (const MmaFacts& mma : facts_.mmas) add(mma);
     for (const MathFacts& math : facts_.math) add(math);
     for (std::size_t i = 0; i < facts_.transfers.size(); ++i) add(facts_.transfers[i], i);
+    if (choice.spread > 1) once_.stall += mailbox_latency + (mailbox_bytes(problem, choice) / mailbox_rate);
   }
 
   [[nodiscard]] double microseconds() const {
@@ -105,8 +111,10 @@ class Model {
     const double per_microsecond = problem_.chip.gigahertz * 1e3;
     const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
     const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
-    double clocks =
-        bottleneck({std::max(chain, crowd), l2, dram_bytes_ / dram_rate}) + start + fill + epilogue;
+    double clocks = bottleneck({std::max(chain, crowd),
+                                std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
+                                dram_bytes_ / dram_rate}) +
+                    start + fill + epilogue;
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -144,7 +152,9 @@ class Model {
     const double own = choice_.mma == Schedule::Mma::sync ? issue
                        : choice_.warps == warpgroup_warps ? lone_warpgroup
                                                           : 1;
-    const double exposed = choice_.warps > warpgroup_warps ? 0.4 : 1;
+    const double exposed = (choice_.warps > warpgroup_warps ? 0.4 : 1) * (choice_.turns     ? 0.45
+                                                                          : choice_.overlap ? 0.5
+                                                                                            : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
     const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma ? 2 : 1;
@@ -221,6 +231,10 @@ class Model {
     }
     const int share = sharers(problem_, choice_, transfer);
     fetched_ += moved / share;
+    if (staged) {
+      first_reads_ += std::min(tiles_ * choice_.ctas() * moved / share,
+                               first_readers * problem_.bytes[transfer.argument]);
+    }
     const bool by_registers = !staged || transfer.alignment < 4 || transfer.dense != transfer.contiguous;
     if (!tma) {
       const int vector = staged && transfer.dense != transfer.contiguous ? transfer.element_bytes
@@ -254,7 +268,7 @@ class Model {
       dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (run < 128 ? 1.1 : 1);
     } else if (!staged && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
-      const double in_use = std::min<double>(tiles_, workers_) * moved;
+      const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * moved;
       dram_bytes_ += problem_.bytes[transfer.argument] * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
   }
@@ -295,7 +309,8 @@ class Model {
   }
 
   [[nodiscard]] Share longest_share() const {
-    const double waves = std::ceil(tiles_ / workers_);
+    // Where the host cannot count the tiles, the last wave is half full on average.
+    const double waves = facts_.countable ? std::ceil(tiles_ / workers_) : (tiles_ / workers_) + 0.5;
     const auto tiles = static_cast<std::int64_t>(std::min<double>(tiles_, INT32_MAX));
     const double loop = alone(looped_);
     if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves, 1, waves * loop};
@@ -327,6 +342,7 @@ class Model {
   Demand looped_;
   Demand once_;
   double fetched_ = 0;  ///< Bytes of L2 traffic for each tile.
+  double first_reads_ = 0;
   double dram_bytes_ = 0;
 };
 

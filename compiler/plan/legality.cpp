@@ -76,6 +76,29 @@ void check_cluster(const Schedule& request, const KernelFacts& facts, const Chip
     refuse("a cluster needs specialize=on; with specialize=off, use cluster=1x1");
 }
 
+void check_spread(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  if (request.spread.value_or(1) == 1) return;
+  need(chip, Feature::multicast, fmt::format("spread={}", *request.spread), "spread=1");
+  if (facts.spread_axes.empty()) throw UserError(facts.why_no_spread);
+  if (request.work.value_or(Work::grid) != Work::grid || request.pair == true ||
+      !(request.cluster.empty() || request.cluster == std::vector{1, 1})) {
+    refuse("a spread above 1 goes only with work=grid cluster=1x1 pair=off");
+  }
+}
+
+void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  if (request.overlap != true && request.turns != true) return;
+  need(chip, Feature::wgmma, request.overlap == true ? "overlap=on" : "turns=on", "overlap=off turns=off");
+  if (!facts.chained) {
+    refuse(
+        "overlap=on and turns=on need a loop whose last mma takes an earlier one's result; leave them out");
+  }
+  if (request.overlap == false || request.mma.value_or(Mma::wgmma) != Mma::wgmma ||
+      request.specialize == false || request.swap == true) {
+    refuse("overlap=on goes only with mma=wgmma specialize=on swap=off, and turns=on only with overlap=on");
+  }
+}
+
 std::string scheduled_axes(const KernelFacts& facts) {
   std::vector<std::string> names;
   for (const AxisFacts& axis : facts.axes) {
@@ -95,6 +118,7 @@ class Checker {
   bool warps_fit() {
     const int warps = choice_.warps;
     const bool groups = warps % warpgroup_warps == 0;
+    if (choice_.turns && (!groups || warps < 8)) return object_to_warps("turns=on", "8, 12 or 16");
     if (choice_.mma == Mma::tcgen05 && (!groups || warps > 8))
       return object_to_warps("mma=tcgen05", "4 or 8");
     if (choice_.mma == Mma::wgmma && (!groups || warps > 16))
@@ -130,7 +154,11 @@ class Checker {
 
   /// A TMA box, and a transfer's share of a multicast, hold whole periods of the swizzle.
   bool cluster_fits() {
-    if (choice_.ctas() == 1) return true;
+    if (choice_.spread > problem_.sms) {
+      return object(Rule::cluster, 0,
+                    [] { return std::string("a spread needs an SM for each CTA; use spread=1"); });
+    }
+    if (choice_.tiles() == 1) return true;
     const auto cannot = [&](std::string_view why) {
       return object(Rule::cluster, 0, [&] {
         return choice_.pair
@@ -276,6 +304,8 @@ bool supports(const Chip& chip, const KernelFacts& facts, Mma mma) {
 void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
   check_mma(request, facts, chip);
   check_cluster(request, facts, chip);
+  check_spread(request, facts, chip);
+  check_overlap(request, facts, chip);
   if (request.specialize == true) need(chip, Feature::tma, "specialize=on", "specialize=off");
   if (request.store == Schedule::Store::tma) need(chip, Feature::tma, "store=tma", "store=direct");
   if (request.dependent == true) need(chip, Feature::dependent_launch, "dependent=on", "dependent=off");

@@ -86,13 +86,21 @@ int cluster_side(const Problem& problem, const Choice& choice, int axis) {
 }
 
 int sharers(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
-  int count = transfer.contiguous < 0 ? 1 : choice.ctas();
+  int count = transfer.contiguous < 0 ? 1 : choice.tiles();
   for (const int axis : transfer.axes) count /= std::min(count, cluster_side(problem, choice, axis));
   return count;
 }
 
 std::int64_t steps_along(const Problem& problem, const Choice& choice, int axis) {
-  return ceil_div<std::int64_t>(problem.extents[axis], choice.sizes[axis]);
+  const bool shared = choice.spread > 1 && std::ranges::count(problem.facts.spread_axes, axis) > 0;
+  return ceil_div(problem.extents[axis], std::int64_t{choice.sizes[axis]} * (shared ? choice.spread : 1));
+}
+
+double mailbox_bytes(const Problem& problem, const Choice& choice) {
+  if (choice.spread == 1) return 0;
+  double words = 0;
+  for (const Axes& tile : problem.facts.sent) words += choice.elements(tile);
+  return 4 * words * (problem.facts.all_receive ? choice.spread : choice.spread - 1);
 }
 
 double cluster_tiles(const Problem& problem, const Choice& choice) {
@@ -110,6 +118,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
   Footprint result{.fixed_bytes = barrier_bytes, .register_limit = register_limit(problem, choice)};
   if (choice.store == Schedule::Store::tma)
     result.fixed_bytes += choice.warps * StoreBox::buffers * StoreBox::max_bytes;
+  result.fixed_bytes += mailbox_bytes(problem, choice);
   double largest = 0;
   for (const TransferFacts& transfer : problem.facts.transfers) {
     const double elements = choice.elements(transfer.axes);

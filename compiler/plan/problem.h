@@ -38,8 +38,13 @@ struct Choice {
   int splits = 0;
   Schedule::Store store = Schedule::Store::direct;
   int group = 1;
+  int spread = 1;
+  bool overlap = false;
+  bool turns = false;
 
-  [[nodiscard]] int ctas() const { return cluster[0] * cluster[1]; }
+  /// A cluster's tiles, and its CTAs.
+  [[nodiscard]] int tiles() const { return cluster[0] * cluster[1]; }
+  [[nodiscard]] int ctas() const { return tiles() * spread; }
   [[nodiscard]] int threads() const { return warp_size * (warps + (specialize ? warpgroup_warps : 0)); }
   [[nodiscard]] bool splits_loop() const {
     return work == Schedule::Work::splitk || work == Schedule::Work::streamk;
@@ -73,10 +78,13 @@ int cluster_side(const Problem& problem, const Choice& choice, int axis);
 /// How many CTAs of a cluster want the very same tile of a staged load.
 int sharers(const Problem& problem, const Choice& choice, const TransferFacts& transfer);
 
-/// Tiles along an axis, or trips of its loop: at least 1.
+/// Tiles along an axis, or one CTA's trips of its loop: at least 1.
 std::int64_t steps_along(const Problem& problem, const Choice& choice, int axis);
 /// The domain's tiles, counting a cluster's as one.
 double cluster_tiles(const Problem& problem, const Choice& choice);
+
+/// What one CTA receives from the others that share its tile.
+double mailbox_bytes(const Problem& problem, const Choice& choice);
 
 /// What one CTA occupies.
 struct Footprint {

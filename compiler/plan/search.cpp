@@ -20,7 +20,7 @@ using Work = Schedule::Work;
 
 constexpr std::size_t most_shapes = 24;
 constexpr std::size_t most_for_a_shape = 16;
-constexpr int deepest_ring = 8;
+constexpr int deepest_ring = 16;
 
 /// The value that the request gives, or else the usual ones.
 template <class Value>
@@ -31,6 +31,12 @@ std::vector<Value> either(const std::optional<Value>& given, std::vector<Value> 
 struct Sharing {
   std::array<int, 2> cluster{1, 1};
   bool pair = false;
+  int spread = 1;
+};
+
+struct Overlap {
+  bool on = false;
+  bool turns = false;
 };
 
 struct Scored {
@@ -86,6 +92,7 @@ class Search {
             choice.warps = warps;
             for (const bool specialize : roles) {
               choice.specialize = specialize;
+              choice.turns = request_.turns == true;
               if (!is_legal_shape(problem_, choice, objection_)) continue;
               double best = HUGE_VAL;
               vary(choice, thorough_, [&](double time) { best = std::min(best, time); });
@@ -104,6 +111,7 @@ class Search {
     for (const Sharing& sharing : sharings(choice, widely)) {
       choice.cluster = sharing.cluster;
       choice.pair = sharing.pair;
+      choice.spread = sharing.spread;
       choice.group = request_.group.value_or(square_group(choice));
       for (const Store store : either(request_.store, usual_stores(choice, widely))) {
         choice.store = store;
@@ -113,13 +121,29 @@ class Search {
           for (const auto& [work, splits] : distributions(choice, footprint, widely)) {
             choice.work = work;
             choice.splits = splits;
-            if (is_legal(problem_, choice, footprint, objection_)) {
+            if (!is_legal(problem_, choice, footprint, objection_)) continue;
+            for (const Overlap& overlap : overlaps(choice, widely)) {
+              choice.overlap = overlap.on;
+              choice.turns = overlap.turns;
               visit(estimate_microseconds(problem_, choice, footprint));
             }
           }
         }
       }
     }
+  }
+
+  [[nodiscard]] std::vector<Overlap> overlaps(const Choice& choice, bool widely) const {
+    const bool possible = facts_.chained && choice.mma == Mma::wgmma && choice.specialize && !choice.swap;
+    std::vector<Overlap> all;
+    if (possible && choice.warps > warpgroup_warps) all.push_back({true, true});
+    if (possible) all.push_back({true, false});
+    all.emplace_back();
+    std::erase_if(all, [&](const Overlap& one) {
+      return request_.overlap.value_or(one.on) != one.on || request_.turns.value_or(one.turns) != one.turns;
+    });
+    if (!widely && all.size() > 1) all.resize(1);
+    return all;
   }
 
   [[nodiscard]] std::vector<Mma> instructions() const {
@@ -138,6 +162,7 @@ class Search {
 
   [[nodiscard]] std::vector<int> usual_warps(Mma mma) const {
     if (thorough_) return {4, 8, 12, 16, 2, 1, 3, 6};
+    if (facts_.all_receive && facts_.mmas.empty()) return {4, 8, 16};
     return mma == Mma::wgmma ? std::vector{4, 8, 12} : std::vector{4, 8};
   }
 
@@ -163,17 +188,40 @@ class Search {
   }
 
   [[nodiscard]] std::vector<Sharing> sharings(const Choice& choice, bool widely) const {
+    if (request_.spread > 1) return {{.spread = *request_.spread}};
+    std::vector<Sharing> all = multicasts(choice, widely);
+    const bool plain = all[0].cluster == std::array{1, 1} && request_.work.value_or(Work::grid) == Work::grid;
+    if (request_.spread || !plain || facts_.spread_axes.empty() || !problem_.chip.has(Feature::multicast))
+      return all;
+    // A spread fills idle SMs, or shortens what a second pass must find in the caches.
+    Choice alone = choice;
+    alone.cluster = {1, 1};
+    alone.spread = 1;
+    const double idle = facts_.all_receive ? 8 : problem_.sms / cluster_tiles(problem_, alone);
+    const auto steps = static_cast<double>(steps_along(problem_, alone, facts_.spread_axes.back()));
+    const int most = static_cast<int>(std::min({8.0, idle, facts_.mmas.empty() ? steps : steps / 2}));
+    if (most > 1) all.push_back({.spread = most});
+    if (most > 3) all.push_back({.spread = most / 2});
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Sharing> multicasts(const Choice& choice, bool widely) const {
     if (request_.pair == true) return {{{2, 1}, true}};
     std::vector<Sharing> all{{}};
     if (!request_.cluster.empty()) {
       all[0].cluster = {request_.cluster[0], request_.cluster[1]};
-    } else if (choice.specialize && problem_.chip.has(Feature::multicast) && facts_.countable &&
-               !facts_.whole_rows && facts_.domain.size() >= 2) {
+    } else if (choice.specialize && problem_.chip.has(Feature::multicast) && !facts_.whole_rows &&
+               facts_.domain.size() >= 2) {
       const int row_axis = facts_.domain[facts_.domain.size() - 2];
       const MmaFacts& mma = facts_.mmas[0];
       if (mma.m != row_axis || mma.n != facts_.domain.back()) return all;
-      if (widely && steps_along(problem_, choice, mma.n) > 1) all.push_back({{1, 2}});
-      if (steps_along(problem_, choice, mma.m) > 1) all.push_back({{2, 1}});
+      // Sharing the larger operand gains most. A ragged number of rows would leave CTAs of a cluster idle.
+      const bool tall = !facts_.countable || problem_.extents[mma.m] > problem_.extents[mma.n];
+      if ((widely || tall) && steps_along(problem_, choice, mma.n) > 1) all.push_back({{1, 2}});
+      if (facts_.countable && (widely || all.size() == 1 || choice.mma == Mma::tcgen05) &&
+          steps_along(problem_, choice, mma.m) > 1) {
+        all.push_back({{2, 1}});
+      }
     }
     if (!request_.pair && choice.mma == Mma::tcgen05 && !choice.swap &&
         all.back().cluster == std::array{2, 1}) {
@@ -221,6 +269,7 @@ class Search {
                                                                 const Footprint& footprint,
                                                                 bool widely) const {
     if (request_.work) return {{*request_.work, request_.splits}};
+    if (choice.spread > 1) return {{Work::grid, 0}};
     if (!facts_.countable) return {{Work::persistent, 0}};
     // Tiles of unequal length are balanced only by the hardware's own queue.
     const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::exact);
@@ -268,6 +317,12 @@ Schedule schedule_of(const Choice& choice, const Schedule& request, const Proble
   schedule.swap = choice.swap;
   schedule.repack = repack;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
+  if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
+    schedule.spread = choice.spread;
+  if (request.overlap || request.turns || (problem.facts.chained && problem.chip.has(Feature::wgmma))) {
+    schedule.overlap = choice.overlap;
+    schedule.turns = choice.turns;
+  }
   return schedule;
 }
 

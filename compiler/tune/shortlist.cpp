@@ -3,16 +3,32 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtime/text.h"
+
 namespace kiln::detail {
 namespace {
 
 /// How much slower `a` counts as, once `b` has been taken.
 double handicap(const Schedule& a, const Schedule& b) {
-  const bool same_work = a.work == b.work && a.splits == b.splits && a.repack == b.repack;
+  const bool same_work =
+      a.work == b.work && a.splits == b.splits && a.spread == b.spread && a.repack == b.repack;
   if (a.tile != b.tile) return same_work ? 1.01 : 1;
   const bool same_roles =
       a.cluster == b.cluster && a.swap == b.swap && a.warps == b.warps && a.pair == b.pair;
-  return same_work && same_roles ? 1.12 : 1.03;
+  return same_work && same_roles ? 1.12 : 1.05;
+}
+
+/// In how many keys two schedules differ. The depth of the ring follows from the rest.
+int distance(const Schedule& a, const Schedule& b) {
+  const auto keys = [](Schedule schedule) {
+    schedule.stages.reset();
+    return schedule.str();
+  };
+  const std::string left = keys(a);
+  const std::string right = keys(b);
+  const auto theirs = words(right);
+  const auto differs = [&](std::string_view item) { return std::ranges::count(theirs, item) == 0; };
+  return std::max(1, static_cast<int>(std::ranges::count_if(words(left), differs)));
 }
 
 bool splits_reduction(const Schedule& schedule) {
@@ -38,12 +54,22 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
     // The model knows least about the fix-up of a split, so those get more rope.
     if (ranked[i].microseconds > ranked[0].microseconds * (splits_reduction(schedule) ? 2 : 1.5)) continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
-          return other.schedule.work == schedule.work && other.schedule.repack == schedule.repack;
+          return other.schedule.work == schedule.work &&
+                 (other.schedule.spread > 1) == (schedule.spread > 1) &&
+                 other.schedule.repack == schedule.repack;
         }))
       take(i);
   }
   while (chosen.size() < count) take(std::ranges::min_element(scores) - scores.begin());
   return chosen;
+}
+
+std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedule& best) {
+  std::vector<Estimate> near;
+  for (const Estimate& estimate : ranked) {
+    if (estimate.schedule != best && distance(estimate.schedule, best) == 1) near.push_back(estimate);
+  }
+  return near;
 }
 
 }  // namespace kiln::detail

@@ -12,4 +12,7 @@ namespace kiln::detail {
 /// where the model errs on one schedule, it errs on its neighbours too.
 std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t count);
 
+/// Those that differ from `best` in one key, in the same order.
+std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedule& best);
+
 }  // namespace kiln::detail

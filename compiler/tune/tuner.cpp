@@ -50,8 +50,12 @@ class Tuner {
   /// The fastest first, and failures last.
   std::vector<Entrant> run() {
     draw();
-    compile();
-    if (!device_->info().simulated) measure();
+    compile(0);
+    if (!device_->info().simulated) {
+      detail::Contest contest(device_, kernel_.declaration(), arguments_);
+      measure(contest);
+      if (options_.space.empty() && !options_.exhaustive) refine(contest);
+    }
     std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
       return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
                         entrant.place);
@@ -69,8 +73,9 @@ class Tuner {
 
   void draw() {
     if (options_.space.empty()) {
-      const std::vector<Estimate> all = kernel_.candidates(arguments_);
-      for (const Estimate& estimate : options_.exhaustive ? all : detail::shortlist(all, options_.candidates))
+      ranked_ = kernel_.candidates(arguments_);
+      for (const Estimate& estimate :
+           options_.exhaustive ? ranked_ : detail::shortlist(ranked_, options_.candidates))
         enter(estimate);
     }
     for (const std::string& text : options_.space) {
@@ -87,18 +92,40 @@ class Tuner {
     }
   }
 
-  void compile() {
+  /// The model is least sure of what one key does, so some neighbours of the winner get to challenge it.
+  void refine(detail::Contest& contest) {
+    Entrant* best = nullptr;
+    for (Entrant& entrant : entrants_) {
+      if (!entrant.failure.empty() || !entrant.finalist || entrant.name == detail::cublas_name) continue;
+      if (best == nullptr || entrant.microseconds < best->microseconds) best = &entrant;
+    }
+    if (best == nullptr) return;
+    const double close = best->microseconds * 1.03;
+    const std::size_t first = entrants_.size();
+    for (const Estimate& estimate : detail::neighbours(ranked_, best->schedule)) {
+      if (entrants_.size() < first + (options_.candidates / 3)) enter(estimate);
+    }
+    if (entrants_.size() == first) return;
+    for (Entrant& entrant : std::span(entrants_).first(first))
+      entrant.finalist &= entrant.microseconds <= close || entrant.name == detail::cublas_name;
+    compile(first);
+    measure(contest);
+    for (Entrant& entrant : entrants_) entrant.finalist = true;
+  }
+
+  /// The entrants from `first` on.
+  void compile(std::size_t first) {
     std::mutex mutex;
-    std::size_t done = 0;
-    const bool wants_cublas = kernel_.declaration().is_gemm && !device_->info().simulated;
+    std::size_t done = first;
+    const bool wants_cublas = first == 0 && kernel_.declaration().is_gemm && !device_->info().simulated;
     Contestant cublas;
     // Loading cuBLAS takes as long as a compilation, so it is one of the jobs.
-    parallel_for(entrants_.size() + 1, [&](std::size_t job) {
+    parallel_for(entrants_.size() - first + 1, [&](std::size_t job) {
       if (job == 0) {
         if (wants_cublas) cublas = Contestant::cublas(device_, arguments_);
         return;
       }
-      if (entrants_[job - 1].failure.empty()) compile(entrants_[job - 1]);
+      if (Entrant& entrant = entrants_[first + job - 1]; entrant.failure.empty()) compile(entrant);
       const std::scoped_lock lock(mutex);
       progress_("compiling", ++done, entrants_.size());
     });
@@ -125,8 +152,7 @@ class Tuner {
     return field;
   }
 
-  void measure() {
-    detail::Contest contest(device_, kernel_.declaration(), arguments_);
+  void measure(detail::Contest& contest) {
     contest.check(remaining(),
                   [&](std::size_t done, std::size_t total) { progress_("checking", done, total); });
     std::vector<Contestant*> field = remaining();
@@ -151,6 +177,7 @@ class Tuner {
   const TuneOptions& options_;
   ArgumentList arguments_;
   decltype(TuneOptions::progress) progress_;
+  std::vector<Estimate> ranked_;
   std::vector<Entrant> entrants_;
   std::set<std::string> entered_;
 };

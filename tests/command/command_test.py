@@ -84,7 +84,7 @@ class CommandTest(unittest.TestCase):
         (self.folder / "cut.npy").write_bytes((self.folder / "a.npy").read_bytes()[:-3])
         (self.folder / "c.npy").write_text("precious")
         for arguments, cause in (
-            (["gem"], "they are gemm"),
+            (["gem"], "grouped_gemm, "),
             (["gemm", "--in", "a=cut.npy"], "cut.npy: its shape (4, 5) needs 160 bytes"),
             (["gemm", "--in", "a=a.npy", "--in", "b=a.npy"], "k is 5, not 4"),
             (["gemm", "--in", "a=a.npy", "m=7"], "m is 7, not 4"),

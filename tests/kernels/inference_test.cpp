@@ -37,6 +37,8 @@ TEST_CASE("softmax merges split rows, also where a whole part is minus infinity"
     });
     const Kernel softmax = stock("softmax", "dtype=fp32").with("tile=1x128x128 work=splitk:3");
     CHECK(softmax.check(x, rig.output(fp32, {2, 701})).first_wrong == "");
+    if (rig.has_clusters())
+      CHECK(softmax.with("work=grid spread=4").check(x, rig.output(fp32, {2, 701})).first_wrong == "");
   });
 }
 
@@ -53,11 +55,16 @@ TEST_CASE("swiglu gates one product with another") {
 TEST_CASE("a grouped GEMM skips empty and negative groups, and stops at the end of its rows") {
   on_each(generations(), [](Rig& rig) {
     const Array rows = Array::from(int32, {6}, {0, 131, -4, 7, 2147483647, 5}, rig.device);
-    const Guarded c = rig.output(bf16, {170, 40});
-    CHECK(stock("grouped_gemm")
-              .check(noise(rig, {170, 72}), noise(rig, {6, 72, 40}, {.dense = 1}), rows, c)
-              .first_wrong == "");
-    CHECK(c.guards_are_intact());
+    for (const char* schedule : {"", "tile=128x32x64 store=tma cluster=1x2", "tile=128x32x64 cluster=2x1"}) {
+      if (*schedule != 0 && !rig.has_clusters()) continue;
+      INFO(schedule);
+      const Guarded c = rig.output(bf16, {170, 40});
+      CHECK(stock("grouped_gemm")
+                .with(schedule)
+                .check(noise(rig, {170, 72}), noise(rig, {6, 72, 40}, {.dense = 1}), rows, c)
+                .first_wrong == "");
+      CHECK(c.guards_are_intact());
+    }
   });
 }
 
@@ -77,6 +84,54 @@ TEST_CASE("attention takes any lengths, masks and groups of heads") {
                 .check(noise(rig, one.queries), noise(rig, one.keys), noise(rig, one.keys), o)
                 .first_wrong == "");
       CHECK(o.guards_are_intact());
+    }
+  });
+}
+
+TEST_CASE("attention is right with and without overlap, over several tiles of unequal length") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    if (rig.target != Target::sm_90a) return;
+    for (const char* schedule : {"tile=128x32 stages=1 turns=on", "tile=192x32 turns=on",
+                                 "tile=64x32 overlap=on", "tile=128x32 overlap=off"}) {
+      INFO(schedule);
+      // The first tile sees no key, and the second just one block.
+      const Guarded o = rig.output(bf16, {1, 2, 400, 64});
+      CHECK(
+          stock("attention", "causal=on")
+              .with(schedule)
+              .with("work=persistent sms=2")
+              .check(noise(rig, {1, 2, 400, 64}), noise(rig, {1, 1, 170, 64}), noise(rig, {1, 1, 170, 64}), o)
+              .first_wrong == "");
+    }
+  });
+}
+
+TEST_CASE("decoding reads only its own pages up to its length, whole or split") {
+  on_each(generations(), [](Rig& rig) {
+    constexpr int page = 24;
+    // The second sequence is empty. The last names pages that do not exist, and is longer than its table.
+    const Array lengths = Array::from(int32, {4}, {100, 0, 30, 1000}, rig.device);
+    const Array pages = Array::from(
+        int32, {4, 5}, {6, 1, 4, 0, 7, 5, 5, 5, 5, 5, 2, 3, 5, 5, 5, 1, -1, 8, 2147483647, 0}, rig.device);
+    const auto cache = [&] {
+      const Guarded array = noise(rig, {8, 2, page, 64});
+      array.upload([values = array.download()](const Coordinates& at) {
+        const bool unused = at[0] == 5 || (at[0] == 7 && at[2] >= 4) || (at[0] == 3 && at[2] >= 6);
+        return unused ? NAN : values[at];
+      });
+      return array;
+    };
+    std::vector<std::string> schedules{"", "tile=16x32 mma=sync work=splitk:3 sms=3"};
+    if (rig.has_clusters()) schedules.emplace_back("tile=16x32 mma=sync spread=2");
+    for (const std::string& schedule : schedules) {
+      INFO(schedule);
+      const Guarded o = rig.output(bf16, {4, 6, 64});
+      CHECK(stock("decode_attention")
+                .with(schedule)
+                .check(noise(rig, {4, 6, 64}), cache(), cache(), pages, lengths, o)
+                .first_wrong == "");
+      CHECK(o.guards_are_intact());
+      CHECK(o.select(0, 1).download().values() == std::vector<double>(6 * 64, 0));
     }
   });
 }

@@ -46,6 +46,8 @@ Workloads language() {
   Workloads workloads =
       plain("attention", {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True",
                           "b=1 h=16 s=16384 d=128 causal=True", "b=4 h=32 s=4096 d=64 causal=False"});
+  const std::string decoding = "b=32 h=32 kv=8 s=4096 d=128";
+  workloads.push_back({"decode " + decoding, "decode_attention", decoding});
   const std::string groups = "rows=1536+96+700+0+1020+328+8+408 n=4096 k=4096";
   workloads.push_back({"grouped " + groups, "grouped_gemm", groups});
   workloads.push_back(plain("swiglu", {"2048x14336x4096"}).front());

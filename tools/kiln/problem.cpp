@@ -61,6 +61,10 @@ Problem::Problem(std::string_view kernel, std::string_view settings,
       sizes_.try_emplace(name, file->second.shape[i] * divisor);
     }
   }
+  if (declaration.derived_sizes) {
+    sizes_.insert(family.sizes.begin(), family.sizes.end());
+    sizes_.merge(declaration.derived_sizes(sizes_));
+  }
   for (const Declaration::Parameter& parameter : declaration.parameters)
     layout_.push_back(parameter.access == Access::scalar ? make_scalar(parameter)
                                                          : make_tensor(family, parameter));
@@ -186,6 +190,12 @@ Operands Problem::allocate(const std::shared_ptr<Device>& device, std::uint64_t 
     const bool random = parameter.access != Access::out && file == files_.end();
     const auto make = [&, shape = Shape{tensor.count()}, own_seed = (seed * max_arguments) + i] {
       if (!random) return Array(tensor.dtype, shape, device);
+      if (parameter.example) {
+        const Array array(tensor.dtype, shape, device);
+        array.upload(
+            [&](const Coordinates& at) { return parameter.example(sizes_, tensor.position(at[0])); });
+        return array;
+      }
       const auto& range = parameter.range;
       return range ? Array::between(tensor.dtype, shape, range->first, range->second, own_seed, device)
                    : Array::random(tensor.dtype, shape, own_seed, device);

@@ -37,6 +37,8 @@ struct Declaration {
     int dense = -1;  ///< The dimension of stride 1 in random data; a negative one counts from the end.
     /// Random data are whole numbers from the first to the second, instead of standard normal ones.
     std::optional<std::pair<int, int>> range;
+    /// Gives each element of such data instead, where random numbers would make no sense.
+    std::function<double(const Sizes&, const Coordinates&)> example;
   };
 
   /// A declared size as its name and its divisor.
@@ -51,7 +53,7 @@ struct Declaration {
   std::optional<double> tolerance;
   /// Arithmetic operations in one launch, for the benchmark.
   std::function<double(const Sizes&)> flops;
-  /// Sizes of outputs that follow from those of the inputs, for callers that allocate the outputs.
+  /// Sizes that follow from the others, for callers that allocate the arguments.
   std::function<Sizes(const Sizes&)> derived_sizes;
   /// The kernel computes just c = a b + bias from (a, b, optional bias, c), so cuBLAS can stand in for it.
   bool is_gemm = false;

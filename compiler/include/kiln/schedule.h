@@ -31,6 +31,9 @@ struct Schedule {
   std::optional<bool> swap;       ///< The MMA computes the transposed product.
   std::optional<bool> repack;     ///< Unaligned inputs are first copied to aligned ones.
   std::optional<bool> dependent;  ///< Programmatic dependent launch.
+  std::optional<int> spread;      ///< CTAs of a cluster that share one tile's loops.
+  std::optional<bool> overlap;    ///< A loop's last MMA runs during the next iteration's math.
+  std::optional<bool> turns;      ///< The warpgroups then issue their MMAs in turn.
 
   /// Reads `key=value` items. Throws `UserError` with the legal values.
   static Schedule parse(std::string_view text);

@@ -24,8 +24,8 @@ struct Comparison {
 
 std::ostream& operator<<(std::ostream& out, const Comparison& comparison);
 
-/// An element is right if it is within `tolerance * (|expected| + the root mean square of all expected)`, or
-/// is the expected value rounded to its type. So a tolerance of 0 asks for exact results.
+/// An element is right if it is within `tolerance * (|expected| + the root mean square of all expected, or of
+/// its row's)`, or is the expected value rounded to its type. So a tolerance of 0 asks for exact results.
 ///
 /// `expected` is called from several threads. If it takes longer than `seconds` in all, only an evenly spread
 /// sample is checked, with the corners and with elements that are NaN, as unwritten ones of an `Array` are.

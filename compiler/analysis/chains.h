@@ -1,0 +1,17 @@
+// Loops such as attention's, in which one MMA's result passes through math into another's left operand.
+#pragma once
+
+#include "compiler/dialect/queries.h"
+
+namespace kiln::compiler {
+
+struct Chain {
+  tile::MmaOp early;
+  tile::MmaOp late;
+  /// `late`, and the math on its accumulator, in program order. Nothing else in the loop depends on these.
+  SmallVector<Operation*> tail;
+};
+
+std::optional<Chain> chain_of(scf::ForOp loop);
+
+}  // namespace kiln::compiler
