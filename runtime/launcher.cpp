@@ -145,7 +145,8 @@ void Launcher::encode(const TensorMapDescription& description, std::span<const A
   TensorMapFields fields{.base = tensor.data,
                          .dtype = tensor.dtype,
                          .rank = static_cast<int>(description.dimensions.size()),
-                         .swizzle_bytes = description.swizzle_bytes};
+                         .swizzle_bytes = description.swizzle_bytes,
+                         .pixels = description.pixels};
   bool unused = tensor.extent() == 0;
   for (int i = 0; i < fields.rank; ++i) {
     const std::int64_t size = description.dimensions[i].size.evaluate(arguments, resident_);
@@ -156,6 +157,10 @@ void Launcher::encode(const TensorMapDescription& description, std::span<const A
   if (unused) {
     fields.base = pool_->placeholder();
     std::fill_n(fields.sizes.begin(), fields.rank, 1);
+  }
+  for (int i = 1; fields.pixels > 0 && !unused && i + 1 < fields.rank; ++i) {
+    const TensorMapDescription::Dimension& side = description.dimensions[i];
+    fields.walks.at(i - 1) = {side.step, side.lower, side.upper};
   }
   // A stride is a multiple of 16 bytes below 2^40, even where it is never used.
   constexpr std::uint64_t largest_stride = (std::uint64_t{1} << 40) - 16;

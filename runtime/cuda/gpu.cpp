@@ -120,13 +120,24 @@ void Gpu::encode(const TensorMapFields& fields, TensorMap& map) {
 
 void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
   static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(TensorMap) >= alignof(CUtensorMap));
-  static constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
+  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  std::array<int, 3> lower{};
+  std::array<int, 3> upper{};
+  for (std::size_t i = 0; i < fields.walks.size(); ++i) {
+    steps.at(i + 1) = fields.walks[i].step;
+    lower[i] = fields.walks[i].lower;
+    upper[i] = fields.walks[i].upper;
+  }
   const ContextScope scope(context_);
-  check(api_.cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank,
-                                    fields.base, fields.sizes.data(), &fields.stride_bytes[1],
-                                    fields.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                    map_swizzle(fields.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+  const auto encode_with = [&](auto* function, auto... box) {
+    return function(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank, fields.base,
+                    fields.sizes.data(), &fields.stride_bytes[1], box..., steps.data(),
+                    CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes),
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  check(fields.pixels == 0 ? encode_with(api_.cuTensorMapEncodeTiled, fields.box.data())
+                           : encode_with(api_.cuTensorMapEncodeIm2col, lower.data(), upper.data(),
+                                         fields.box[0], fields.pixels),
         "encoding a tensor map");
   if (info_.major >= 10 && api_.version <= 13010) mend_small_map(fields, map);
 }

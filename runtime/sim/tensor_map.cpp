@@ -20,9 +20,41 @@ struct Encoded {
   void* base;
   std::array<u64, 5> sizes;
   std::array<u64, 5> stride_bytes;
-  std::array<u32, 5> box;
+  std::array<std::uint16_t, 5> box;
+  std::uint16_t pixels;
+  std::array<std::array<std::int16_t, 3>, 3> walks;
 };
 static_assert(sizeof(Encoded) <= sizeof(TensorMap));
+
+std::string objection_to_walks(const TensorMapFields& map) {
+  if (map.rank < 3) return fmt::format("its rank is {}, but im2col takes 3 to 5", map.rank);
+  if (map.pixels < 0 || map.pixels > 1024) return fmt::format("it has {} pixels, not 1 to 1024", map.pixels);
+  const int reach = 1 << (im2col_bits(map.rank) - 1);
+  for (int axis = 1; axis + 1 < map.rank; ++axis) {
+    const auto& [step, lower, upper] = map.walks.at(axis - 1);
+    if (step < 1 || step > 8) return fmt::format("step {} is {}, not 1 to 8", axis, step);
+    if (std::min(lower, upper) < -reach || std::max(lower, upper) >= reach)
+      return fmt::format("its corners {} and {} are not from {} to {}", lower, upper, -reach, reach - 1);
+    if (static_cast<i64>(map.sizes[axis]) + upper <= lower) return "its bounding box is empty";
+  }
+  return {};
+}
+
+/// The coordinates of a box's next row.
+void advance(const Box& box, std::array<i64, 5>& at) {
+  const TensorMapFields& map = box.map;
+  int axis = 1;
+  for (; axis + 1 < map.rank; ++axis) {
+    const PixelWalk& walk = map.walks.at(axis - 1);
+    at[axis] += map.pixels > 0 ? walk.step : 1;
+    if (at[axis] <
+        (map.pixels > 0 ? static_cast<i64>(map.sizes[axis]) + walk.upper : box.start[axis] + map.box[axis])) {
+      return;
+    }
+    at[axis] = map.pixels > 0 ? walk.lower : box.start[axis];
+  }
+  ++at[axis];
+}
 
 /// Why the driver would refuse these fields; empty if it would not.
 std::string objection_to(const TensorMapFields& map) {
@@ -51,7 +83,7 @@ std::string objection_to(const TensorMapFields& map) {
     return fmt::format("a row of its box has {} bytes, more than its swizzle of {}", row, width);
   if (box_bytes(map) > u64{256} * 1024)
     return fmt::format("its box of {} bytes exceeds shared memory", box_bytes(map));
-  return {};
+  return map.pixels != 0 ? objection_to_walks(map) : "";
 }
 
 }  // namespace
@@ -60,10 +92,19 @@ void encode_tensor_map(const TensorMapFields& fields, TensorMap& map) {
   if (const std::string objection = objection_to(fields); !objection.empty()) {
     throw UserError("a tensor map is invalid: " + objection);
   }
-  const Encoded encoded{signature,           static_cast<std::uint8_t>(fields.rank),
-                        fields.dtype,        static_cast<std::uint8_t>(fields.swizzle_bytes),
-                        fields.base,         fields.sizes,
-                        fields.stride_bytes, fields.box};
+  Encoded encoded{.mark = signature,
+                  .rank = static_cast<std::uint8_t>(fields.rank),
+                  .dtype = fields.dtype,
+                  .swizzle_bytes = static_cast<std::uint8_t>(fields.swizzle_bytes),
+                  .base = fields.base,
+                  .sizes = fields.sizes,
+                  .stride_bytes = fields.stride_bytes,
+                  .pixels = static_cast<std::uint16_t>(fields.pixels)};
+  std::ranges::copy(fields.box, encoded.box.begin());
+  for (std::size_t i = 0; i < fields.walks.size(); ++i) {
+    const auto& [step, lower, upper] = fields.walks[i];
+    std::ranges::copy(std::array{step, lower, upper}, encoded.walks[i].begin());
+  }
   map = {};
   std::memcpy(map.opaque.data(), &encoded, sizeof encoded);
 }
@@ -71,37 +112,40 @@ void encode_tensor_map(const TensorMapFields& fields, TensorMap& map) {
 std::optional<TensorMapFields> decode_tensor_map(const std::byte* bytes) {
   Encoded e{};
   std::memcpy(&e, bytes, sizeof e);
-  const TensorMapFields fields{e.base, e.dtype, e.rank, e.sizes, e.stride_bytes, e.box, e.swizzle_bytes};
+  TensorMapFields fields{e.base, e.dtype, e.rank, e.sizes, e.stride_bytes, {}, e.swizzle_bytes, e.pixels};
+  std::ranges::copy(e.box, fields.box.begin());
+  for (std::size_t i = 0; i < fields.walks.size(); ++i)
+    fields.walks[i] = {e.walks[i][0], e.walks[i][1], e.walks[i][2]};
   if (e.mark != signature || !objection_to(fields).empty()) return std::nullopt;
   return fields;
 }
 
 u64 box_bytes(const TensorMapFields& map) {
   u64 bytes = size_of(map.dtype);
+  if (map.pixels != 0) return bytes * map.box[0] * map.pixels;
   for (int axis = 0; axis < map.rank; ++axis) bytes *= map.box[axis];
   return bytes;
 }
 
-void for_each_piece(const TensorMapFields& map, const std::array<i64, 5>& start, u32 shared,
-                    const std::function<void(const BoxPiece&)>& visit) {
+void for_each_piece(const Box& box, u32 shared, const std::function<void(const BoxPiece&)>& visit) {
+  const TensorMapFields& map = box.map;
   const i64 element = size_of(map.dtype);
   const auto row_bytes = static_cast<u32>(map.box[0] * element);
   // A row that is narrower than the swizzle still takes the swizzle's width.
   const u32 pitch = std::max(row_bytes, static_cast<u32>(map.swizzle_bytes));
   const i64 row_end = static_cast<i64>(map.sizes[0]) * element;
   const auto rows = static_cast<u32>(box_bytes(map) / row_bytes);
-  for (u32 row = 0; row < rows; ++row) {
+  std::array<i64, 5> at = box.start;
+  for (u32 row = 0; row < rows; ++row, advance(box, at)) {
     u64 global = std::bit_cast<u64>(map.base);
     bool inside = true;
-    u32 rest = row;
     for (int axis = 1; axis < map.rank; ++axis) {
-      const auto index = static_cast<u64>(start[axis] + rest % map.box[axis]);
-      rest /= map.box[axis];
+      const auto index = static_cast<u64>(at[axis] + (axis + 1 < map.rank ? box.offsets.at(axis - 1) : 0));
       inside = inside && index < map.sizes[axis];
       global += index * map.stride_bytes[axis];
     }
     for (u32 byte = 0; byte < row_bytes; byte += 16) {
-      const i64 position = start[0] * element + byte;
+      const i64 position = at[0] * element + byte;
       const i64 valid = inside && position >= 0 ? std::clamp<i64>(row_end - position, 0, 16) : 0;
       visit({swizzle(shared + row * pitch + byte, map.swizzle_bytes), global + position,
              static_cast<u32>(valid)});

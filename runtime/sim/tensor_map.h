@@ -9,7 +9,7 @@
 
 namespace kiln::sim {
 
-/// Throws `UserError` for whatever `cuTensorMapEncodeTiled` refuses.
+/// Throws `UserError` for whatever `cuTensorMapEncodeTiled` or `cuTensorMapEncodeIm2col` refuses.
 void encode_tensor_map(const TensorMapFields& fields, TensorMap& map);
 
 /// Nothing if these 128 bytes were not made by `encode_tensor_map`.
@@ -28,10 +28,18 @@ struct BoxPiece {
   u32 inside = 0;
 };
 
+/// The bits of an im2col corner or offset.
+constexpr int im2col_bits(int rank) { return 16 / (rank - 2); }
+
 u64 box_bytes(const TensorMapFields& map);
 
-/// Visits the box whose first element is at `start`, laid out from the shared address `shared`.
-void for_each_piece(const TensorMapFields& map, const std::array<i64, 5>& start, u32 shared,
-                    const std::function<void(const BoxPiece&)>& visit);
+struct Box {
+  TensorMapFields map;
+  std::array<i64, 5> start{};
+  std::array<i64, 3> offsets{};  ///< In im2col mode, from each pixel of the walk to the one that is read.
+};
+
+/// Visits a box, laid out from the shared address `shared`.
+void for_each_piece(const Box& box, u32 shared, const std::function<void(const BoxPiece&)>& visit);
 
 }  // namespace kiln::sim

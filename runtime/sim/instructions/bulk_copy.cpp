@@ -19,18 +19,34 @@ struct BulkCopy {
   Address from;
   Row bytes = 0;
   std::vector<Row> coordinates;  ///< If there are any, the side in global memory is a tensor map.
+  std::vector<Row> offsets;      ///< Of im2col mode.
   std::optional<Address> barrier;
   std::optional<Row> multicast;
   std::optional<Reduction> reduction;
   bool paired = false;
 };
 
-struct Box {
-  TensorMapFields map;
-  std::array<i64, 5> start{};
-};
+void read_offsets(Warp& warp, int lane, const std::vector<Row>& offsets, Box& box) {
+  if ((box.map.pixels == 0) != offsets.empty())
+    warp.fault(lane, "bad tensor map: the map and the copy must both be for im2col mode, or neither");
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    box.offsets.at(i) = static_cast<i64>(warp.read(offsets[i])[lane] & 0xFFFF);
+    const PixelWalk& walk = box.map.walks.at(i);
+    const i64 first = box.start.at(i + 1);
+    if (box.offsets[i] >> im2col_bits(box.map.rank) != 0) {
+      warp.fault(lane, fmt::format("out-of-bounds access: the im2col offset {} has more than {} bits",
+                                   box.offsets[i], im2col_bits(box.map.rank)));
+    }
+    if (first < walk.lower || first >= static_cast<i64>(box.map.sizes.at(i + 1)) + walk.upper) {
+      warp.fault(
+          lane,
+          fmt::format("out-of-bounds access: an im2col copy starts at {}, outside its bounding box", first));
+    }
+  }
+}
 
-Box box_of(Warp& warp, int lane, const Address& address, const std::vector<Row>& coordinates) {
+Box box_of(Warp& warp, int lane, const Address& address, const BulkCopy& copy) {
+  const std::vector<Row>& coordinates = copy.coordinates;
   const auto map = decode_tensor_map(locate(warp, lane, address, {sizeof(TensorMap), 64}).data);
   if (!map) warp.fault(lane, "bad tensor map: these 128 bytes were not encoded by this device");
   if (static_cast<std::size_t>(map->rank) != coordinates.size()) {
@@ -47,6 +63,7 @@ Box box_of(Warp& warp, int lane, const Address& address, const std::vector<Row>&
                     "of 16 bytes",
                     box.start[0]));
   }
+  read_offsets(warp, lane, copy.offsets, box);
   return box;
 }
 
@@ -109,7 +126,7 @@ Mbarrier& barrier_for(Warp& warp, int lane, const BulkCopy& copy, u32 rank) {
 
 void load(Warp& warp, int lane, const BulkCopy& copy) {
   const bool tensor = !copy.coordinates.empty();
-  const Box box = tensor ? box_of(warp, lane, copy.from, copy.coordinates) : Box{};
+  const Box box = tensor ? box_of(warp, lane, copy.from, copy) : Box{};
   const u64 bytes = tensor ? box_bytes(box.map) : plain_bytes(warp, lane, copy);
   const Place first = locate(warp, lane, copy.to, {bytes, tensor ? 128U : 16U, true});
   if (first.cta == nullptr)
@@ -126,7 +143,7 @@ void load(Warp& warp, int lane, const BulkCopy& copy) {
       deliver(target.data, source.data, bytes, copy.reduction);
       continue;
     }
-    for_each_piece(box.map, box.start, static_cast<u32>(first.address), [&](const BoxPiece& piece) {
+    for_each_piece(box, static_cast<u32>(first.address), [&](const BoxPiece& piece) {
       const Place target = locate_in(warp, lane, rank, piece.shared, {16, 16, true});
       write.touch(target, 16);
       std::memset(target.data, 0, 16);
@@ -156,14 +173,14 @@ void store(Warp& warp, int lane, const BulkCopy& copy) {
     return move(locate(warp, lane, copy.from, {bytes, 16}), locate(warp, lane, copy.to, {bytes, 16, true}),
                 bytes);
   }
-  const Box box = box_of(warp, lane, copy.to, copy.coordinates);
+  const Box box = box_of(warp, lane, copy.to, copy);
   for (const i64 coordinate : box.start) {
     if (coordinate < 0)
       warp.fault(lane, "out-of-bounds access: a TMA store cannot start at a negative coordinate");
   }
   if (reduction) reduction->type = element_type(box.map.dtype);
   const Place first = locate(warp, lane, copy.from, {box_bytes(box.map), 128});
-  for_each_piece(box.map, box.start, static_cast<u32>(first.address), [&](const BoxPiece& piece) {
+  for_each_piece(box, static_cast<u32>(first.address), [&](const BoxPiece& piece) {
     // Hardware writes whole pieces, even where the tensor's row ends inside one.
     if (piece.inside == 0) return;
     move(locate_in(warp, lane, warp.cta.rank, piece.shared, {16, 16}),
@@ -196,6 +213,7 @@ void bulk_copy(Decoder& d, bool reduces) {
   if (!loads && !stores) d.unsupported();
   d.require({loads ? "mbarrier::complete_tx::bytes" : "bulk_group"});
   const bool multicast = loads && d.take("multicast::cluster");
+  const bool im2col = loads && rank >= 3 && d.take("im2col");
   copy.paired = loads && d.take_any({"cta_group::1", "cta_group::2"}) == "cta_group::2";
   if (reduces) copy.reduction.emplace(d, rank != 0 ? std::optional(types::b32) : std::nullopt);
   const bool policy = d.cache_hints();
@@ -203,6 +221,7 @@ void bulk_copy(Decoder& d, bool reduces) {
   copy.from = side(d, from, rank, copy.coordinates);
   if (rank == 0) copy.bytes = d.source();
   if (loads) copy.barrier = d.address(Space::cluster);
+  if (im2col) copy.offsets = d.sources(rank - 2);
   if (multicast) copy.multicast = d.source();
   if (policy) d.source(types::b64);
   d.instruction.run = [copy, issue = loads ? load : store](Warp& warp, Mask lanes) {
