@@ -30,6 +30,7 @@ add_library(kiln_sim STATIC
   simulator.cpp
   special_registers.cpp
   tensor_map.cpp
+  traffic.cpp
   warp.cpp)
 target_link_libraries(kiln_sim PUBLIC kiln_runtime_headers PRIVATE fmt::fmt)
 # A fused multiply-add where the source has none would make results depend on the host.

@@ -115,7 +115,10 @@ Place locate(Warp& warp, int lane, Space space, u64 address, Extent extent) {
 }
 
 Place locate(Warp& warp, int lane, const Address& address, Extent extent) {
-  return locate(warp, lane, address.space, warp.read(address.base)[lane] + address.offset, extent);
+  const Place place =
+      locate(warp, lane, address.space, warp.read(address.base)[lane] + address.offset, extent);
+  if (warp.launch.meter) warp.launch.meter->note(warp.pc, lane, place, extent.bytes);
+  return place;
 }
 
 }  // namespace kiln::sim

@@ -214,7 +214,11 @@ Launch::Launch(const Program& kernel, const SimulatorOptions& settings, const La
   }
 }
 
-void Launch::run() { Scheduler(*this).run(); }
+void Launch::run() {
+  if (options.traffic) meter = std::make_unique<TrafficMeter>(program);
+  Scheduler(*this).run();
+  if (meter) options.traffic(meter->summary());
+}
 
 std::optional<u32> Launch::cancel_cluster() {
   if (next_cluster == clusters) return std::nullopt;

@@ -9,6 +9,7 @@
 
 #include "kiln/simulator.h"
 #include "runtime/sim/shadow.h"
+#include "runtime/sim/traffic.h"
 #include "runtime/sim/warp.h"
 
 namespace kiln::sim {
@@ -145,6 +146,7 @@ struct Launch {
   std::set<u32> warned;  ///< Instructions that have drawn a warning.
   std::set<std::string> warned_kinds;
   std::vector<std::vector<Lanes>> spare_register_files;
+  std::unique_ptr<TrafficMeter> meter;  ///< Only if the options ask for traffic.
   Dice dice;
   u64 progress = 0;  ///< Counts writes, arrivals and exits: whatever a spinning warp could be waiting for.
   u32 clusters;

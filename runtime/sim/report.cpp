@@ -60,6 +60,15 @@ std::string describe_global(const Launch& launch, u64 address) {
                      nearest->bytes);
 }
 
+std::string describe_line(const Program& program, u32 pc) {
+  if (const std::string_view user = user_line_at(program, pc); !user.empty()) return std::string(user);
+  const Origin& origin = program.origins[pc];
+  const auto file = program.files.find(origin.source.file);
+  if (origin.source.line == 0 || file == program.files.end())
+    return fmt::format("PTX line {}", origin.ptx_line);
+  return fmt::format("{}:{}", file->second, origin.source.line);
+}
+
 std::string describe_site(const Program& program, u32 pc) {
   const Origin& origin = program.origins[pc];
   const SourceLine source = origin.source;

@@ -12,6 +12,8 @@ namespace kiln::sim {
 std::string describe_cta(const std::array<u32, 3>& id);
 /// The address as an offset from the nearest buffer of the launch.
 std::string describe_global(const Launch& launch, u64 address);
+/// The user's line of an instruction; failing that, its line in the CUDA or in the PTX.
+std::string describe_line(const Program& program, u32 pc);
 /// Indented lines, each after a newline, that say where an instruction comes from.
 std::string describe_site(const Program& program, u32 pc);
 std::string describe_access(const Launch& launch, std::string_view label, const Stamp& stamp);

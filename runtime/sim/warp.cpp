@@ -76,6 +76,7 @@ bool Warp::can_run() const {
 Warp::Outcome Warp::run(u32 budget) {
   const Instruction* code = launch.program.code.data();
   const bool checks = launch.options.checks;
+  TrafficMeter* const meter = launch.meter.get();
   u32 steps = 0;
   Flow flow = Flow::next;
   while (steps < budget && flow != Flow::polling && select_strand()) {
@@ -91,12 +92,15 @@ Warp::Outcome Warp::run(u32 budget) {
       if (lanes != 0) {
         if (instruction.watched && checks) check_wgmma_registers(*this);
         flow = instruction.run(*this, lanes);
+        if (meter != nullptr) meter->settle(pc);
       }
       if (flow == Flow::next || flow == Flow::polling) ++strand().pc;
-      if (flow != Flow::blocked) ++steps;
+      if (flow != Flow::blocked) {
+        ++steps;
+        ++cluster.steps;
+      }
     } while (flow == Flow::next && steps < budget && pc + 1 != meeting);
   }
-  cluster.steps += steps;
   if (flow == Flow::polling) {
     // The lanes that it waits for may be in this very warp.
     strand().defer_to = last_pc;

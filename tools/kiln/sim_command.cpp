@@ -29,7 +29,7 @@ constexpr std::size_t max_source_bytes = std::size_t{1} << 28;
 struct SimFlags {
   std::string file, grid, block, cluster = "1", entry, save, target;
   std::uint64_t shared_bytes = 0, seed = 0, sms = 0;
-  bool no_checks = false, strict = false;
+  bool no_checks = false, strict = false, traffic = false;
   std::vector<std::string> arguments;
 };
 
@@ -67,6 +67,11 @@ Binary read_binary(const SimFlags& flags) {
 
 SimulatorOptions options_for(const SimFlags& flags, [[maybe_unused]] const std::string& ptx_target) {
   SimulatorOptions options{.seed = flags.seed, .checks = !flags.no_checks, .foreign = !flags.strict};
+  if (flags.traffic) {
+    options.traffic = [](const std::vector<Traffic>& all) {
+      for (const Traffic& one : all) fmt::print("{}\n", one.str());
+    };
+  }
 #ifdef KILN_HAS_COMPILER
   for (const Target target : all_targets()) {
     if (name_of(target) == ptx_target || name_of(target) == ptx_target + "a")
@@ -256,6 +261,8 @@ void define_sim(Command& command) {
   command.option("--sms", flags->sms, "Simulate this many SMs");
   command.flag("--strict", flags->strict,
                "Treat the fences that published kernels omit as hazards, not warnings");
+  command.flag("--traffic", flags->traffic,
+               "List each line's accesses, with bank conflicts and uncoalesced ones");
   command.flag("--no-checks", flags->no_checks, "Skip the checks of ordering");
   command.action([flags] { return simulate(*flags); });
 }
