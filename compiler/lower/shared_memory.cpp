@@ -73,13 +73,27 @@ void Lowering::write_shared(Value tile, const Int& address, const SharedLayout& 
   }
   first_row = in_buffer(first_row, *rows.axis, layout.rows);
   first_column = in_buffer(first_column, *columns.axis, layout.columns);
+  // Half a warp writes 32 bytes of each of four rows of an fp32 accumulator, and the swizzle puts two rows on
+  // the same banks. So odd rows take their groups of 8 columns in another order.
+  const bool staggered = layout.element_bytes == 4 && layout.swizzle_bytes == 128 && run == 2 &&
+                         starts_with(*rows.axis, {{8, 4}}) && starts_with(*columns.axis, {{2}, {4, 1}}) &&
+                         columns.axis->digits[2].size % 4 == 0 && columns.count % 8 == 0;
   const std::string& m = transposed ? across : down;
   const std::string& n = transposed ? down : across;
   repeat(rows.count / row_run, "i", [&](const Int& i) {
     repeat(columns.count / run, "j", [&](const Int& j) {
       const Registers at{{down, rows.first + i * row_run}, {across, columns.first + j * run}};
       const Int row = (first_row + rows.axis->register_part(i * row_run)).named("row");
-      const Int to = address + layout.offset(row, first_column + columns.axis->register_part(j * run));
+      const Int column = columns.axis->register_part(j * run);
+      if (staggered) {
+        const Int odd = (lane() / 4 % 2).named("odd_row");
+        const Registers other{{down, at.at(down)}, {across, columns.first + (j ^ 2) * run}};
+        const Value own = vector(tile, at, {across, run});
+        return store_shared(
+            address + layout.offset(row, first_column + (column ^ (odd * 16))),
+            expression(own.getType(), "($0 ? $1 : $2)", {odd, vector(tile, other, {across, run}), own}));
+      }
+      const Int to = address + layout.offset(row, first_column + column);
       if (!fragments) return store_shared(to, vector(tile, at, {across, run}));
       SmallVector<Input> inputs{to};
       for (int matrix = 0; matrix < 4; ++matrix) {
