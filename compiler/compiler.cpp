@@ -94,6 +94,8 @@ class Unit {
 /// Gives the inputs that `repack=on` copies the types of their copies, and returns their positions.
 std::vector<int> assume_repacked(tile::KernelOp kernel) {
   std::vector<int> positions;
+  // A copy's rows are padded, so they cannot be flattened.
+  if (kernel->hasAttr("joins_rows")) return positions;
   for (BlockArgument parameter : kernel.getBody()->getArguments()) {
     const auto view = dyn_cast<tile::ViewType>(parameter.getType());
     if (!view || view.getWritable() || view.getMappable() || view.getRank() < 2) continue;
@@ -336,6 +338,25 @@ Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObs
                      state_->names[guard.argument], guard.dimension)});
   }
   return program;
+}
+
+MarkedProgram TracedKernel::lower_marked(const Schedule& schedule, Target target) const {
+  Unit unit(state_->text, schedule, target);
+  unit.run(scheduling_passes);
+  unit.run(std::span(lowering_passes).first(lowering_passes.size() - 1));
+  const auto scheduled = unit.kernel<tile::KernelOp>();
+  mark_activities(scheduled);
+  MarkedProgram marked;
+  for (auto role : collect<sched::RoleOp>(scheduled)) marked.roles.push_back(role.getTitle().str());
+  for (const StringRef activity :
+       scheduled->getAttrOfType<mlir::ArrayAttr>("activities").getAsValueRange<StringAttr>())
+    marked.activities.push_back(activity.str());
+  unit.run(std::span(lowering_passes).last(1));
+  unit.verify(lowering_passes.back().name);
+  const auto kernel = unit.kernel<thread::KernelOp>();
+  auto [entry, source] = print_cuda(kernel);
+  marked.program = {std::move(entry), std::move(source), launch_of(kernel)};
+  return marked;
 }
 
 }  // namespace kiln::compiler

@@ -1,5 +1,6 @@
 #include "compiler/analysis/access.h"
 
+#include "compiler/analysis/im2col.h"
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
@@ -79,7 +80,8 @@ StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
 bool fits_tma(tile::LoadOp load, StringRef contiguous) {
   const TensorAccess access = TensorAccess::of(load);
   const auto fill = number_of(load.getFill());
-  return access.is_box() && access.dense_axis() == contiguous && fill && *fill == 0 && !std::signbit(*fill);
+  return (access.is_box() || Im2col::of(access)) && access.dense_axis() == contiguous && fill && *fill == 0 &&
+         !std::signbit(*fill);
 }
 
 }  // namespace kiln::compiler

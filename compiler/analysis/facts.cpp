@@ -4,6 +4,7 @@
 #include "compiler/analysis/chains.h"
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
 #include "kiln/error.h"
 
 namespace kiln::compiler {
@@ -34,7 +35,8 @@ class Survey {
   explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()) {
     for (const auto axis : kernel.getAxes().getAsRange<tile::AxisAttr>()) {
       indices_[axis.getName()] = static_cast<int>(facts_.axes.size());
-      const bool fixed = axis.getKind() == tile::AxisKind::fixed;
+      // An `each` of one trip, or one that was flattened, has no loop to give it another extent.
+      const bool fixed = axis.getSize() != 0;
       facts_.axes.push_back({axis.getName().str(), axis.getKind() == tile::AxisKind::sequential,
                              axis.getSize(), fixed ? formula(axis.getSize()) : Formula(), fixed});
     }
@@ -42,9 +44,10 @@ class Survey {
     for (Operation* op : collect<Operation*>(kernel)) {
       llvm::TypeSwitch<Operation*>(op)
           .Case([&](scf::ForOp loop) {
-            add_extent(axis_of_loop(loop), loop.getUpperBound());
+            add_loop(loop);
             facts_.chained |= chain_of(loop).has_value();
           })
+          .Case([&](tile::SliceOp) { facts_.whole_rows = true; })
           .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
@@ -87,6 +90,14 @@ class Survey {
     facts_.axes[axis].exact = formula_of(end).has_value();
     if (const Value most = bound_on_host(end))
       facts_.axes[axis].extent = formula_of(most).value_or(Formula());
+  }
+
+  void add_loop(scf::ForOp loop) {
+    if (!loop->hasAttr("rounds")) return add_extent(axis_of_loop(loop), loop.getUpperBound());
+    AxisFacts& axis = facts_.axes[axis_of_loop(loop)];
+    axis.extent = formula_in(loop, "extent");
+    axis.rounds = formula_in(loop, "rounds");
+    axis.exact = true;
   }
 
   void add_domain() {

@@ -39,6 +39,8 @@ inline int sent_bytes(tile::KernelOp kernel, Type type) {
 
 inline int scratch_bytes(Operation* op) {
   if (isa<sched::ArriveOp>(op)) return 4;
+  if (auto slice = dyn_cast<tile::SliceOp>(op))
+    return element_count(kernel_of(op), slice.getValue().getType()) * element_bytes(slice.getType());
   if (!isa<tile::ReduceOp, tile::ConvertOp>(op)) return 0;
   const Type source = op->getOperand(0).getType();
   const Type result = op->getResult(0).getType();

@@ -140,9 +140,12 @@ void add_parameter(LaunchDescription& launch, const Reader& source) {
   if (parameter.kind == KernelParameter::Kind::tensor_map) {
     parameter.index = static_cast<int>(launch.tensor_maps.size());
     TensorMapDescription map{.argument = source.integer("argument"),
-                             .swizzle_bytes = source.integer("swizzle")};
+                             .swizzle_bytes = source.integer("swizzle"),
+                             .pixels = source.integer("pixels")};
     for (const Reader& side : source.list("dimensions")) {
-      map.dimensions.push_back({side.formula("size"), side.formula("stride"), side.integer("box")});
+      map.dimensions.push_back({side.formula("size"), side.formula("stride"), side.integer("box"),
+                                std::max(side.integer("step"), 1), side.integer("lower"),
+                                side.integer("upper")});
     }
     launch.tensor_maps.push_back(std::move(map));
   }
@@ -193,6 +196,14 @@ DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launc
       .done();
 }
 
+StringAttr encode(mlir::MLIRContext* context, const Formula& formula) {
+  return StringAttr::get(context, text_of(formula));
+}
+
+Formula formula_in(Operation* op, StringRef attribute) {
+  return Reader(op->getAttrDictionary()).formula(attribute);
+}
+
 DictionaryAttr encode(mlir::MLIRContext* context, const KernelParameter& parameter) {
   Writer writer(context);
   writer.set("kind", kind_names.at(static_cast<std::size_t>(parameter.kind)))
@@ -203,13 +214,16 @@ DictionaryAttr encode(mlir::MLIRContext* context, const KernelParameter& paramet
 }
 
 DictionaryAttr encode(mlir::MLIRContext* context, const TensorMapDescription& map) {
-  return Writer(context)
-      .set("kind", "tensor_map")
+  Writer writer(context);
+  if (map.pixels != 0) writer.set("pixels", map.pixels);
+  return writer.set("kind", "tensor_map")
       .set("argument", map.argument)
       .set("swizzle", map.swizzle_bytes)
       .list("dimensions", map.dimensions,
-            [](Writer& entry, const TensorMapDescription::Dimension& side) {
+            [&](Writer& entry, const TensorMapDescription::Dimension& side) {
               entry.set("size", side.size).set("stride", side.stride).set("box", side.box);
+              if (map.pixels != 0)
+                entry.set("step", side.step).set("lower", side.lower).set("upper", side.upper);
             })
       .done();
 }

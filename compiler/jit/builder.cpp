@@ -1,6 +1,6 @@
 #include "compiler/jit/builder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -9,6 +9,7 @@
 #include "compiler/jit/repack.h"
 #include "runtime/notice.h"
 #include "runtime/stopwatch.h"
+#include "runtime/text.h"
 
 namespace kiln::detail {
 namespace {
@@ -37,6 +38,37 @@ void complete(Declaration& declaration, const std::vector<Access>& accesses) {
       throw UserError(
           fmt::format("{} gives sizes to {}, which is a Scalar", declaration.str(), parameter.name));
   }
+}
+
+/// Throws if the user's own CUDA is why `source` does not compile. `log` is NVRTC's.
+void blame_inline_cuda(const std::string& source, const std::string& log) {
+  // The first error, as in "kernel.cu(12): error: ...". One of ptxas names no line of the source.
+  std::string_view reason = log;
+  std::int64_t faulty = 0;
+  for (const std::string_view line : split(log, "\n")) {
+    const std::size_t at = std::min(line.find("error"), line.find("fatal"));
+    if (at == std::string_view::npos) continue;
+    reason = line.substr(at);
+    const std::size_t close = line.rfind("): ", at);
+    const std::size_t open = line.rfind('(', close);
+    if (close != std::string_view::npos && open != std::string_view::npos)
+      faulty = parse_integer(line.substr(open + 1, close - open - 1)).value_or(0);
+    break;
+  }
+  constexpr std::string_view mark = "// inline_cuda at ";
+  std::vector<std::string_view> suspects;
+  std::int64_t number = 0;
+  for (const std::string_view line : split(source, "\n")) {
+    if (++number == faulty) break;
+    if (!line.starts_with(mark)) continue;
+    if (faulty > 0) suspects.clear();
+    suspects.push_back(line.substr(mark.size(), line.size() - mark.size() - 1));
+  }
+  if (suspects.empty()) return;
+  throw UserError(
+      fmt::format("{}: inline_cuda: the text does not compile: {}\n  note: it must be one CUDA "
+                  "expression, with $0 to $9 for its operands and no header",
+                  fmt::join(suspects, " or "), reason));
 }
 
 }  // namespace
@@ -135,6 +167,7 @@ std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
       result.output = output;
     }
   } catch (const UserError& error) {
+    blame_inline_cuda(input.source, error.what());
     throw InternalError(fmt::format("the CUDA emitted for {} with \"{}\" is faulty: {}", declaration_.name,
                                     schedule, error.what()));
   }

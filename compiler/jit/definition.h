@@ -39,6 +39,9 @@ struct Route {
   mutable std::atomic<bool> was_launched = false;
 };
 
+/// A kernel that is given a host pointer faults, and takes the whole context with it.
+void check_reachable(const Declaration& declaration, Device& device, ArgumentList arguments);
+
 class Definition : public Builder {
  public:
   using Builder::Builder;

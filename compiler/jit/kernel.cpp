@@ -34,8 +34,10 @@ detail::Recipe recipe_to_show(detail::Definition& definition, const detail::Requ
   return definition.recipe(trace, schedule, machine, arguments);
 }
 
-/// A kernel that is given a host pointer faults, and takes the whole context with it.
-void check_reachable(const Declaration& declaration, Device& device, std::span<const Argument> arguments) {
+}  // namespace
+
+void detail::check_reachable(const Declaration& declaration, Device& device,
+                             std::span<const Argument> arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Tensor& tensor = arguments[i].tensor;
     if (arguments[i].kind == Argument::Kind::tensor && tensor.extent() > 0 && !device.reaches(tensor.data)) {
@@ -44,8 +46,6 @@ void check_reachable(const Declaration& declaration, Device& device, std::span<c
     }
   }
 }
-
-}  // namespace
 
 Argument detail::Call::convert(const Array& array) {
   if (home) check_same_memory(**home, *array.device());
@@ -108,13 +108,14 @@ void Kernel::launch(const detail::Call& call) const {
   if (route->launcher) route->launcher->check(call.arguments);
   // Memory that a graph allocates does not exist yet while the graph is captured.
   if (!route->was_launched && device->capture_of(stream_) == 0)
-    check_reachable(declaration(), *device, call.arguments);
+    detail::check_reachable(declaration(), *device, call.arguments);
   Workspace workspace(route->cublas ? route->cublas->pool() : route->launcher->pool(), stream_, workspace_);
   if (route->cublas) {
     route->cublas->launch(call.arguments, workspace);
   } else if (route->repacks) {
     detail::Repacking repacking(declaration(), call.arguments);
     repacking.copy(device, workspace);
+    route->launcher->check(repacking.arguments());
     route->launcher->launch(repacking.arguments(), workspace);
   } else {
     route->launcher->launch(call.arguments, workspace);

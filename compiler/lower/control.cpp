@@ -33,6 +33,7 @@ void Lowering::lower(Operation* op) {
       .Case([&](tile::ReportOp report) { lower_report(report); })
       .Case([&](tile::ReduceOp reduce) { lower_reduce(reduce); })
       .Case([&](tile::ConvertOp convert) { lower_convert(convert); })
+      .Case([&](tile::SliceOp slice) { lower_slice(slice); })
       .Case([&](tile::LoadOp load) { lower_load(load); })
       .Case([&](tile::StoreOp store) { store.getTma() ? lower_tma_store(store) : lower_store(store); })
       .Case([&](tile::MmaOp mma) {
@@ -53,6 +54,7 @@ void Lowering::lower(Operation* op) {
           [&](auto) { lower_commit(channel_of(op), isa<sched::CommitOp>(op)); })
       .Case([&](sched::WaitOp wait) { lower_wait(wait); })
       .Case([&](sched::ReleaseOp) { lower_release(channel_of(op)); })
+      .Case([&](sched::MarkOp mark) { lower_mark(mark); })
       .Case([&](sched::FenceOp order) { fence(order.getKind()); })
       .Case([&](sched::RequestTileOp request) { lower_request(request); })
       .Case([&](sched::NextTileOp next) { lower_next_tile(next); })

@@ -159,10 +159,14 @@ Value Lowering::compute(Fn function, ArrayRef<Value> inputs, Type type, StringRe
         parameters.push_back(fmt::format("{} x{}", c_name(input.getType()), i));
       std::ranges::replace(body, '$', 'x');
       const std::string signature = fmt::format("{}", fmt::join(parameters, ", "));
-      const std::string name =
-          fmt::format("inline_cuda_{:08x}", llvm::djbHash(body + signature + std::string(c_name(type))));
-      return apply(type, use(one_line(name, c_name(type), signature, body + "\n")),
-                   SmallVector<Input>(inputs.begin(), inputs.end()));
+      std::string line = line_of(builder.getLoc());
+      std::erase_if(line, [](char c) { return llvm::isASCII(c) && !llvm::isPrint(c); });
+      const std::string name = fmt::format(
+          "inline_cuda_{:08x}", llvm::djbHash(line + body + signature + std::string(c_name(type))));
+      Wrapper wrapper = one_line(name, c_name(type), signature, body + "\n");
+      // The JIT finds this comment if the text does not compile.
+      wrapper.definition.insert(0, fmt::format("// inline_cuda at {}.\n", line));
+      return apply(type, use(wrapper), SmallVector<Input>(inputs.begin(), inputs.end()));
     }
     case Fn::broadcast: return inputs[0];
     case Fn::cast: return convert(inputs[0], type);

@@ -65,7 +65,12 @@ Value Lowering::element(Value tile, const Registers& at) {
   }
   auto map = llvm::cast<tile::MapOp>(tile.getDefiningOp());
   const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(input, at); });
-  return compute(map.getFunction(), inputs, element_of(tile.getType()), map.getCode().value_or(""));
+  const Location user = builder.getLoc();
+  if (map.getCode()) builder.setLoc(map.getLoc());
+  const Value result =
+      compute(map.getFunction(), inputs, element_of(tile.getType()), map.getCode().value_or(""));
+  builder.setLoc(user);
+  return result;
 }
 
 Int Lowering::thread_part(const AxisLayout& axis) {
@@ -152,7 +157,7 @@ void Lowering::lower_map(tile::MapOp map) {
   if (!is_tile(map)) {
     const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return scalar(input); });
     scalars_[map] = compute(map.getFunction(), inputs, map.getType(), map.getCode().value_or(""));
-  } else if (!is_lazy(map)) {
+  } else if (!is_lazy(map) && !only_describes_copies(map)) {
     const Value array = new_array(map.getType(), stringifyEnum(map.getFunction()) + "_result");
     fill_array(array, map);
     arrays_[map] = array;

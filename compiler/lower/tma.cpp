@@ -1,4 +1,5 @@
 // Tensor maps, and the loads and stores that go through them.
+#include "compiler/analysis/im2col.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/staging.h"
 #include "compiler/dialect/launch.h"
@@ -42,26 +43,47 @@ Coordinates coordinates(int rank, int first) {
   return text;
 }
 
-Wrapper tma_load(int rank, bool multicast, bool paired) {
-  const Coordinates text = coordinates(rank, 3);
-  const std::string name = multicast ? "tma_multicast" : paired ? "tma_load_paired" : "tma_load";
+Wrapper tma_load(int rank, bool multicast, bool paired, bool im2col) {
+  Coordinates text = coordinates(rank, 3);
+  std::string name = multicast ? "tma_multicast" : paired ? "tma_load_paired" : "tma_load";
+  std::string modifiers = multicast ? ".multicast::cluster" : paired ? ".cta_group::2" : "";
+  std::string last_operands;
+  int next = 3 + rank;
+  const auto add_short = [&](std::string_view parameter) {
+    text.parameters += fmt::format(", unsigned short {}", parameter);
+    text.constraints += fmt::format(R"(, "h"({}))", parameter);
+    return fmt::format("%{}", next++);
+  };
+  if (im2col) {
+    name += "_im2col";
+    last_operands = ", {" + add_short("across");
+    last_operands += ", " + add_short("down") + "}";
+  }
+  if (multicast) last_operands += ", " + add_short("ctas");
   return {
       name,
-      fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}{}) {{{}
-  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
-               ::"r"(to), "r"(barrier), "l"(&map){}{} : "memory");
+      fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}) {{{}
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global{}.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
+               ::"r"(to), "r"(barrier), "l"(&map){} : "memory");
 }})",
-                  name, text.parameters, multicast ? ", unsigned short ctas" : "",
+                  name, text.parameters,
                   paired ? "\n  // Both CTAs of a pair signal the leader's barrier.\n  "
                            "asm(\"mapa.shared::cluster.u32 %0, %0, 0;\" : \"+r\"(barrier));"
                          : "",
-                  rank,
-                  multicast ? ".multicast::cluster"
-                  : paired  ? ".cta_group::2"
-                            : "",
-                  text.operands, multicast ? fmt::format(", %{}", 3 + rank) : "", text.constraints,
-                  multicast ? R"(, "h"(ctas))" : ""),
+                  rank, im2col ? ".im2col" : "", modifiers, text.operands, last_operands, text.constraints),
       paired ? Feature::tcgen05 : Feature::tma};
+}
+
+/// Moves arithmetic out of `loop` if it can. NVRTC would not move a division past a barrier's wait.
+bool hoist(Value value, Operation* loop) {
+  if (!loop->isAncestor(value.getParentBlock()->getParentOp())) return true;
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr || !isa<arith::ArithDialect>(op->getDialect()) ||
+      !llvm::all_of(op->getOperands(), [&](Value operand) { return hoist(operand, loop); })) {
+    return false;
+  }
+  op->moveBefore(loop);
+  return true;
 }
 
 Wrapper tma_store(int rank) {
@@ -94,6 +116,12 @@ Value Lowering::tensor_map(const TensorAccess& access, StringRef rows, const Sha
     map.dimensions.push_back({formula_of(access.limits[dimension]).value_or(Formula()),
                               formula(Formula::Op::stride, argument, dimension), extent});
   }
+  if (const auto im2col = Im2col::of(access)) {
+    map.pixels = box.rows;
+    for (auto [dimension, side] : llvm::zip(llvm::drop_begin(map.dimensions), im2col->sides))
+      std::tie(dimension.step, dimension.lower, dimension.upper) =
+          std::tie(side.step, side.lower, side.upper);
+  }
   const std::size_t before = parameters_.size();
   const Value value = parameter(parameter_name(access.view) + "_map", c_type(use(tensor_map_struct)),
                                 encode(builder.getContext(), map), -1);
@@ -113,6 +141,32 @@ SmallVector<Input> Lowering::corner(const TensorAccess& access, const Registers&
                      (offset == offsets.end() ? Int(0) : offset->second));
   }
   return inputs;
+}
+
+SmallVector<Input> Lowering::first_pixel(const TensorAccess& access, const Int& row, const Int& channel,
+                                         Operation* loop) {
+  const Im2col im2col = Im2col::of(access).value_or(Im2col());
+  SmallVector<Input> inputs{index(start_of(access.indices.back())) + channel};
+  const auto add = [&](const Int& coordinate, StringRef name) {
+    inputs.push_back(value_of(coordinate.named(name)));
+    if (loop != nullptr) hoist(inputs.back().value, loop);
+  };
+  Int place = index(im2col.first) + row;
+  for (const Im2col::Side& side : im2col.sides) {
+    add(place % index(side.places) * side.step + side.lower, inputs.size() == 1 ? "left" : "top");
+    place = place / index(side.places);
+  }
+  add(place, "image");
+  for (const Im2col::Side& side : im2col.sides) inputs.push_back(index(side.offset));
+  return inputs;
+}
+
+bool Lowering::only_describes_copies(Value tile) {
+  return llvm::all_of(tile.getUsers(), [](Operation* user) {
+    if (auto copy = dyn_cast<sched::CopyOp>(user))
+      return channel_of(copy.getBuffer().getDefiningOp()).getWriter() == sched::Agent::tma;
+    return isa<tile::MapOp>(user) && only_describes_copies(user->getResult(0));
+  });
 }
 
 void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
@@ -145,6 +199,8 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
     return extent < size_of_axis(source_, axis) ? cluster_rank() * extent : Int(0);
   };
 
+  Operation* loop = builder.getInsertionBlock()->getParentOp();
+  if (!isa<scf::ForOp>(loop)) loop = loop->getParentOfType<scf::ForOp>();
   when(is_leader(), [&] {
     repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
       repeat(share_rows / box_rows, "box", [&](const Int& box) {
@@ -152,13 +208,14 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
         SmallVector<Input> inputs{
             index(copy.getBuffer()) + panel * layout.panel_bytes() + row * layout.swizzle_bytes,
             filling_barrier(channel), map};
-        llvm::append_range(
-            inputs, corner(access, {{buffer.getRowAxis().str(), row + half(buffer.getRowAxis(), layout.rows)},
-                                    {buffer.getColumnAxis().str(),
-                                     panel * layout.panel_columns() +
-                                         half(buffer.getColumnAxis(), layout.columns)}}));
+        const Int down = row + half(buffer.getRowAxis(), layout.rows);
+        const Int across = panel * layout.panel_columns() + half(buffer.getColumnAxis(), layout.columns);
+        const bool im2col = Im2col::of(access).has_value();
+        llvm::append_range(inputs, im2col ? first_pixel(access, down, across, loop)
+                                          : corner(access, {{buffer.getRowAxis().str(), down},
+                                                            {buffer.getColumnAxis().str(), across}}));
         if (shares > 1) inputs.push_back(Int(sharers) << lowest);
-        call(tma_load(access.type().getRank(), shares > 1, cta_group() == 2), inputs);
+        call(tma_load(access.type().getRank(), shares > 1, cta_group() == 2, im2col), inputs);
       });
     });
   });

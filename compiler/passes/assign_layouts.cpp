@@ -99,7 +99,7 @@ class Assigner {
   void find_anchors(ArrayRef<Operation*> all) {
     const bool whole_rows = llvm::any_of(all, [](Operation* op) {
       auto mma = dyn_cast<tile::MmaOp>(op);
-      return isa<tile::ReduceOp>(op) || (mma && !staged_load(mma.getA()));
+      return isa<tile::ReduceOp, tile::SliceOp>(op) || (mma && !staged_load(mma.getA()));
     });
     SmallVector<TensorAccess> accesses;
     for (Operation* op : all) {
@@ -198,7 +198,8 @@ class Assigner {
         demand(operand, preferred(operand.get().getType()), true);
       } else if (auto store = dyn_cast<tile::StoreOp>(op)) {
         demand(operand, at_hand(store.getValue()));
-      } else if (isa<tile::ReduceOp, tile::ReportOp>(op)) {
+      } else if (isa<tile::ReduceOp, tile::ReportOp>(op) ||
+                 (isa<tile::SliceOp>(op) && operand.getOperandNumber() == 0)) {
         demand(operand, at_hand(op->getOperand(0)));
       } else {
         demand(operand, layout_of(op->getResult(0).getType()),

@@ -61,9 +61,13 @@ void order_memory(tile::KernelOp kernel) {
     }
   }
   for (auto require : collect<tile::RequireOp>(kernel)) {
-    launch.requirements.push_back({formula_of(require.getLeft()).value_or(Formula()),
-                                   formula_of(require.getRight()).value_or(Formula()),
-                                   require.getMessage().str()});
+    const auto left = formula_of(require.getLeft());
+    const auto right = formula_of(require.getRight());
+    if (!left || !right) {
+      refuse(require.getLoc(),
+             "require_equal: the host knows only sizes, Scalars, and + - * / % min max of them; use check()");
+    }
+    launch.requirements.push_back({*left, *right, require.getMessage().str()});
     require.erase();
   }
   kernel->setAttr("launch", encode(kernel.getContext(), launch));

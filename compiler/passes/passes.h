@@ -12,6 +12,7 @@ void canonicalize(tile::KernelOp kernel);
 void unify_sizes(tile::KernelOp kernel);
 void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
+void flatten_loops(tile::KernelOp kernel);
 void size_tiles(tile::KernelOp kernel);
 void select_instructions(tile::KernelOp kernel);
 void spread_tiles(tile::KernelOp kernel);
@@ -27,6 +28,8 @@ void place_mma_waits(tile::KernelOp kernel);
 void count_arrivals(tile::KernelOp kernel);
 void allocate_memory(tile::KernelOp kernel);
 void insert_fences(tile::KernelOp kernel);
+/// Runs only for a timeline, before the lowering passes.
+void mark_activities(tile::KernelOp kernel);
 /// Replaces the kernel by a `thread.kernel`.
 void lower_to_threads(tile::KernelOp kernel);
 
@@ -37,10 +40,9 @@ struct Pass {
 
 /// These run once per trace, since they depend on neither target nor schedule.
 inline constexpr std::array preparing_passes{
-    Pass{"canonicalize", canonicalize},
-    Pass{"fold-masks", fold_masks},
-    Pass{"unify-sizes", unify_sizes},
-    Pass{"order-memory", order_memory},
+    Pass{"canonicalize", canonicalize},   Pass{"fold-masks", fold_masks},
+    Pass{"unify-sizes", unify_sizes},     Pass{"order-memory", order_memory},
+    Pass{"flatten-loops", flatten_loops},
 };
 
 /// A schedule is legal if these accept it.

@@ -42,6 +42,8 @@ void unify(tile::KernelOp kernel, Op access,
   for (unsigned dimension = 0; !access.getPadded() && dimension < access.getIndices().size(); ++dimension) {
     tile::SizeOp extent = extent_of(start_of(access.getIndices()[dimension]));
     if (!extent || (extent.getView() == access.getView() && extent.getDimension() == dimension)) continue;
+    // The last part of a flattened dimension is indexed past its own size.
+    if (dimension > 0 && constant_of(access.getLimits()[dimension - 1])) continue;
     auto builder = Builder::atBlockBegin(access.getLoc(), kernel.getBody());
     const Value own = tile::SizeOp::create(builder, builder.getI32Type(), access.getView(), dimension);
     if (required.insert({access.getView(), dimension, extent.getView(), extent.getDimension()}).second) {

@@ -38,6 +38,7 @@ Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
   for (const AxisFacts& axis : facts.axes) {
     const std::int64_t extent = axis.extent.steps.empty() ? unknown_extent : axis.extent.evaluate(arguments);
     extents.push_back(std::clamp<std::int64_t>(extent, 1, INT32_MAX));
+    rounds.push_back(std::clamp<std::int64_t>(axis.rounds.evaluate(arguments), 1, INT32_MAX));
   }
   // Ragged domains share out the tensor among the trips of the loops around them.
   for (const int axis : facts.domain) {
@@ -93,7 +94,9 @@ int sharers(const Problem& problem, const Choice& choice, const TransferFacts& t
 
 std::int64_t steps_along(const Problem& problem, const Choice& choice, int axis) {
   const bool shared = choice.spread > 1 && std::ranges::count(problem.facts.spread_axes, axis) > 0;
-  return ceil_div(problem.extents[axis], std::int64_t{choice.sizes[axis]} * (shared ? choice.spread : 1));
+  const auto blocks =
+      ceil_div<std::int64_t>(problem.extents[axis], choice.sizes[axis]) * problem.rounds[axis];
+  return ceil_div<std::int64_t>(blocks, shared ? choice.spread : 1);
 }
 
 double mailbox_bytes(const Problem& problem, const Choice& choice) {

@@ -60,6 +60,16 @@ Value Tracer::origin(Value value) const {
   return value;
 }
 
+std::optional<std::int64_t> Tracer::largest(const Operand& operand) {
+  const Value value = origin(read(operand).value);
+  if (!value.getType().isInteger(32)) return std::nullopt;
+  std::optional<std::int64_t> last = constant_of(value);
+  for (const TracedAxis& axis : axes_) {
+    if (axis.scalar && axis.start == value) last = constant_of(origin(axis.extent)).value_or(0) - 1;
+  }
+  return last >= 0 ? last : std::nullopt;
+}
+
 Axis Tracer::declare_axis(TracedAxis axis, std::string_view fallback) {
   std::string stem = identifier(axis.name);
   if (auto size = origin(axis.extent).getDefiningOp<tile::SizeOp>(); size && stem.empty()) {

@@ -339,6 +339,8 @@ Tile inline_cuda(std::string_view expression, DType result, std::initializer_lis
   Tracer& tracer = Tracer::at(here);
   llvm::SmallVector<Traced> inputs;
   for (const Operand& operand : operands) inputs.push_back(tracer.read(operand));
+  if (expression.find('\0') != std::string_view::npos)
+    tracer.refuse("inline_cuda: the text holds a zero byte");
   for (std::size_t at = expression.find('$'); at != std::string_view::npos;
        at = expression.find('$', at + 1)) {
     const char digit = at + 1 < expression.size() ? expression[at + 1] : ' ';

@@ -1,7 +1,10 @@
 // Sizes, loads and stores.
 #include <fmt/format.h>
 
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
 #include "compiler/trace/tracer.h"
+#include "runtime/launcher.h"
 
 namespace kiln {
 namespace compiler {
@@ -17,31 +20,102 @@ tile::ViewType Tracer::view_type(const detail::View& view) {
   return llvm::cast<tile::ViewType>(parameter(view.parameter_).getType());
 }
 
-int Tracer::dimension_of(const detail::View& view, int dimension) {
-  const int rank = view_type(view).getRank();
-  if (dimension < -rank || dimension >= rank) {
-    refuse(fmt::format("'{}' has rank {}, so it has no size({})", signature_.parameters[view.parameter_].name,
-                       rank, dimension));
+SmallVector<Tracer::Span> Tracer::spans(int argument, unsigned joined) {
+  SmallVector<Span> all;
+  for (int i = 0, first = 0; i < llvm::cast<tile::ViewType>(parameter(argument).getType()).getRank(); ++i) {
+    if ((joined >> i & 1) == 0) all.push_back({std::exchange(first, i + 1), i});
   }
-  return (dimension + rank) % rank;
+  return all;
+}
+
+Tracer::Span Tracer::span_of(const detail::View& view, int dimension) {
+  const int count = rank(view);
+  if (dimension < -count || dimension >= count) {
+    refuse(fmt::format("'{}' has rank {}, so it has no size({})", signature_.parameters[view.parameter_].name,
+                       count, dimension));
+  }
+  return spans(view.parameter_, view.joined_)[(dimension + count) % count];
+}
+
+Value Tracer::length(int argument, Span span) {
+  Int product = 1;
+  for (int i = span.first; i <= span.last; ++i)
+    product = product *
+              Int(builder_, tile::SizeOp::create(builder_, builder_.getI32Type(), parameter(argument), i));
+  return product.value(builder_);
 }
 
 Traced Tracer::size(const detail::View& view, int dimension) {
-  const int position = dimension_of(view, dimension);
-  const Value size =
-      tile::SizeOp::create(builder_, builder_.getI32Type(), parameter(view.parameter_), position);
-  return {size};
+  return {length(view.parameter_, span_of(view, dimension))};
 }
 
 int Tracer::fixed_size(const detail::View& view, int dimension) {
-  const int position = dimension_of(view, dimension);
-  guards_.push_back({view.parameter_, position, arguments_[view.parameter_].tensor.sizes.at(position)});
-  return static_cast<int>(guards_.back().size);
+  const Span span = span_of(view, dimension);
+  std::int64_t product = 1;
+  for (int i = span.first; i <= span.last; ++i) {
+    guards_.push_back({view.parameter_, i, arguments_[view.parameter_].tensor.sizes.at(i)});
+    product = std::min(product * guards_.back().size, max_size);
+  }
+  return static_cast<int>(product);
+}
+
+// A flattened dimension is indexed as its last part, past that part's own size.
+void Tracer::join(detail::View& view, int first, int last) {
+  using Op = Formula::Op;
+  const Span span{span_of(view, first).first, span_of(view, last).last};
+  if (span.first > span.last)
+    refuse(fmt::format("flatten: dimension {} comes after dimension {}", first, last));
+  const int argument = view.parameter_;
+  const int dense = view_type(view).getDense();
+  const std::string start = fmt::format("{}: flatten: dimension", line_of(builder_.getLoc()));
+  const std::string& name = signature_.parameters[argument].name;
+  const Formula count = formula_of(length(argument, span)).value_or(Formula());
+  LaunchDescription launch = launch_of(kernel_);
+  Formula pitch = dense == span.last ? formula(1) : formula(Op::stride, argument, span.last);
+  for (int i = span.last; i-- > span.first;) {
+    view.joined_ |= 1U << i;
+    pitch = formula(Op::multiply, pitch, formula(Op::size, argument, i + 1));
+    const Formula steps = formula(Op::subtract, formula(Op::size, argument, i), formula(1));
+    const Formula matters = formula(Op::minimum, formula(Op::multiply, steps, count), formula(1));
+    launch.requirements.push_back(
+        {formula(Op::multiply, matters, formula(Op::stride, argument, i)),
+         formula(Op::multiply, matters, pitch),
+         fmt::format(
+             "{} {} of '{}' has stride {{}}, but needs {{}} to join the next; pass a contiguous tensor",
+             start, i, name)});
+  }
+  launch.requirements.push_back(
+      {count, formula(Op::minimum, count, formula(max_size)),
+       fmt::format("{}s {} to {} of '{}' have {{}} elements, but a size is at most {{}}", start, span.first,
+                   span.last, name)});
+  kernel_->setAttr("launch", encode(builder_.getContext(), launch));
+  if (span.first < span.last && dense >= span.first && dense <= span.last)
+    kernel_->setAttr("joins_rows", builder_.getUnitAttr());
+}
+
+void Tracer::require(const Operand& left, const Operand& right, const std::string& message) {
+  const Value first = integer(left, "require_equal: each side");
+  const Value second = integer(right, "require_equal: each side");
+  tile::RequireOp::create(builder_, first, second, line_of(builder_.getLoc()) + ": " + message);
+}
+
+Traced Tracer::narrow_index(const Operand& operand, std::string_view role) {
+  Traced index = read(operand);
+  const DType dtype = dtype_of(index.value.getType());
+  if (is_float(dtype) || dtype == boolean)
+    refuse(fmt::format("{} must be an integer, but {}", role, describe(index, "it")));
+  if (dtype == int64) {
+    // Dropping the high bits could bring an index that is out of range back into it.
+    const Here& here = operand.here();
+    index = read(kiln::min({kiln::max(operand, -1), here}, std::numeric_limits<int>::max()));
+  }
+  return convert(index, int32);
 }
 
 Place Tracer::place(const detail::View& view, std::initializer_list<Operand> indices) {
   Place place;
   place.parameter_ = view.parameter_;
+  place.joined_ = view.joined_;
   place.fill_ = view.fill_;
   place.indices_ = indices;
   place.here_ = indices.begin()->here();
@@ -50,29 +124,23 @@ Place Tracer::place(const detail::View& view, std::initializer_list<Operand> ind
 
 Tracer::Addressing Tracer::address(const Place& place) {
   const std::string& name = signature_.parameters[place.parameter_].name;
-  const Value view = parameter(place.parameter_);
-  const int rank = llvm::cast<tile::ViewType>(view.getType()).getRank();
-  if (std::ssize(place.indices_) != rank) {
-    refuse(fmt::format("'{}' has rank {}, but is indexed as if it had rank {}", name, rank,
+  const SmallVector<Span> dimensions = spans(place.parameter_, place.joined_);
+  if (place.indices_.size() != dimensions.size()) {
+    refuse(fmt::format("'{}' has rank {}, but is indexed as if it had rank {}", name, dimensions.size(),
                        place.indices_.size()));
   }
   Addressing result;
   std::vector<std::string> spellings;
-  for (const auto& [dimension, operand] : llvm::enumerate(place.indices_)) {
-    Traced index = read(operand);
-    const DType dtype = dtype_of(index.value.getType());
-    if (is_float(dtype) || dtype == boolean) {
-      refuse(fmt::format("an index of '{}' must be an integer, but {}", name, describe(index, "it")));
+  for (const auto& [span, operand] : llvm::zip(dimensions, place.indices_)) {
+    const std::string spelling = read(operand).spelling;
+    spellings.push_back(spelling.empty() ? "..." : spelling);
+    const Traced index = narrow_index(operand, fmt::format("an index of '{}'", name));
+    for (int i = span.first; i < span.last; ++i) {
+      result.indices.push_back({Int(0).value(builder_)});
+      result.limits.push_back(Int(1).value(builder_));
     }
-    spellings.push_back(index.spelling.empty() ? "..." : index.spelling);
-    if (dtype == int64) {
-      // Dropping the high bits could bring an index that is out of range back into it.
-      const Tile wide = make(index);
-      const Here& here = place.here_;
-      index = read(kiln::min({kiln::max({wide, here}, -1), here}, std::numeric_limits<int>::max()));
-    }
-    result.indices.push_back(convert(index, int32));
-    result.limits.push_back(tile::SizeOp::create(builder_, builder_.getI32Type(), view, dimension));
+    result.indices.push_back(index);
+    result.limits.push_back(length(place.parameter_, span));
     for (const int axis : index.axes) {
       if (!llvm::is_contained(result.axes, axis)) result.axes.push_back(axis);
     }
@@ -152,7 +220,8 @@ void Place::atomic_max(const Operand& value) const { Tracer::store(*this, value,
 void Place::atomic_min(const Operand& value) const { Tracer::store(*this, value, MathFunction::minimum); }
 Place::operator Tile() const { return Tracer::load(*this); }
 
-int detail::View::rank() const { return Tracer::at({}).view_type(*this).getRank(); }
+int detail::View::rank() const { return Tracer::at({}).rank(*this); }
+void detail::View::join(int first, int last, const Here& here) { Tracer::at(here).join(*this, first, last); }
 DType detail::View::dtype() const { return compiler::dtype_of(Tracer::at({}).view_type(*this)); }
 int detail::View::fixed_size(int dimension, Here here) const {
   return Tracer::at(here).fixed_size(*this, dimension);
@@ -162,6 +231,13 @@ Place detail::View::at(std::initializer_list<Operand> indices) const { return Tr
 Tile detail::View::size(int dimension, Here here) const {
   Tracer& tracer = Tracer::at(here);
   return tracer.make(tracer.size(*this, dimension));
+}
+
+void require_equal(const Operand& a, const Operand& b, std::string_view message) {
+  std::string text(message);
+  for (std::size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at))
+    text.insert(at + 1, " ");
+  Tracer::at(a.here()).require(a, b, text + ": {} is not {}");
 }
 
 std::vector<detail::Extent> detail::extents_of(const View& view, int rank, const Here& here) {

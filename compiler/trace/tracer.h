@@ -75,6 +75,12 @@ class Tracer {
   // tensors.cpp
   Value parameter(int index) { return kernel_.getBody()->getArgument(index); }
   tile::ViewType view_type(const detail::View& view);
+  int rank(const detail::View& view) { return static_cast<int>(spans(view.parameter_, view.joined_).size()); }
+  void join(detail::View& view, int first, int last);
+  /// `message` may have a `{}` for each side.
+  void require(const Operand& left, const Operand& right, const std::string& message);
+  /// An integer as int32. One that does not fit stays out of any range.
+  Traced narrow_index(const Operand& operand, std::string_view role);
   Traced size(const detail::View& view, int dimension);
   int fixed_size(const detail::View& view, int dimension);
   static Place place(const detail::View& view, std::initializer_list<Operand> indices);
@@ -87,6 +93,8 @@ class Tracer {
   Traced coordinates(int axis);
   Int step(int axis);
   Value integer(const Operand& operand, std::string_view role);
+  /// The last value of a scalar that is known to count from 0 to a constant, or to be one.
+  std::optional<std::int64_t> largest(const Operand& operand);
   Axis fixed_axis(int extent, std::string_view name);
   std::vector<Axis> open(const detail::LoopDescription& loop);
   void close(const detail::LoopDescription& loop);
@@ -131,7 +139,14 @@ class Tracer {
   void declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op);
   Axis declare_axis(TracedAxis axis, std::string_view fallback);
   [[nodiscard]] Value origin(Value value) const;
-  int dimension_of(const detail::View& view, int dimension);
+  /// The argument's dimensions that make one of a view.
+  struct Span {
+    int first = 0;
+    int last = 0;
+  };
+  SmallVector<Span> spans(int argument, unsigned joined);
+  Span span_of(const detail::View& view, int dimension);
+  Value length(int argument, Span span);
   Addressing address(const Place& place);
 
   const Signature& signature_;

@@ -12,3 +12,5 @@ kiln_test(case_test SOURCES pipeline_test.cpp tensor_test.cpp number_test.cpp sp
 foreach(name mutation_test variant_test inference_test random_test agreement_test)
   kiln_test(${name} SOURCES ${name}.cpp LIBRARIES kiln_test_rig)
 endforeach()
+kiln_test(primitive_test SOURCES conv_test.cpp index_test.cpp profile_test.cpp
+  LIBRARIES kiln_test_rig nlohmann_json::nlohmann_json)

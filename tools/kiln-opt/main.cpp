@@ -50,6 +50,7 @@ void register_passes() {
   for (const Pass& pass : preparing_passes) register_pass(pass.name, "Runs once per trace", pass.run);
   for (const Pass& pass : scheduling_passes) register_pass(pass.name, "Applies the schedule", pass.run);
   for (const Pass& pass : lowering_passes) register_pass(pass.name, "Lowers to threads", pass.run);
+  register_pass("mark-activities", "Runs only for a timeline", mark_activities);
   register_pass<thread::KernelOp>("print-cuda", "Prints each thread.kernel as CUDA, and drops it",
                                   [](thread::KernelOp kernel) {
                                     llvm::outs() << print_cuda(kernel).source;

@@ -26,6 +26,13 @@ using detail::Contestant;
 constexpr double peak_flops = 835e12;
 constexpr double peak_bytes = 3.0e12;
 
+/// The time of the arithmetic at the tensor cores' peak, or of moving each tensor once if that is longer.
+double floor_microseconds(double flops, double bytes, std::span<const Argument> arguments) {
+  // The rate follows the width of the first operand.
+  const double rate = peak_flops * 2 / size_of(arguments.front().tensor.dtype);
+  return std::max(flops / rate, bytes / peak_bytes) * 1e6;
+}
+
 struct BenchOptions {
   std::vector<std::string> agenda;
   std::vector<std::string> schedules;
@@ -199,7 +206,8 @@ class Bench {
     const double flops = declaration.flops ? declaration.flops(declaration.match(operands.arguments)) : 0;
     const auto bytes = static_cast<double>(contest.bytes());
     const double cublas = declaration.is_gemm ? rows.front().microseconds : 0;
-    say(workload.name);
+    const double floor = floor_microseconds(flops, bytes, operands.arguments);
+    say(fmt::format("{} (floor {:.1f} us)", workload.name, floor));
     for (const Row& row : rows) {
       if (!row.failure.empty()) {
         say(fmt::format("  {}: {}", row.name, row.failure));
@@ -208,12 +216,12 @@ class Bench {
         continue;
       }
       const double us = row.microseconds;
-      say(fmt::format("  {:9.2f} us {:4.0f} TFLOP/s {:5.2f} TB/s {:>6}  {}{}{}", us, flops / us / 1e6,
-                      bytes / us / 1e6, cublas > 0 ? fmt::format("{:.3f}x", cublas / us) : "", row.name,
+      say(fmt::format("  {:9.2f} us {:4.0f} TFLOP/s {:5.2f} TB/s {:3.0f}% of floor speed {:>6}  {}{}{}", us,
+                      flops / us / 1e6, bytes / us / 1e6, 100 * floor / us,
+                      cublas > 0 ? fmt::format("{:.3f}x", cublas / us) : "", row.name,
                       row.schedule.empty() ? "" : ": ", row.schedule));
       save(fmt::format("{},{},{:.2f},{:.0f},{:.2f},{:.1f}", csv_field(workload.name), csv_field(row.name), us,
-                       flops / us / 1e6, bytes / us / 1e6,
-                       std::max(flops / peak_flops, bytes / peak_bytes) * 1e6));
+                       flops / us / 1e6, bytes / us / 1e6, floor));
     }
     note_search(rows);
     note_streamk(workload, rows);
@@ -270,9 +278,10 @@ class Bench {
 
 void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
-  command.option("SUITE", options->agenda,
-                 "spine, shapes, rowwise, language, streamk, search, latency, or workloads such as: gemm "
-                 "512x512x512 act=silu");
+  command.option(
+      "SUITE", options->agenda,
+      "spine, shapes, rowwise, language, conv, streamk, search, latency, or workloads such as: gemm "
+      "512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");

@@ -42,6 +42,13 @@ Workloads shapes() {
   return workloads;
 }
 
+/// The 3x3 layers of ResNet-50's first three stages, the second where it halves the image.
+Workloads conv() {
+  return plain("conv2d",
+               {"n=64 h=56 w=56 c=64 k=64 padding=1", "n=64 h=56 w=56 c=128 k=128 padding=1 stride=2",
+                "n=64 h=14 w=14 c=256 k=256 padding=1"});
+}
+
 Workloads language() {
   Workloads workloads =
       plain("attention", {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True",
@@ -54,6 +61,7 @@ Workloads language() {
   for (const char* kernel : {"softmax", "rms_norm"})
     for (const Workload& workload : plain(kernel, {"16384x4096", "2048x131072"}))
       workloads.push_back(workload);
+  for (const Workload& workload : conv()) workloads.push_back(workload);
   return workloads;
 }
 
@@ -122,6 +130,7 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"shapes", [&] { add(shapes()); }},
       {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
       {"language", [&] { add(language()); }},
+      {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},
       {"latency", [&] { agenda.latency = true; }},

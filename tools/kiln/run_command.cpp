@@ -3,6 +3,9 @@
 #include <filesystem>
 #include <set>
 
+#include "kiln/simulator.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
 #include "tools/kiln/kernel_options.h"
 
 namespace kiln::cli {
@@ -10,16 +13,24 @@ namespace {
 
 struct RunOptions : KernelOptions {
   std::vector<std::string> outputs;
+  std::string timeline;
   bool check = false;
+  bool traffic = false;
 };
 
 /// A mistake in these should not wait for the end of a long run.
-void check_outputs(const Declaration& declaration, const std::map<std::string, std::string>& outputs) {
-  std::set<std::filesystem::path> paths;
+void check_outputs(const Declaration& declaration, const std::map<std::string, std::string>& outputs,
+                   const std::string& timeline) {
+  std::vector<std::string> files;
+  if (!timeline.empty()) files.push_back(timeline);
   for (const auto& [name, file] : outputs) {
     const Access access = declaration.parameters[declaration.index_of(name)].access;
     if (access != Access::out && access != Access::in_out)
       throw UserError(fmt::format("{} is not an output of {}", name, declaration.name));
+    files.push_back(file);
+  }
+  std::set<std::filesystem::path> paths;
+  for (const std::string& file : files) {
     const std::filesystem::path path = std::filesystem::absolute(file);
     std::error_code unknown;
     if (!std::filesystem::is_directory(path.parent_path(), unknown))
@@ -44,13 +55,26 @@ Npy to_npy(const HostArray& array) {
   return Npy::from(tensor.dtype, tensor.shape(), false, elements);
 }
 
+std::shared_ptr<Device> metered_simulator(const RunOptions& options) {
+  if (lower_case(options.device_kind) == "gpu")
+    throw UserError("--traffic needs the simulator; leave out --device gpu");
+  const auto print = [](const std::vector<Traffic>& all) {
+    for (const Traffic& one : all) fmt::print("{}\n", one.str());
+  };
+  return make_simulator({.device = typical_device(target_of(options.device(false)->info())),
+                         .seed = options.seed,
+                         .traffic = print});
+}
+
 Status run(const RunOptions& options) {
   const Problem problem = options.problem();
   const Declaration& declaration = problem.kernel().declaration();
   const auto outputs = parse_files("--out", options.outputs);
-  check_outputs(declaration, outputs);
+  check_outputs(declaration, outputs, options.timeline);
+  if (!options.timeline.empty() && (options.check || options.traffic))
+    throw UserError("--timeline launches a build of its own, so it goes with neither --check nor --traffic");
   const Kernel unplaced = options.kernel(problem);
-  const std::shared_ptr<Device> device = options.device(true);
+  const std::shared_ptr<Device> device = options.traffic ? metered_simulator(options) : options.device(true);
   const Kernel kernel = unplaced.on(device);
   const std::string schedule = kernel.schedule(problem.layout());
   const Operands operands = problem.allocate(device, options.seed);
@@ -58,6 +82,8 @@ Status run(const RunOptions& options) {
   Comparison comparison;
   if (options.check) {
     comparison = kernel.check(operands.arguments);
+  } else if (!options.timeline.empty()) {
+    write_file(options.timeline, kernel.timeline(operands.arguments));
   } else {
     kernel(operands.arguments);
     device->synchronize(nullptr);
@@ -76,6 +102,9 @@ void define_run(Command& command) {
   options->declare(command);
   command.option("--out", options->outputs, "ARG=FILE.npy: where to write an output");
   command.flag("--check", options->check, "Compare the outputs with a float64 reference");
+  command.option("--timeline", options->timeline, "FILE.json: when each role waits and works, for Perfetto");
+  command.flag("--traffic", options->traffic,
+               "Simulate, and list each line's accesses, with bank conflicts and uncoalesced ones");
   command.action([options] { return run(*options); });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/error.h"
+#include "kiln/im2col.h"
 #include "kiln/kernel.h"
 #include "kiln/language.h"
 #include "kiln/roles.h"
