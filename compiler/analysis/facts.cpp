@@ -3,6 +3,7 @@
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/chains.h"
 #include "compiler/analysis/merges.h"
+#include "compiler/analysis/quotients.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
 #include "kiln/error.h"
@@ -30,6 +31,13 @@ bool is_mma_result(Value value) {
   return isa<tile::MmaOp>(value.getDefiningOp());
 }
 
+bool is_promoted(tile::MmaOp mma) {
+  auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
+  return loop && number_of(mma.getAcc()) && llvm::any_of(loop.getYieldedValues(), [&](Value next) {
+           return next.getType() == mma.getType() && next.getDefiningOp<tile::MapOp>();
+         });
+}
+
 class Survey {
  public:
   explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()) {
@@ -41,6 +49,7 @@ class Survey {
                              axis.getSize(), fixed ? formula(axis.getSize()) : Formula(), fixed});
     }
     add_domain();
+    SmallVector<tile::MapOp> unpacks;
     for (Operation* op : collect<Operation*>(kernel)) {
       llvm::TypeSwitch<Operation*>(op)
           .Case([&](scf::ForOp loop) {
@@ -52,6 +61,7 @@ class Survey {
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
             math(map, map.getType()).instructions += instructions_of(map.getFunction());
+            if (map.getFunction() == MathFunction::unpack) unpacks.push_back(map);
           })
           .Case([&](tile::ReduceOp reduce) {
             MathFacts& entry = math(reduce, reduce.getValue().getType());
@@ -59,6 +69,11 @@ class Survey {
             ++entry.reductions;
             facts_.whole_rows = true;
           });
+    }
+    // Unpacked elements are scaled in pairs, with no conversions.
+    for (auto unpack : unpacks) {
+      int& instructions = math(unpack, unpack.getType()).instructions;
+      instructions = std::max(instructions / 3, 3);
     }
     add_split();
     add_spread();
@@ -123,6 +138,7 @@ class Survey {
       transfer.store = true;
       transfer.box = !store.getAtomic() && access.is_aligned_box();
     }
+    if (auto load = dyn_cast<tile::LoadOp>(op)) add_quotients(load, transfer);
     // A loop of unknown length is taken to run over the tensor that it indexes.
     for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
       for (const int axis : axes(index.getType())) {
@@ -133,6 +149,18 @@ class Survey {
     }
     transfers_[op] = static_cast<int>(facts_.transfers.size());
     facts_.transfers.push_back(std::move(transfer));
+  }
+
+  void add_quotients(tile::LoadOp load, TransferFacts& transfer) {
+    for (const StringAttr axis : axes_of(load.getType()))
+      transfer.divisors.push_back(divisor_along(load, axis));
+    const tile::ViewType view = load.getView().getType();
+    const auto dense = view.getDense() < 0 ? std::nullopt : quotient_of(load.getIndices()[view.getDense()]);
+    if (!dense || (!is_scales(load) && !is_worth_fetching(load))) return;
+    transfer.fetched = true;
+    transfer.contiguous = transfer.dense = index_of(dense->axis);
+    transfer.box = !is_scales(load);
+    transfer.alignment = std::min(view.getAlignment(), transfer.box ? 16 : 4);
   }
 
   OperandFacts operand(Value value, StringAttr side, StringAttr k) {
@@ -150,13 +178,19 @@ class Survey {
   }
 
   void add_mma(tile::MmaOp op) {
-    const MmaFacts mma{.m = index_of(op.getMAttr()),
-                       .n = index_of(op.getNAttr()),
-                       .k = index_of(op.getKAttr()),
-                       .a = operand(op.getA(), op.getMAttr(), op.getKAttr()),
-                       .b = operand(op.getB(), op.getNAttr(), op.getKAttr()),
-                       .loops = loops_around(op),
-                       .continues = is_mma_result(op.getAcc())};
+    const MmaFacts mma{
+        .m = index_of(op.getMAttr()),
+        .n = index_of(op.getNAttr()),
+        .k = index_of(op.getKAttr()),
+        .a = operand(op.getA(), op.getMAttr(), op.getKAttr()),
+        .b = operand(op.getB(), op.getNAttr(), op.getKAttr()),
+        .loops = loops_around(op),
+        .continues = is_mma_result(op.getAcc()),
+        .promoted = is_promoted(op),
+        .scale_block = op.getScales().empty()
+                           ? 0
+                           : divisor_along(op.getScales()[0].getDefiningOp<tile::LoadOp>(), op.getK()),
+        .line = line_of(op.getLoc())};
     for (const Type type : op->getOperandTypes()) {
       for (const int axis : axes(type)) {
         const bool own = axis == mma.m || axis == mma.n || axis == mma.k;

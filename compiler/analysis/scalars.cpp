@@ -93,6 +93,10 @@ int known_divisor(Value value) {
   if (isa<arith::MulIOp>(op)) return std::min(operand(0) * operand(1), largest_divisor);
   if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
     return std::min(operand(0), operand(1));
+  if (isa<arith::DivSIOp>(op)) {
+    const std::int64_t divisor = constant_of(op->getOperand(1)).value_or(0);
+    return divisor > 0 && operand(0) % divisor == 0 ? static_cast<int>(operand(0) / divisor) : 1;
+  }
   if (isa<arith::SelectOp>(op)) return std::min(operand(1), operand(2));
   return 1;
 }
@@ -136,8 +140,8 @@ bool is_computed(Value value) {
   Operation* op = value.getDefiningOp();
   if (op == nullptr || op->getNumRegions() > 0) return is_tile(value);
   if (auto load = dyn_cast<tile::LoadOp>(op)) return load.getView().getType().getWritable();
-  return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, tile::SliceOp, sched::ReadOp, sched::ArriveOp,
-             sched::LoadPartialOp, sched::ReceiveOp>(op);
+  return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, tile::SliceOp, sched::ReadOp, sched::FetchOp,
+             sched::ArriveOp, sched::LoadPartialOp, sched::ReceiveOp>(op);
 }
 
 }  // namespace kiln::compiler

@@ -43,6 +43,7 @@ void Lowering::lower(Operation* op) {
       .Case([&](sched::MmaWaitOp wait) { lower_mma_wait(wait); })
       .Case([&](sched::MmaIntoOp mma) { lower_mma_into(mma); })
       .Case([&](sched::ReadOp read) { lower_read(read); })
+      .Case([&](sched::FetchOp fetch) { lower_fetch(fetch); })
       .Case([&](sched::WriteOp write) { lower_write(write); })
       .Case([&](sched::CopyOp copy) {
         sched::ChannelOp channel = channel_of(copy.getBuffer().getDefiningOp());

@@ -95,13 +95,17 @@ Value Lowering::convert(Value value, Type type) {
   const DType to = dtype_of(type);
   const Type real = builder.getF32Type();
   if (from == to) return value;
-  if (number_of(value) == 0.0 && !std::signbit(*number_of(value))) {
+  if (to != uint8 && number_of(value) == 0.0 && !std::signbit(*number_of(value))) {
     return arith::ConstantOp::create(builder, builder.getZeroAttr(type));
   }
-  if ((from == e4m3 || from == e5m2 || to == e4m3 || to == e5m2) && !chip_.has(Feature::fp8_mma_sync)) {
-    refuse(builder.getLoc(),
-           fmt::format("{} has no fp8 conversions; use {}", chip_.name, targets_with(Feature::fp8_mma_sync)));
+  const auto emulated = [&](DType dtype) {
+    return (dtype == e4m3 || dtype == e5m2) && !chip_.has(Feature::fp8_mma_sync);
+  };
+  if (emulated(from)) {
+    const Type half = builder.getF16Type();
+    return convert(expression(half, fmt::format("(fp16){}($0, 0)", emulate_widening(from)), value), type);
   }
+  if (emulated(to)) return apply(type, emulate_narrowing(to), convert(value, real));
   if (is_narrow(from)) return convert(apply(real, use(widen(from)), value), type);
   if (is_narrow(to)) {
     const std::string pair = use(narrow(to));
@@ -208,6 +212,7 @@ Value Lowering::word(Value tile, const Registers& at, StringRef axis) {
   const auto next = [&](Value of, int i) { return element(of, shifted(at, axis, i)); };
   if (count == 1) return dtype == int32 ? next(tile, 0) : apply(bits, "__float_as_int", next(tile, 0));
 
+  if (const Value packed = packed_word(tile, at, axis)) return packed;
   auto rounding = tile.getDefiningOp<tile::MapOp>();
   if (rounding && rounding.getFunction() == Fn::cast && is_narrow(dtype) && !arrays_.contains(tile) &&
       (count == 2 || chip_.has(Feature::fp8_mma_sync))) {

@@ -35,7 +35,31 @@ __device__ __forceinline__ void {0}({1}* top, {1}* bottom, int j, const int* a, 
           a == e4m3 || a == e5m2 ? Feature::fp8_mma_sync : Feature::mma_sync};
 }
 
+/// The same on a target without it, as two on fp16. Both operands take their elements along k in one order.
+Wrapper widened_instruction(DType a, DType b, const std::array<std::string, 3>& calls) {
+  const std::string name = fmt::format("mma_{}_{}", name_of(a), name_of(b));
+  return {
+      name,
+      fmt::format(
+          R"(__device__ __forceinline__ void {0}(float* top, float* bottom, int j, const int* a, const int* b) {{
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {{
+    const int left[] = {{{1}(a[2 * i], 0), {1}(a[2 * i + 1], 0), {1}(a[2 * i], 2), {1}(a[2 * i + 1], 2)}};
+    const int right[] = {{{2}(b[i], 0), {2}(b[i], 2)}};
+    {3}(top, bottom, j, left, right);
+  }}
+}})",
+          name, calls[0], calls[1], calls[2])};
+}
+
 }  // namespace
+
+bool Lowering::masks_left_words(tile::MaskOp mask) {
+  auto mma = mask->hasOneUse() ? dyn_cast<tile::MmaOp>(*mask->user_begin()) : tile::MmaOp();
+  const auto fill = number_of(mask.getFill());
+  return mma && mma.getA() == mask && mma->getBlock() == mask->getBlock() &&
+         element_bytes(mask.getType()) == 2 && fill == 0.0 && !std::signbit(fill.value_or(0));
+}
 
 Value Lowering::packed_words(Value tile, StringRef m, StringRef k) {
   const Layout layout = layout_of(tile.getType());
@@ -43,12 +67,24 @@ Value Lowering::packed_words(Value tile, StringRef m, StringRef k) {
   const int blocks = layout.at(m).registers() / 2;
   const int steps = layout.at(k).registers() / per_word / 2;
   const Value words = variable("left", builder.getI32Type(), {steps, blocks, 4});
-  repeat(steps, "step", [&](const Int& step) {
-    repeat(blocks, "i", [&](const Int& block) {
-      repeat(4, "j", [&](const Int& j) {
-        const Registers at{{m.str(), block * 2 + j % 2}, {k.str(), (step * 2 + j / 2) * per_word}};
-        set(words, {step, block, j}, word(tile, at, k));
+  const auto assign_words = [&](llvm::function_ref<Value(const Registers&, ArrayRef<Int>)> make) {
+    repeat(steps, "step", [&](const Int& step) {
+      repeat(blocks, "i", [&](const Int& block) {
+        repeat(4, "j", [&](const Int& j) {
+          const Registers at{{m.str(), block * 2 + j % 2}, {k.str(), (step * 2 + j / 2) * per_word}};
+          set(words, {step, block, j}, make(at, {step, block, j}));
+        });
       });
+    });
+  };
+  auto mask = tile.getDefiningOp<tile::MaskOp>();
+  if (mask && !masks_left_words(mask)) mask = {};
+  assign_words([&](const Registers& at, auto) { return word(mask ? mask.getValue() : tile, at, k); });
+  when(mask ? index(mask.getInterior()) == 0 : Int(0), [&] {
+    assign_words([&](const Registers& at, ArrayRef<Int> place) {
+      return expression(
+          builder.getI32Type(), "$0 & (($1 ? 0xffff : 0) | ($2 ? ~0xffff : 0))",
+          {get(words, place), element(mask.getKeep(), at), element(mask.getKeep(), shifted(at, k, 1))});
     });
   });
   return words;
@@ -86,8 +122,13 @@ void Lowering::lower_mma_sync(tile::MmaOp mma) {
   const Type bits = builder.getI32Type();
   const Value acc = take_array(mma.getAcc(), mma);
   const Value held = is_tile(mma.getA()) ? left_words(mma) : Value();
-  const Wrapper instruction = mma_instruction(dtype_of(mma.getA().getType()), dtype_of(mma.getB().getType()),
-                                              dtype_of(mma.getType()));
+  const DType a = dtype_of(mma.getA().getType());
+  const DType b = dtype_of(mma.getB().getType());
+  Wrapper instruction = mma_instruction(a, b, dtype_of(mma.getType()));
+  if (instruction.feature && !chip_.has(*instruction.feature)) {
+    instruction = widened_instruction(
+        a, b, {emulate_widening(a), emulate_widening(b), use(mma_instruction(fp16, fp16, fp32))});
+  }
 
   repeat(size_of_axis(source_, mma.getK()) * element_bytes(mma.getA().getType()) / 32, "step",
          [&](const Int& step) {

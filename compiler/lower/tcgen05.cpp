@@ -53,6 +53,33 @@ Wrapper mma_instruction(int ctas, DType operand) {
       operand == int8 ? Feature::tcgen05_int8 : Feature::tcgen05};
 }
 
+/// `block` is how many elements share a scale.
+Wrapper scaled_instruction(bool four_bits, int block) {
+  const std::string_view kind = four_bits ? "mxf4nvf4" : "mxf8f6f4";
+  const std::string name = fmt::format("tcgen05_mma_{}_block{}", kind, block);
+  return {
+      name,
+      fmt::format(
+          R"(__device__ __forceinline__ void {}(int sums, long long a, long long b, int instruction, bool accumulate, int a_scales, int b_scales) {{
+  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n"
+               "tcgen05.mma.cta_group::1.kind::{}.block_scale.block{} [%0], %1, %2, %3, [%5], [%6], p; }}"
+               ::"r"(sums), "l"(a), "l"(b), "r"(instruction), "r"((int)accumulate), "r"(a_scales), "r"(b_scales) : "memory");
+}})",
+          name, kind, block),
+      Feature::tcgen05};
+}
+
+const Wrapper copy_to_columns{"tcgen05_copy",
+                              R"(// 32 rows of 16 bytes, into four columns of each quarter of the lanes.
+__device__ __forceinline__ void tcgen05_copy(int to, long long from) {
+  asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(to), "l"(from) : "memory");
+})"};
+
+/// In tensor memory, a column holds four scales of each of 32 rows.
+int columns_of(Value scales) {
+  return shared_layout_of(llvm::cast<sched::BufferType>(scales.getType())).bytes() / 128;
+}
+
 Wrapper load_columns(int count, DType dtype) {
   const std::string name = fmt::format("tcgen05_load{}", count);
   const auto target = [&](int i) { return fmt::format(R"("={}"(d[{}]))", dtype == fp32 ? 'f' : 'r', i); };
@@ -95,28 +122,54 @@ void Lowering::commit_tcgen05(const Int& barrier, bool clustered) {
   call(commit(cta_group(), clustered), inputs);
 }
 
+// The tensor core takes a thread's copies and MMAs in order, so nothing waits in between.
+void Lowering::copy_scales(sched::MmaIntoOp mma) {
+  const std::uint64_t fields = tcgen05_descriptor(SharedLayout::of(32, 16, 1), true, 32);
+  Int to = index(mma.getScales()[2]);
+  for (const Value scales : mma.getScales().take_front(2)) {
+    const StringRef blocks = llvm::cast<sched::BufferType>(scales.getType()).getColumnAxis();
+    repeat(columns_of(scales) / 4, "i", [&](const Int& i) {
+      call(copy_to_columns, {to + i * 4, descriptor(scales, blocks, fields, i * 32, 0)});
+    });
+    to = to + columns_of(scales);
+  }
+}
+
 void Lowering::lower_mma_into(sched::MmaIntoOp mma) {
   constexpr int lanes = 128;
   const sched::BufferType a = mma.getA().getType();
   const sched::BufferType b = mma.getB().getType();
   const sched::BufferType acc = mma.getAcc().getType();
   const StringRef k = mma.getK();
-  const auto instruction = static_cast<int>(
-      instruction_descriptor({dtype_of(a), dtype_of(b), lanes * cta_group(), acc.getColumns(),
-                              a.getColumnAxis() == k, b.getColumnAxis() == k}));
+  const ValueRange scales = mma.getScales();
+  const Tcgen05Instruction shape{
+      dtype_of(a),           dtype_of(b), lanes * cta_group(), acc.getColumns(), a.getColumnAxis() == k,
+      b.getColumnAxis() == k};
+  const auto instruction =
+      static_cast<int>(scales.empty() ? instruction_descriptor(shape)
+                                      : instruction_descriptor(shape, dtype_of(scales[0].getType())));
+  const int steps = size_of_axis(source_, k) * element_bytes(a) / 32;
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
     const auto type = llvm::cast<sched::BufferType>(buffer.getType());
     return descriptor(
         buffer, k, tcgen05_descriptor(shared_layout_of(type), type.getColumnAxis() == k, extent), mn, step);
   };
   when(acts_for(sched::Agent::tcgen05), [&] {
-    repeat(size_of_axis(source_, k) * element_bytes(a) / 32, "step", [&](const Int& step) {
+    if (!scales.empty()) copy_scales(mma);
+    repeat(steps, "step", [&](const Int& step) {
       repeat(acc.getRows() / lanes, "i", [&](const Int& i) {
-        call(mma_instruction(cta_group(), dtype_of(a)),
-             {index(mma.getAcc()) + i * acc.getColumns(),
-              named(slice(mma.getA(), lanes, i * lanes, step), "left"),
-              named(slice(mma.getB(), acc.getColumns() / cta_group(), 0, step), "right"), instruction,
-              Value(arith::OrIOp::create(builder, truth(step > 0), scalar(mma.getAccumulate())))});
+        SmallVector<Input> inputs{
+            index(mma.getAcc()) + i * acc.getColumns(),
+            named(slice(mma.getA(), lanes, i * lanes, step), "left"),
+            named(slice(mma.getB(), acc.getColumns() / cta_group(), 0, step), "right"), instruction,
+            Value(arith::OrIOp::create(builder, truth(step > 0), scalar(mma.getAccumulate())))};
+        if (scales.empty()) return call(mma_instruction(cta_group(), shape.a), inputs);
+        const int per_step = llvm::cast<sched::BufferType>(scales[0].getType()).getColumns() / steps;
+        const Int first = step * per_step;
+        inputs[3] = first % 4 * next_scale_byte + instruction;
+        inputs.push_back(index(scales[2]) + first / 4 * (acc.getRows() / 32) + i * 4);
+        inputs.push_back(index(scales[2]) + columns_of(scales[0]) + first / 4 * (acc.getColumns() / 32));
+        call(scaled_instruction(shape.a == uint8, (shape.a == uint8 ? 64 : 32) / per_step), inputs);
       });
     });
   });

@@ -60,6 +60,7 @@ Value Lowering::scalar(Value value) {
 Value Lowering::element(Value tile, const Registers& at) {
   if (!is_tile(tile)) return scalar(tile);
   if (const Value array = arrays_.lookup(tile)) return get(array, position(tile.getType(), at));
+  if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) return fetched_element(fetch, at);
   if (auto range = tile.getDefiningOp<tile::RangeOp>()) {
     return value_of(index(range.getStart()) + coordinate(range.getType().getLayout().axes()[0], at));
   }
@@ -165,6 +166,7 @@ void Lowering::lower_map(tile::MapOp map) {
 }
 
 void Lowering::lower_mask(tile::MaskOp mask) {
+  if (masks_left_words(mask)) return;
   const Value array = take_array(mask.getValue(), mask);
   when(index(mask.getInterior()) == 0, [&] {
     for_each(mask.getType().getLayout(), [&](const Registers& at) {

@@ -192,8 +192,9 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
   const int share_rows = layout.rows / shares;
   int box_rows = std::min(share_rows, 256);
   while (share_rows % box_rows != 0) box_rows -= 8;
-  const Value map = tensor_map(access, buffer.getRowAxis(),
-                               SharedLayout::of(box_rows, layout.panel_columns(), layout.element_bytes));
+  const Value map =
+      tensor_map(access, buffer.getRowAxis(),
+                 {box_rows, layout.panel_columns(), layout.element_bytes, layout.swizzle_bytes});
   // A pair's CTAs each hold half of the right operand.
   const auto half = [&](StringAttr axis, int extent) {
     return extent < size_of_axis(source_, axis) ? cluster_rank() * extent : Int(0);

@@ -10,6 +10,7 @@
 //   "n:r2.t4/1.r8">)
 #include <fmt/format.h>
 
+#include <bit>
 #include <map>
 
 #include "compiler/analysis/access.h"
@@ -29,8 +30,8 @@ class Assigner {
     const auto all = collect<Operation*>(kernel_);
     for (Operation* op : all) {
       const auto recomputable = [&](Value input) { return !is_tile(input) || free_.contains(input); };
-      if (isa<tile::RangeOp, tile::MapOp, tile::MaskOp, tile::LoadOp>(op) && is_tile(op->getResult(0)) &&
-          llvm::all_of(op->getOperands(), recomputable)) {
+      if (isa<tile::RangeOp, tile::MapOp, tile::MaskOp, tile::LoadOp, sched::FetchOp>(op) &&
+          is_tile(op->getResult(0)) && llvm::all_of(op->getOperands(), recomputable)) {
         free_.insert(op->getResult(0));
       }
     }
@@ -79,6 +80,19 @@ class Assigner {
     const int bytes =
         access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
     return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
+  }
+
+  [[nodiscard]] int loading_threads() const {
+    return (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
+  }
+
+  /// For a small load into a ring: `cp.async` moves no less than four bytes, so some threads rather idle.
+  [[nodiscard]] Layout in_vectors(Value load, int most_bytes) const {
+    const TensorAccess access = TensorAccess::of(load.getDefiningOp());
+    const int vector = std::min(access.row_alignment(), most_bytes) / element_bytes(access.type());
+    const auto vectors = static_cast<unsigned>(std::max(element_count(kernel_, access.shape) / vector, 1));
+    return blocked(access.shape, access.dense_axis(),
+                   std::min(loading_threads(), static_cast<int>(std::bit_floor(vectors))), vector);
   }
 
   Layout accumulator(tile::MmaOp mma, bool whole_rows) const {
@@ -162,7 +176,8 @@ class Assigner {
       Operation* op = mlir::OpBuilder(value.getDefiningOp()).clone(*value.getDefiningOp());
       copy = op->getResult(0);
       set_layout(copy, layout);
-      for (OpOperand& operand : op->getOpOperands()) demand(operand, layout);
+      for (OpOperand& operand : op->getOpOperands())
+        demand(operand, isa<sched::FetchOp>(op) ? in_vectors(operand.get(), 16) : layout);
     }
     return copy;
   }
@@ -179,15 +194,18 @@ class Assigner {
     for (OpOperand* operand : {&mma.getAMutable(), &mma.getBMutable()}) {
       const Value value = operand->get();
       if (staged_.contains(value)) {
-        const int threads = (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
-        demand(*operand, coalesced(TensorAccess::of(value.getDefiningOp()), threads));
+        demand(*operand, coalesced(TensorAccess::of(value.getDefiningOp()), loading_threads()));
       } else if (takes_registers && operand == &mma.getAMutable()) {
         demand(*operand,
                left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
+      } else if (free_.contains(value) && depends_on(value, is_computed)) {
+        demand(*operand, blocked(value.getType(), mma.getKAttr(), warps_ * warp_size,
+                                 16 / element_bytes(value.getType())));
       } else {
         demand(*operand, at_hand(value));
       }
     }
+    for (OpOperand& scales : mma.getScalesMutable()) demand(scales, in_vectors(scales.get(), 4));
   }
 
   void satisfy(Operation* op) {

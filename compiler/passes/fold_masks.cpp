@@ -86,8 +86,10 @@ void fold_into_load(tile::MapOp where, const EdgeMask& mask) {
 void mask_before_rounding(tile::MapOp where, const EdgeMask& mask) {
   auto rounding = map_of(mask.value, MathFunction::cast);
   if (!rounding || number_of(mask.fill) != 0.0 || dtype_of(rounding.getInputs()[0].getType()) != fp32) return;
-  Builder builder(where.getLoc(), where);
   const Value wide = rounding.getInputs()[0];
+  // One that is made of loads alone is masked once it is packed, two elements at a time.
+  if (!depends_on(wide, is_computed)) return;
+  Builder builder(where.getLoc(), where);
   const Value zero = arith::ConstantOp::create(builder, builder.getF32FloatAttr(0));
   const Value masked = tile::MapOp::create(builder, wide.getType(), MathFunction::where,
                                            ValueRange{where.getInputs()[0], wide, zero}, StringAttr());

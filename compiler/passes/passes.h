@@ -16,6 +16,7 @@ void flatten_loops(tile::KernelOp kernel);
 void size_tiles(tile::KernelOp kernel);
 void select_instructions(tile::KernelOp kernel);
 void spread_tiles(tile::KernelOp kernel);
+void narrow_loads(tile::KernelOp kernel);
 void distribute_work(tile::KernelOp kernel);
 void guard_masks(tile::KernelOp kernel);
 void assign_layouts(tile::KernelOp kernel);
@@ -47,13 +48,21 @@ inline constexpr std::array preparing_passes{
 
 /// A schedule is legal if these accept it.
 inline constexpr std::array scheduling_passes{
-    Pass{"size-tiles", size_tiles},           Pass{"select-instructions", select_instructions},
-    Pass{"guard-masks", guard_masks},         Pass{"spread-tiles", spread_tiles},
-    Pass{"distribute-work", distribute_work}, Pass{"assign-layouts", assign_layouts},
-    Pass{"stage-operands", stage_operands},   Pass{"place-accumulators", place_accumulators},
-    Pass{"skew-loops", skew_loops},           Pass{"specialize-warps", specialize_warps},
-    Pass{"overlap-mmas", overlap_mmas},       Pass{"place-mma-waits", place_mma_waits},
-    Pass{"count-arrivals", count_arrivals},   Pass{"allocate-memory", allocate_memory},
+    Pass{"size-tiles", size_tiles},
+    Pass{"select-instructions", select_instructions},
+    Pass{"narrow-loads", narrow_loads},
+    Pass{"guard-masks", guard_masks},
+    Pass{"spread-tiles", spread_tiles},
+    Pass{"distribute-work", distribute_work},
+    Pass{"assign-layouts", assign_layouts},
+    Pass{"stage-operands", stage_operands},
+    Pass{"place-accumulators", place_accumulators},
+    Pass{"skew-loops", skew_loops},
+    Pass{"specialize-warps", specialize_warps},
+    Pass{"overlap-mmas", overlap_mmas},
+    Pass{"place-mma-waits", place_mma_waits},
+    Pass{"count-arrivals", count_arrivals},
+    Pass{"allocate-memory", allocate_memory},
 };
 
 inline constexpr std::array lowering_passes{

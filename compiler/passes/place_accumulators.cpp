@@ -45,6 +45,22 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
                                              size_of_axis(kernel, mma.getM()), mma.getNAttr(),
                                              size_of_axis(kernel, mma.getN()), element_of(mma.getType())));
   }
+  // Each MMA copies its scales there anew, so all share the same columns: four for each 512 bytes.
+  int scale_columns = 0;
+  for (const Sum& sum : sums) {
+    for (tile::MmaOp mma : sum.products) {
+      int bytes = 0;
+      for (const Value scales : mma.getScales())
+        bytes += shared_layout_of(llvm::cast<sched::BufferType>(scales.getType())).bytes();
+      scale_columns = std::max(scale_columns, static_cast<int>(llvm::alignTo(bytes / 128, 32)));
+    }
+  }
+  if (scale_columns > 0) {
+    mlir::Builder types(kernel.getContext());
+    buffers.push_back(sched::BufferType::get(kernel.getContext(), sched::Space::tensor,
+                                             types.getStringAttr(""), 128, types.getStringAttr(""),
+                                             scale_columns, types.getI32Type()));
+  }
   const Value channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05,
                                        sched::Agent::threads, schedule_of(kernel).pair == true);
   auto loop = dyn_cast<scf::ForOp>(scope);
@@ -78,8 +94,10 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
       Int accumulate = mma == sum.products[0] ? 0 : 1;
       if (loop && accumulate.is(0))
         accumulate = Int(here, loop.getLowerBound()) < Int(here, loop.getInductionVar());
+      SmallVector<Value> scales(mma.getScales());
+      if (!scales.empty()) scales.push_back(acquire.getBuffers().back());
       sched::MmaIntoOp::create(here, mma.getA(), mma.getB(), buffer, accumulate.value(here, here.getI1Type()),
-                               mma.getK(), ValueRange());
+                               mma.getK(), scales);
       mma.replaceAllUsesWith(mma.getAcc());
       mma.erase();
     }

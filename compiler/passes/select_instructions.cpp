@@ -63,7 +63,9 @@ void select_instructions(tile::KernelOp kernel) {
     mma.setInstruction(instruction_for(mma, schedule));
     if (schedule.swap != true) continue;
     const StringAttr rows = mma.getMAttr();
-    mma->setOperands({mma.getB(), mma.getA(), mma.getAcc()});
+    SmallVector<Value> operands{mma.getB(), mma.getA(), mma.getAcc()};
+    llvm::append_range(operands, llvm::reverse(mma.getScales()));
+    mma->setOperands(operands);
     mma.setMAttr(mma.getNAttr());
     mma.setNAttr(rows);
   }

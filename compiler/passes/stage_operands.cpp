@@ -1,5 +1,5 @@
 // Brings each MMA's operands through a channel in shared memory. Loads that one run of MMAs reads share a
-// ring.
+// ring, and so do those that are fetched for the math beside them.
 //
 //   %a = tile.load %A[...]          %to:2 = sched.acquire %ring
 //   %b = tile.load %B[...]          sched.copy %A[...] to %to#0
@@ -62,7 +62,10 @@ class Stager {
           mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
       if (!takes_registers || staged_load(mma.getA())) add(mma, mma.getAMutable(), mma.getM());
       add(mma, mma.getBMutable(), mma.getN());
+      for (auto [scales, mn] : llvm::zip(mma.getScalesMutable(), std::array{mma.getMAttr(), mma.getNAttr()}))
+        add_scales(mma, scales, mn);
     }
+    for (auto fetch : collect<sched::FetchOp>(kernel_)) add_fetched(fetch);
     for (Ring& ring : rings_) build(ring);
   }
 
@@ -71,6 +74,10 @@ class Stager {
     if (!load) return Agent::threads;
     const bool wanted = reader != Agent::threads || schedule_.specialize == true;
     if (wanted && chip_of(kernel_).has(Feature::tma) && fits_tma(load, contiguous)) return Agent::tma;
+    return copier_of(load, contiguous);
+  }
+
+  static Agent copier_of(tile::LoadOp load, StringRef contiguous) {
     const TensorAccess access = TensorAccess::of(load);
     const StringAttr dense = access.dense_axis();
     const int vector = dense && dense == contiguous ? layout_of(load.getType()).at(contiguous).vector() : 1;
@@ -125,9 +132,61 @@ class Stager {
       refuse(mma.getLoc(),
              fmt::format("mma: the tile must span a multiple of 16 bytes along {}", columns.str()));
     }
+    enter(std::move(staged), use, writer, reader);
+  }
 
+  [[nodiscard]] sched::BufferType buffer_for(Value load, StringAttr rows, StringAttr columns,
+                                             sched::Arrangement arrangement) const {
+    return sched::BufferType::get(kernel_->getContext(), sched::Space::shared, rows,
+                                  size_of_axis(kernel_, rows), columns, size_of_axis(kernel_, columns),
+                                  element_of(load.getType()), arrangement);
+  }
+
+  /// No box of TMA's has the order in which tensor memory takes scales.
+  void add_scales(tile::MmaOp mma, OpOperand& use, StringAttr mn) {
+    auto load = use.get().getDefiningOp<tile::LoadOp>();
+    const StringAttr blocks = *llvm::find_if(axes_of(load.getType()),
+                                             [&](StringAttr axis) { return !has_axis(mma.getType(), axis); });
+    enter({load, load, buffer_for(load, mn, blocks, sched::Arrangement::scales)}, use,
+          copier_of(load, blocks), Agent::tcgen05);
+  }
+
+  /// A fetched load shares the ring of its block's first MMA, or of the fetch before it, to save barriers.
+  void add_fetched(sched::FetchOp fetch) {
+    OpOperand& use = fetch.getSourceMutable();
+    auto load = use.get().getDefiningOp<tile::LoadOp>();
+    const StringAttr columns = TensorAccess::of(load).dense_axis();
+    const StringAttr rows = axes_of(load.getType())[axes_of(load.getType())[0] == columns ? 1 : 0];
+    const auto arrangement =
+        size_of_axis(kernel_, rows) % 8 == 0 ? sched::Arrangement::swizzled : sched::Arrangement::plain;
+    Staged staged{load, load, buffer_for(load, rows, columns, arrangement)};
+    Operation* first_mma = *fetch->getBlock()->getOps<tile::MmaOp>().begin();
+    auto ring = llvm::find_if(rings_, [&](const Ring& other) {
+      return other.block == fetch->getBlock() && other.operands[0].load && other.reader != Agent::tcgen05 &&
+             other.writer == writer_of(load, columns, other.reader) && adjoins(first_reader(other), fetch) &&
+             (isa<sched::FetchOp>(other.last_reader) || fetch->isBeforeInBlock(first_mma));
+    });
+    if (ring == rings_.end())
+      ring = rings_.insert(
+          ring, {fetch->getBlock(), writer_of(load, columns, Agent::threads), Agent::threads, fetch, {}});
+    if (ring->last_reader->isBeforeInBlock(fetch)) ring->last_reader = fetch;
+    if (ring->writer == Agent::tma) staged.multicast = sharing_axes(load, staged.buffer);
+    auto same =
+        llvm::find_if(ring->operands, [&](const Staged& other) { return other.value == staged.value; });
+    if (same == ring->operands.end()) same = ring->operands.insert(same, std::move(staged));
+    same->uses.push_back(&use);
+  }
+
+  /// Whether no MMA, loop or branch stands between two operations of a block.
+  static bool adjoins(Operation* one, Operation* other) {
+    if (other->isBeforeInBlock(one)) std::swap(one, other);
+    return std::none_of(one->getIterator(), other->getIterator(),
+                        [](Operation& op) { return isa<tile::MmaOp>(op) || op.getNumRegions() > 0; });
+  }
+
+  void enter(Staged staged, OpOperand& use, Agent writer, Agent reader) {
     Block* block = staged.value.getParentBlock();
-    Operation* user = block->findAncestorOpInBlock(*mma);
+    Operation* user = block->findAncestorOpInBlock(*use.getOwner());
     for (Ring& ring : rings_) {
       for (Staged& other : ring.operands) {
         if (other.value != staged.value || other.buffer != staged.buffer || ring.reader != reader) continue;
@@ -156,7 +215,12 @@ class Stager {
   }
 
   static Operation* first_reader(const Ring& ring) {
-    return ring.block->findAncestorOpInBlock(*ring.operands[0].uses[0]->getOwner());
+    Operation* first = ring.last_reader;
+    for (const Staged& staged : ring.operands) {
+      Operation* reader = ring.block->findAncestorOpInBlock(*staged.uses[0]->getOwner());
+      if (reader->isBeforeInBlock(first)) first = reader;
+    }
+    return first;
   }
 
   /// A ring is filled before its first MMA, so a later load's addresses must move up there.

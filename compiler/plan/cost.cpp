@@ -221,8 +221,8 @@ class Model {
     const bool staged = transfer.contiguous >= 0;
     const bool tma = goes_by_tma(problem_, choice_, transfer);
     const int run =
-        transfer.dense < 0 ? transfer.element_bytes : choice_.sizes[transfer.dense] * transfer.element_bytes;
-    const double bytes = count * choice_.elements(transfer.axes) * transfer.element_bytes;
+        (transfer.dense < 0 ? 1 : choice_.elements(transfer, transfer.dense)) * transfer.element_bytes;
+    const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
 
     // Only what lies in the tensor moves, and in sectors of 32 bytes. Runs shorter than a line cost more.
     double moved = bytes * std::max(1.0, 32.0 / run) * (run < 128 ? 1.25 : 1);
@@ -259,7 +259,10 @@ class Model {
       } else if (is_first(index, [&](const TransferFacts& other) {
                    return other.loops == transfer.loops && !other.store && other.contiguous < 0;
                  })) {
-        demand.stall += count * load_latency;
+        // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
+        const bool hidden =
+            !facts_.mmas.empty() && !transfer.loops.empty() && choice_.elements(transfer) == 1;
+        if (!hidden) demand.stall += count * load_latency;
       }
     }
     if (is_first(index, [&](const TransferFacts& other) {
@@ -302,8 +305,7 @@ class Model {
   [[nodiscard]] SplitCosts split_costs() const {
     double loaded = 0;
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (std::ranges::count(transfer.loops, facts_.split_axis) > 0)
-        loaded += choice_.elements(transfer.axes);
+      if (std::ranges::count(transfer.loops, facts_.split_axis) > 0) loaded += choice_.elements(transfer);
     }
     return {piece_cost(static_cast<int>(partial_bytes() / 4), static_cast<int>(std::max(loaded, 1.0)))};
   }

@@ -52,6 +52,7 @@ struct MmaFacts {
   OperandFacts b;
   Axes loops;
   bool continues = false;  ///< It adds to another MMA's accumulator.
+  bool promoted = false;   ///< Its loop adds it to a sum in registers of their own.
   int scale_block = 0;     ///< Along k, if it has scales.
   std::string line;        ///< The user's.
 };

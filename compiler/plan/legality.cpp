@@ -35,17 +35,25 @@ bool uses_tensor_cores(const KernelFacts& facts) {
   return std::ranges::any_of(facts.mmas, [](const MmaFacts& mma) { return mma.a.dtype != fp32; });
 }
 
+bool has_scales(const KernelFacts& facts) {
+  return std::ranges::any_of(facts.mmas, [](const MmaFacts& mma) { return mma.scale_block > 0; });
+}
+
 void check_mma(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
   std::vector<std::string> legal;
   for (const Mma mma : {Mma::sync, Mma::wgmma, Mma::tcgen05}) {
     if (supports(chip, facts, mma)) legal.push_back(fmt::format("mma={}", name_of(mma)));
   }
   if (legal.empty()) {
-    throw UserError(fmt::format("an mma on fp8 needs {}; on {}, cast its operands to bf16 or fp16",
-                                targets_with(Feature::fp8_mma_sync), chip.name));
+    const auto scaled = std::ranges::max_element(facts.mmas, {}, &MmaFacts::scale_block);
+    throw UserError(
+        fmt::format("{}: an mma with scales needs {}; on {}, multiply the operands by their scales, and "
+                    "cast them to bf16",
+                    scaled->line, targets_with(Feature::tcgen05), chip.name));
   }
   if (!request.mma || supports(chip, facts, *request.mma)) return;
   const std::string item = fmt::format("mma={}", name_of(*request.mma));
+  if (request.mma != Mma::tcgen05 && has_scales(facts)) refuse(item + " takes no scales; use mma=tcgen05");
   need(chip, request.mma == Mma::wgmma ? Feature::wgmma : Feature::tcgen05, item, one_of(legal));
   if (facts.mmas.empty()) refuse(item + " needs a kernel with an mma; leave it out");
   if (!uses_tensor_cores(facts))
@@ -130,6 +138,14 @@ class Checker {
 
   bool shape_fits(const MmaFacts& mma) {
     const Product product(mma, choice_);
+    // Tensor memory takes scales four at a time, for 128 rows or columns.
+    if (mma.scale_block > 0 && (product.n % 128 != 0 || product.k % (4 * mma.scale_block) != 0)) {
+      return object(Rule::shape, 0, [&] {
+        return fmt::format(
+            "{} does not fit an mma with scales: {} and {} take multiples of 128, and {} of {}", tile(),
+            facts_.axes[mma.m].name, facts_.axes[mma.n].name, facts_.axes[mma.k].name, 4 * mma.scale_block);
+      });
+    }
     const bool fma = product.kind == MmaKind::fma;
     const int k_step = fma ? 4 : 32 / product.element_bytes;
     const auto whole_rows = [&](const OperandFacts& operand) {
@@ -173,6 +189,7 @@ class Checker {
       if (!choice_.pair) break;
       if (choice_.mma != Mma::tcgen05 || choice_.swap || mma.a.dtype == fp32)
         return cannot("needs mma=tcgen05 swap=off");
+      if (mma.scale_block > 0) return cannot("takes no scales");
       if (mma.a.transfer < 0 || mma.b.transfer < 0)
         return cannot("needs operands that are loaded, not computed");
       if (cluster_side(problem_, choice_, mma.m) != 2)
@@ -181,7 +198,7 @@ class Checker {
         return cannot("needs columns in multiples of 32");
     }
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (transfer.contiguous < 0) continue;
+      if (transfer.contiguous < 0 || transfer.fetched) continue;
       if (!transfer.box)
         return cannot("needs operands that TMA can load: aligned to 16 bytes, or with repack=on");
       const double rows = choice_.elements(transfer.axes) / choice_.sizes[transfer.contiguous];
@@ -194,7 +211,7 @@ class Checker {
 
   bool boxes_fit() {
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (transfer.contiguous < 0 || !goes_by_tma(problem_, choice_, transfer)) continue;
+      if (transfer.contiguous < 0 || transfer.fetched || !goes_by_tma(problem_, choice_, transfer)) continue;
       for (const int axis : transfer.axes) {
         if (axis == transfer.contiguous || choice_.sizes[axis] <= largest_box) continue;
         return object(Rule::shape, 0, [&] {
@@ -295,10 +312,11 @@ bool supports(const Chip& chip, const KernelFacts& facts, Mma mma) {
   const auto any = [&](DType dtype) {
     return std::ranges::any_of(facts.mmas, [&](const MmaFacts& one) { return one.a.dtype == dtype; });
   };
-  if (mma == Mma::sync) return chip.has(Feature::fp8_mma_sync) || !(any(e4m3) || any(e5m2));
+  if (mma != Mma::tcgen05 && has_scales(facts)) return false;
+  if (mma == Mma::sync) return true;
   if (!uses_tensor_cores(facts)) return false;
   if (mma == Mma::wgmma) return chip.has(Feature::wgmma);
-  return chip.has(any(int8) || any(uint8) ? Feature::tcgen05_int8 : Feature::tcgen05);
+  return chip.has(any(int8) ? Feature::tcgen05_int8 : Feature::tcgen05);
 }
 
 void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip) {

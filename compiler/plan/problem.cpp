@@ -60,6 +60,19 @@ double Choice::elements(const Axes& axes) const {
   return count;
 }
 
+int Choice::elements(const TransferFacts& transfer, int axis) const {
+  if (transfer.divisors.empty()) return sizes[axis];
+  const int divisor = transfer.divisors[std::ranges::find(transfer.axes, axis) - transfer.axes.begin()];
+  if (divisor % sizes[axis] == 0) return 1;
+  return transfer.fetched && sizes[axis] % divisor == 0 ? sizes[axis] / divisor : sizes[axis];
+}
+
+double Choice::elements(const TransferFacts& transfer) const {
+  double count = 1;
+  for (const int axis : transfer.axes) count *= elements(transfer, axis);
+  return count;
+}
+
 Product::Product(const MmaFacts& mma, const Choice& choice)
     : left(choice.swap ? mma.b : mma.a),
       right(choice.swap ? mma.a : mma.b),
@@ -124,7 +137,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
   result.fixed_bytes += mailbox_bytes(problem, choice);
   double largest = 0;
   for (const TransferFacts& transfer : problem.facts.transfers) {
-    const double elements = choice.elements(transfer.axes);
+    const double elements = choice.elements(transfer);
     if (transfer.contiguous < 0) {
       largest = std::max(largest, elements);
       continue;
@@ -148,8 +161,11 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     }
     if (product.right.transfer < 0) result.fixed_bytes += buffer_bytes(product.n * row_bytes);
     scratch = std::max(scratch, product.kind == MmaKind::fma ? 96 : product.kind == MmaKind::sync ? 64 : 40);
+    if (mma.scale_block > 0)
+      result.tensor_columns +=
+          ceil_div((product.m + product.n) / 128 * (product.k / mma.scale_block), 32) * 32;
     if (mma.continues) continue;
-    accumulated += static_cast<double>(product.m) * product.n;
+    accumulated += static_cast<double>(product.m) * product.n * (mma.promoted ? 2 : 1);
     if (product.kind == MmaKind::tcgen05) result.tensor_columns += std::min(product.m / 128, 64) * product.n;
   }
   const auto per_thread = [&](double words) {

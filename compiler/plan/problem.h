@@ -50,6 +50,9 @@ struct Choice {
     return work == Schedule::Work::splitk || work == Schedule::Work::streamk;
   }
   [[nodiscard]] double elements(const Axes& axes) const;
+  /// Those that are moved: along one axis, or in all.
+  [[nodiscard]] int elements(const TransferFacts& transfer, int axis) const;
+  [[nodiscard]] double elements(const TransferFacts& transfer) const;
 };
 
 /// An MMA as the instruction sees it, after any swap.

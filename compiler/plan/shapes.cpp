@@ -43,6 +43,12 @@ Knobs mma_knobs(const KernelFacts& facts, const Choice& choice, bool thorough) {
     rows.sizes = choice.mma == Schedule::Mma::wgmma ? std::vector{64, 128, 192, 256} : std::vector{128, 256};
     columns.sizes = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256};
   }
+  // A packed operand's rows are whole lines of memory only in a deeper tile.
+  const auto is_packed = [&](const TransferFacts& transfer) {
+    return transfer.fetched && transfer.box && contains(depth.axes, transfer.dense) &&
+           transfer.element_bytes < bytes;
+  };
+  if (std::ranges::any_of(facts.transfers, is_packed)) depth.sizes.push_back(2 * depth.sizes.back());
   if (thorough) depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
   return knobs;
 }

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "compiler/analysis/quotients.h"
 #include "compiler/trace/tracer.h"
 
 namespace kiln {
@@ -99,7 +100,7 @@ bool is_fresh_product(Value value, Block* block) {
 }
 
 /// Checks a product's operands, and gives the axes of its result.
-SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Traced& b) {
+SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Traced& b, bool scaled) {
   const std::string both = tracer.describe(a, "the first operand") + ", " + tracer.describe(b, "the second");
   if (a.axes.size() < 2 || b.axes.size() < 2) tracer.refuse("mma: an operand needs two axes: " + both);
   const int k = a.axes.back();
@@ -120,7 +121,9 @@ SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Trace
   if (dtype_of(a) != dtype_of(b) && !(fp8(dtype_of(a)) && fp8(dtype_of(b)))) {
     tracer.refuse("mma: the operands' types differ: " + both + "\n  note: cast() one of them");
   }
-  if (dtype_of(a) == fp64 || (!is_float(dtype_of(a)) && dtype_of(a) != int8)) {
+  if (scaled && !fp8(dtype_of(a)) && dtype_of(a) != uint8)
+    tracer.refuse("mma: operands with scales must be e4m3, e5m2, or uint8 for pairs of e2m1: " + both);
+  if (!scaled && (dtype_of(a) == fp64 || (!is_float(dtype_of(a)) && dtype_of(a) != int8))) {
     tracer.refuse("mma: the operands must be bf16, fp16, fp32, tf32, e4m3, e5m2 or int8: " + both);
   }
   llvm::SetVector<int> axes(a.axes.begin(), a.axes.end() - 2);
@@ -130,11 +133,38 @@ SmallVector<int> product_axes(const Tracer& tracer, const Traced& a, const Trace
   return {axes.begin(), axes.end()};
 }
 
-Tile product(const Operand& left, const Operand& right, const Operand* sum) {
+/// Checks an operand's scales, and gives their load, which ends with the last block of k.
+Value scales_of(Tracer& tracer, const Traced& operand, const Traced& scales, int k) {
+  const std::string both =
+      tracer.describe(operand, "the operand") + ", " + tracer.describe(scales, "its scales");
+  const bool four_bits = dtype_of(operand) == uint8;
+  if (dtype_of(scales) != uint8 && (!four_bits || dtype_of(scales) != e4m3))
+    tracer.refuse("mma: scales must be uint8 exponents, or for pairs of e2m1 also e4m3: " + both);
+  const int block = !four_bits ? 32 : dtype_of(scales) == uint8 ? 16 : 8;
+  const std::string& name = tracer.axis(k).name;
+  auto load = scales.value.getDefiningOp<tile::LoadOp>();
+  if (!load || !std::ranges::is_permutation(scales.axes, operand.axes) ||
+      divisor_along(load, name) != block) {
+    tracer.refuse(
+        fmt::format("mma: these scales must be loaded at the operand's indices, with {0} / {1} for {0}: {2}",
+                    name, block, both));
+  }
+  Builder& builder = tracer.builder();
+  const auto indices = load.getIndices();
+  const auto dimension =
+      llvm::find_if(indices, [&](Value index) { return has_axis(index.getType(), name); }) - indices.begin();
+  const Int blocks = (Int(builder, tracer.axis(k).extent) + (block - 1)) / block;
+  const Value limit = min(Int(builder, load.getLimits()[dimension]), blocks).value(builder);
+  auto shorter = llvm::cast<tile::LoadOp>(builder.clone(*load));
+  shorter.getLimitsMutable()[dimension].set(limit);
+  return shorter;
+}
+
+Tile product(const Operand& left, const Operand& right, const Operand* sum, ArrayRef<Operand> scales = {}) {
   Tracer& tracer = Tracer::at(left.here());
   const Traced a = tracer.read(left);
   const Traced b = tracer.read(right);
-  const SmallVector<int> axes = product_axes(tracer, a, b);
+  const SmallVector<int> axes = product_axes(tracer, a, b, !scales.empty());
   const DType dtype = dtype_of(a) == int8 ? int32 : fp32;
   const Traced acc = sum != nullptr ? tracer.read(*sum) : tracer.convert(tracer.read(Operand(0)), dtype);
   const auto in_product = [&](int axis) { return llvm::is_contained(axes, axis); };
@@ -146,12 +176,17 @@ Tile product(const Operand& left, const Operand& right, const Operand* sum) {
                               tracer.describe(acc, "the accumulator")));
   }
   const int k = a.axes.back();
+  SmallVector<Value> scale_loads;
+  for (const Operand& own : scales)
+    scale_loads.push_back(scales_of(tracer, scale_loads.empty() ? a : b, tracer.read(own), k));
+  if (!scales.empty() && element_of(scale_loads[0].getType()) != element_of(scale_loads[1].getType()))
+    tracer.refuse("mma: both operands' scales must have the same type");
   const Value rows = tracer.masked(a, k, 0).value;
   const Value columns = tracer.masked(b, k, 0).value;
   const auto name = [&](int axis) { return StringRef(tracer.axis(axis).name); };
   const Value result = tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns,
                                            start.value, name(axes.end()[-2]), name(axes.back()), name(k),
-                                           tile::InstructionAttr(), ValueRange());
+                                           tile::InstructionAttr(), scale_loads);
   return tracer.make({result, axes});
 }
 
@@ -297,6 +332,11 @@ Tile max(const Operand& x, const Axis& axis) { return compiler::reduce(Fn::maxim
 Tile min(const Operand& x, const Axis& axis) { return compiler::reduce(Fn::minimum, x, axis); }
 Tile mma(const Operand& a, const Operand& b, const Operand& acc) { return compiler::product(a, b, &acc); }
 Tile mma(const Operand& a, const Operand& b) { return compiler::product(a, b, nullptr); }
+
+Tile mma(const Operand& a, const Operand& a_scale, const Operand& b, const Operand& b_scale,
+         const Operand& acc) {
+  return compiler::product(a, b, &acc, {a_scale, b_scale});
+}
 
 void print(std::string_view label, const Operand& x) { compiler::report({true, x.here()}, label, &x, false); }
 

@@ -23,6 +23,10 @@ MatrixDescriptor shared_fields(u64 bits, u64 own) {
 
 /// The type that `code` stands for under `kind`, if any.
 std::optional<Type> operand_type(MmaKind kind, u32 code) {
+  // Only these kinds keep two elements in a byte.
+  if (kind >= MmaKind::mxf4)
+    return code == 1 ? std::optional(Type{Type::floating, 4, 2, formats::e2m1}) : std::nullopt;
+  if (kind == MmaKind::mxf8f6f4) kind = MmaKind::f8f6f4;
   using Names = std::array<std::string_view, 8>;
   constexpr std::array<Names, 4> names{Names{"f16", "bf16"}, Names{"", "", "tf32"},
                                        Names{"e4m3", "e5m2", "", "e2m3x2", "e3m2x2", "e2m1x2"},
@@ -49,6 +53,8 @@ std::string objection_to_types(const InstructionDescriptor& mma, MmaKind kind, u
 }
 
 std::string objection_to_shape(const InstructionDescriptor& mma, MmaKind kind, u32 cta_group) {
+  if (is_block_scaled(kind) && cta_group == 1 && mma.m != 128)
+    return fmt::format("M is {}, but with scales one CTA takes 128", mma.m);
   if (mma.m != 64 * cta_group && mma.m != 128 * cta_group) {
     return fmt::format("M is {}, but `cta_group::{}` takes {} or {}", mma.m, cta_group, 64 * cta_group,
                        128 * cta_group);
@@ -99,7 +105,8 @@ u32 MatrixDescriptor::address_of(Major major, u32 element_bytes, u32 mn, u32 k) 
 InstructionDescriptor InstructionDescriptor::from_bits(u32 bits, MmaKind kind, u32 cta_group) {
   const auto a = operand_type(kind, field(bits, 7, 3));
   const auto b = operand_type(kind, field(bits, 10, 3));
-  const u32 d_code = field(bits, 4, 2);
+  const bool scaled = is_block_scaled(kind);
+  const u32 d_code = scaled ? 1 : field(bits, 4, 2);
   InstructionDescriptor mma{.a = a.value_or(Type{}),
                             .b = b.value_or(Type{}),
                             .d = *type_named(std::array{"f16", "f32", "s32", "b32"}[d_code]),
@@ -110,10 +117,17 @@ InstructionDescriptor InstructionDescriptor::from_bits(u32 bits, MmaKind kind, u
                             .saturate = field(bits, 3, 1) != 0,
                             .m = field(bits, 24, 5) * 16,
                             .n = field(bits, 17, 6) * 8};
-  if (const u32 stray = bits & 0xE080'0047; stray != 0) {
+  if (scaled) {
+    mma.exponent_scales = field(bits, 23, 1) != 0;
+    mma.a_scale_byte = field(bits, 29, 2);
+    mma.b_scale_byte = field(bits, 4, 2);
+  }
+  if (const u32 stray = bits & (scaled ? 0x8000'0047 : 0xE080'0047); stray != 0) {
     mma.error = fmt::format("bit {} is set, which a dense MMA leaves clear", std::countr_zero(stray));
   } else if (!a || !b) {
     mma.error = fmt::format("the type of {} does not exist for its kind", a ? "B" : "A");
+  } else if (scaled && !mma.exponent_scales && kind != MmaKind::mxf4nvf4) {
+    mma.error = "only `kind::mxf4nvf4` takes ue4m3 scales";
   } else {
     mma.error = objection_to_types(mma, kind, d_code);
     if (mma.error.empty()) mma.error = objection_to_shape(mma, kind, cta_group);

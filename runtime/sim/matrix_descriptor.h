@@ -26,7 +26,9 @@ struct MatrixDescriptor {
   std::string error;  ///< Why the bits are invalid; empty if they are not.
 };
 
-enum class MmaKind : std::uint8_t { f16, tf32, f8f6f4, i8 };
+enum class MmaKind : std::uint8_t { f16, tf32, f8f6f4, i8, mxf8f6f4, mxf4, mxf4nvf4 };
+
+inline bool is_block_scaled(MmaKind kind) { return kind >= MmaKind::mxf8f6f4; }
 
 /// The 32 bits that give a `tcgen05.mma` its shape and types.
 struct InstructionDescriptor {
@@ -40,6 +42,9 @@ struct InstructionDescriptor {
   bool saturate = false;
   u32 m = 0;
   u32 n = 0;
+  bool exponent_scales = false;  ///< ue8m0, not ue4m3.
+  u32 a_scale_byte = 0;          ///< Where the first scale lies in its cell.
+  u32 b_scale_byte = 0;
   std::string error;
 };
 

@@ -69,7 +69,6 @@ TEST_CASE("a feature that the target lacks is refused, with the targets that hav
   CHECK_THAT(refusal("pair=on"), says("pair=off") && says("sm_110a"));
   CHECK_THAT(refusal("work=clc"), says("work=persistent"));
   CHECK_THAT(refusal("store=tma", Target::sm_80), says("store=direct"));
-  CHECK_THAT(refusal("", Target::sm_80, e4m3), says("sm_89"));
   CHECK_THAT(refusal("mma=tcgen05", Target::sm_103a, int8), says("int8"));
 }
 

@@ -22,7 +22,6 @@ TEST_CASE("every layout of the operands is exact in every type") {
   for (const Target target : on_gpu() ? std::vector{target_of(default_device()->info())} : generations()) {
     for (std::size_t type = 0; type < types.size(); ++type) {
       const DType dtype = types.at(type);
-      if ((dtype == e4m3 || dtype == e5m2) && (target == Target::sm_80 || target == Target::sm_86)) continue;
       for (int layout = 0; layout < 4; ++layout) {
         if (!sweeps_whole() && dtype != bf16 && layout != static_cast<int>((type + cases.size()) % 4))
           continue;

@@ -100,6 +100,25 @@ TEST_CASE("instruction descriptors are CuTe's") {
   CHECK(checked > 300);
 }
 
+TEST_CASE("block-scaled instruction descriptors equal CuTe's") {
+  const std::map<std::string, DType> types{
+      {"e4m3", e4m3}, {"e5m2", e5m2}, {"e2m1", uint8}, {"ue8m0", uint8}, {"ue4m3", e4m3}};
+  int checked = 0;
+  for (const TableRow& row : read_table("tcgen05_instr_desc_block_scaled.csv")) {
+    const DType a = types.at(row.text("a_type"));
+    const DType b = types.at(row.text("b_type"));
+    if ((a == uint8) != (b == uint8)) continue;
+    const std::uint32_t first =
+        instruction_descriptor({a, b, row["M"], row["N"]}, types.at(row.text("scale_type")));
+    // The table moves each operand's scales alone.
+    CHECK(first + (row["a_sf_id"] * (next_scale_byte & ~0xffff)) +
+              (row["b_sf_id"] * (next_scale_byte & 0xffff)) ==
+          row.bits("idesc"));
+    ++checked;
+  }
+  CHECK(checked > 30);
+}
+
 TEST_CASE("a shared matrix fills its bytes, and eight rows of it meet every bank") {
   for (const int bytes : {1, 2, 4}) {
     for (const int columns : {16, 32, 48, 64, 80, 128, 176, 192}) {

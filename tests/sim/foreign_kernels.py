@@ -69,6 +69,54 @@ def tma_gemm(a: tl.tensor, b: tl.tensor, c: tl.tensor, k: tl.tensor, specialize:
     c.store([row, column], total)
 
 
+@triton.jit
+def scaled_gemm(
+    a: tl.tensor,
+    b: tl.tensor,
+    a_scales: tl.tensor,
+    b_scales: tl.tensor,
+    c: tl.tensor,
+    row_bytes: tl.tensor,
+    element: tl.constexpr,
+    block: tl.constexpr,
+    tile_n: tl.constexpr,
+    copied: tl.constexpr,
+) -> None:
+    """One tile of 128 rows. A scale covers `block` bytes.
+
+    Triton moves `copied` scales by TMA and tcgen05.cp, and wants them in blocks of 128 rows by 4 for that.
+    It moves row-major ones through registers.
+    """
+    count: tl.constexpr = 128 // block
+    rows = tl.arange(0, 128)[:, None]
+    columns = tl.arange(0, tile_n)
+    total = tl.zeros((128, tile_n), tl.float32)
+    for start in range(0, row_bytes, 128):
+        left = tl.load(a + rows * row_bytes + start + tl.arange(0, 128)[None, :])
+        right = tl.load(b + columns[None, :] * row_bytes + start + rows)
+        left_scales = load_scales(a_scales, start // block, row_bytes // block, 128, count, copied)
+        right_scales = load_scales(b_scales, start // block, row_bytes // block, tile_n, count, copied)
+        total = tl.dot_scaled(left, left_scales, element, right, right_scales, element, total)
+    tl.store(c + rows * tile_n + columns[None, :], total)
+
+
+@triton.jit
+def load_scales(
+    scales: tl.tensor,
+    first: tl.tensor,
+    pitch: tl.tensor,
+    rows: tl.constexpr,
+    count: tl.constexpr,
+    copied: tl.constexpr,
+) -> tl.tensor:
+    if copied:
+        tile = scales.load([0, first // 4, 0, 0]).reshape(rows // 128, count // 4, 32, 4, 4)
+        tile = tile.trans(0, 3, 2, 1, 4).reshape(rows, count)
+    else:
+        tile = tl.load(scales + tl.arange(0, rows)[:, None] * pitch + first + tl.arange(0, count)[None, :])
+    return tile
+
+
 @gluon.jit
 def pair_gemm(a: gl.tensor, b: gl.tensor, c: gl.tensor, k: gl.tensor) -> None:
     tile_m: gl.constexpr = a.block_shape[0]
@@ -115,7 +163,11 @@ def write(folder: Path, name: str, source: ASTSource, capability: int, **options
 
 def source_of(function: Any, types: list[str], aligned: bool = False, **constants: object) -> ASTSource:
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
-    hints = {(i,): [["tt.divisibility", 16]] for i in range(len(types))} if aligned else {}
+    hints = (
+        {(i,): [["tt.divisibility", 16]] for i, name in enumerate(types) if "<" not in name}
+        if aligned
+        else {}
+    )
     return (GluonASTSource if function.is_gluon() else ASTSource)(function, signature, constants, hints)
 
 
@@ -152,6 +204,19 @@ def main() -> None:
     for capability in (90, 100):
         write(folder, "tma", source_of(tma_gemm, maps, specialize=False), capability)
     write(folder, "specialized", source_of(tma_gemm, maps, specialize=True), 100)
+    formats = {
+        "mxfp8": ("e4m3", "*fp8e4nv", "u8", 32),
+        "mxfp4": ("e2m1", "*u8", "u8", 16),
+        "nvfp4": ("e2m1", "*u8", "fp8e4nv", 8),
+    }
+    for name, (element, operands, scales, block) in formats.items():
+        for copied, tile_n in ((False, 128), (True, 256)):
+            maps = [f"tensordesc<{scales}[{rows // 128},{32 // block},2,256]>" for rows in (128, tile_n)]
+            types = [operands, operands, *(maps if copied else [f"*{scales}"] * 2), "*fp32", "i32"]
+            source = source_of(
+                scaled_gemm, types, True, element=element, block=block, tile_n=tile_n, copied=copied
+            )
+            write(folder, f"{name}_{tile_n}", source, 100, num_warps=4, num_stages=3)
     for tile_m in (128, 256):
         maps = [split_map(gl.bfloat16, tile_m, 64), split_map(gl.bfloat16, 128, 64)]
         maps += [split_map(gl.float32, tile_m, 128), "i32"]

@@ -1,5 +1,7 @@
 // PTX that Kiln did not write: the only guard against one misreading of the manual on both sides.
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <sstream>
 
 #include "kiln/numbers.h"
@@ -88,6 +90,101 @@ TEST_CASE("Triton's GEMMs through TMA are exact, also with specialized warps and
                               tiles(problem.m, name.starts_with("pair_256") ? 256 : 128),
                               tiles(problem.n, 128)));
   CHECK(problem.wrong_elements() == 0);
+}
+
+/// An operand of a block-scaled GEMM, with rows along K. Its numbers are such that every sum is exact.
+struct ScaledOperand {
+  static constexpr int row_bytes = 512;
+
+  ScaledOperand(const std::string& format, int row_count, bool in_blocks, unsigned seed)
+      : rows(row_count),
+        pitch(row_bytes / (format == "mxfp8"   ? 32
+                           : format == "mxfp4" ? 16
+                                               : 8)) {
+    std::mt19937 bits(seed);
+    scales.resize(static_cast<std::size_t>(rows) * pitch);
+    for (int row = 0; row < rows; ++row) {
+      for (int block = 0; block < pitch; ++block) {
+        const double scale = format == "nvfp4" ? 1 + bits() % 3 : 1 << bits() % 3;
+        std::uint8_t& code = scales[in_blocks ? (row / 128 * (pitch / 4) + block / 4) * 512 + row % 32 * 16 +
+                                                    row / 32 % 4 * 4 + block % 4
+                                              : row * pitch + block];
+        code = static_cast<std::uint8_t>(127 + std::ilogb(scale));
+        if (format == "nvfp4") store_number(e4m3, &code, scale);
+        for (int i = 0; i < row_bytes / pitch; ++i) add_byte(format == "mxfp8", bits() % 256, scale);
+      }
+    }
+  }
+
+  void add_byte(bool fp8, unsigned random, double scale) {
+    bytes.push_back(random);
+    if (fp8) {
+      store_number(e4m3, &bytes.back(), random % 7 - 3.0);
+      return values.push_back((random % 7 - 3.0) * scale);
+    }
+    for (const unsigned code : {random % 16, random / 16})
+      values.push_back(std::array{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0}[code % 8] *
+                       (code < 8 ? scale : -scale));
+  }
+
+  /// As Triton takes scales that go by TMA: each block of 512 bytes is two rows of a box.
+  void add_map(Device& device, Arguments& arguments, const Buffer& buffer) const {
+    const auto blocks = static_cast<std::uint32_t>(pitch / 4);
+    const auto bands = static_cast<std::uint32_t>(rows / 128);
+    TensorMap map{};
+    device.encode({.base = buffer.data(),
+                   .dtype = uint8,
+                   .rank = 4,
+                   .sizes = {256, 2, blocks, bands},
+                   .stride_bytes = {0, 256, 512, std::uint64_t{blocks} * 512},
+                   .box = {256, 2, blocks * 128 / row_bytes, bands}},
+                  map);
+    arguments.allow(buffer.range("scales", false)).add(map).add(bands).add(blocks).add(2).add(256);
+    for (const std::int64_t stride : {pitch * 128, 512, 256, 1}) arguments.add(stride);
+  }
+
+  int rows;
+  int pitch;
+  std::vector<std::uint8_t> bytes;
+  std::vector<std::uint8_t> scales;
+  std::vector<double> values;
+};
+
+TEST_CASE("Triton's block-scaled GEMMs are exact, with scales from registers and by tcgen05.cp") {
+  const std::string format = GENERATE("mxfp8", "mxfp4", "nvfp4");
+  const int n = GENERATE(128, 256);
+  const bool copied = n == 256;
+  CAPTURE(format, n);
+  ForeignKernel kernel(format + "_" + std::to_string(n) + "_sm_100");
+  CHECK(contains(kernel.binary.ptx, ".block_scale."));
+  CHECK(contains(kernel.binary.ptx, "tcgen05.cp") == copied);
+
+  const auto device = foreign_simulator(n);
+  const ScaledOperand a(format, 128, copied, 1);
+  const ScaledOperand b(format, n, copied, 2);
+  const Buffer left(*device, a.bytes);
+  const Buffer right(*device, b.bytes);
+  const Buffer left_scales(*device, a.scales);
+  const Buffer right_scales(*device, b.scales);
+  const Buffer output(*device, std::vector<float>(std::size_t{128} * n, NAN));
+  Arguments arguments;
+  arguments.add(left.range("a", false)).add(right.range("b", false));
+  if (copied) {
+    a.add_map(*device, arguments, left_scales);
+    b.add_map(*device, arguments, right_scales);
+  } else {
+    arguments.add(left_scales.range("a_scales", false)).add(right_scales.range("b_scales", false));
+  }
+  kernel.launch(*device, arguments.add(output.range("c", true)).add(ScaledOperand::row_bytes), 1, 1);
+
+  const std::vector<float> c = output.read<float>();
+  const std::size_t depth = a.values.size() / 128;
+  int wrong = 0;
+  for (std::size_t i = 0; i < c.size(); ++i) {
+    const double* row = &a.values[i / n * depth];
+    wrong += c[i] == std::inner_product(row, row + depth, &b.values[i % n * depth], 0.0) ? 0 : 1;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("Triton's softmax agrees with float64") {

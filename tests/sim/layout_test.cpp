@@ -117,6 +117,29 @@ TEST_CASE("every tabulated instruction descriptor is accepted and read as its ro
   }
 }
 
+TEST_CASE("a block-scaled instruction descriptor decodes to what CuTe encoded") {
+  const std::map<std::string, MmaKind> kinds{
+      {"mxf8f6f4", MmaKind::mxf8f6f4}, {"mxf4", MmaKind::mxf4}, {"mxf4nvf4", MmaKind::mxf4nvf4}};
+  const std::map<std::string, FloatFormat> types{
+      {"e4m3", formats::e4m3}, {"e5m2", formats::e5m2}, {"e2m1", formats::e2m1}};
+  for (const Record& row : table("tcgen05_instr_desc_block_scaled")) {
+    const auto mma =
+        InstructionDescriptor::from_bits(row["idesc"], kinds.at(row.text("kind")), row["M"] == 256 ? 2 : 1);
+    CAPTURE(row.text("idesc"), mma.error);
+    CHECK(mma.error.empty());
+    CHECK(std::tuple(mma.m, mma.n, mma.a_scale_byte, mma.b_scale_byte) ==
+          std::tuple(row["M"], row["N"], row["a_sf_id"], row["b_sf_id"]));
+    CHECK((mma.a.format == types.at(row.text("a_type")) && mma.b.format == types.at(row.text("b_type"))));
+    CHECK(mma.exponent_scales == (row.text("scale_type") == "ue8m0"));
+  }
+  const auto error = [](u32 bits, MmaKind kind) {
+    return InstructionDescriptor::from_bits(bits, kind, 1).error;
+  };
+  CHECK(test::contains(error(0x08200000, MmaKind::mxf8f6f4), "ue4m3"));
+  CHECK(test::contains(error(0x04A00000, MmaKind::mxf8f6f4), "M is 64"));
+  CHECK(test::contains(error(0x08A00000, MmaKind::mxf4), "type of A"));
+}
+
 TEST_CASE("each invalid field of a descriptor is named") {
   constexpr u32 good = 0x08200490;  // bf16, 128 x 128
   const auto error = [](u32 bits, MmaKind kind = MmaKind::f16, u32 group = 1) {

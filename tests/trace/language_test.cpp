@@ -285,7 +285,6 @@ TEST_CASE("mma is exact on small integers of every operand type") {
   });
   for (const DType dtype : {bf16, fp16, tf32, fp32, int8, e4m3, e5m2}) {
     INFO(name_of(dtype));
-    if ((dtype == e4m3 || dtype == e5m2) && target_of(default_device()->info()) < Target::sm_89) continue;
     const Array a = Array::integers(dtype, {70, 144}, 2, 1), b = Array::integers(dtype, {40, 144}, 2, 2);
     const Array c(dtype == int8 ? int32 : fp32, {70, 40});
     gemm(a, b, c);

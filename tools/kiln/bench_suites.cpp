@@ -57,6 +57,9 @@ Workloads language() {
   workloads.push_back({"decode " + decoding, "decode_attention", decoding});
   const std::string groups = "rows=1536+96+700+0+1020+328+8+408 n=4096 k=4096";
   workloads.push_back({"grouped " + groups, "grouped_gemm", groups});
+  for (const std::string shape : {"4096x4096x4096", "8192x8192x8192", "128x7168x16384"})
+    workloads.push_back({"fp8 " + shape, "fp8_gemm", shape});
+  workloads.push_back({"int4 16x14336x4096 group=128", "int4_gemm", "16x14336x4096 group=128"});
   workloads.push_back(plain("swiglu", {"2048x14336x4096"}).front());
   for (const char* kernel : {"softmax", "rms_norm"})
     for (const Workload& workload : plain(kernel, {"16384x4096", "2048x131072"}))

@@ -1,7 +1,8 @@
-// `tcgen05.mma`, in one CTA or a pair, and `tcgen05.commit`.
+// `tcgen05.mma`, in one CTA or a pair, the `tcgen05.cp` that brings its scales, and `tcgen05.commit`.
 #include <fmt/core.h>
 
 #include <cmath>
+#include <cstring>
 
 #include "runtime/sim/instructions/lanewise.h"
 #include "runtime/sim/instructions/mbarrier.h"
@@ -21,7 +22,10 @@ struct Operands {
   Row shape = 0;
   std::vector<Row> disabled_lanes;
   Predicate keep;
-  int shrink = 0;  ///< The old accumulator is divided by 2 to this power.
+  int shrink = 0;       ///< The old accumulator is divided by 2 to this power.
+  u32 scale_block = 0;  ///< Elements along K that share a scale.
+  Address a_scales;
+  Address b_scales;
 };
 
 /// One thread's one MMA.
@@ -43,7 +47,7 @@ class Issue {
   }
 
   void run() {
-    Product& product = Product::start(mma_.m, mma_.n, 32 / mma_.a.bytes());
+    Product& product = Product::start(mma_.m, mma_.n, 32 / mma_.a.bytes() * mma_.a.count);
     Access read(warp_, lane_, Stamp::async_proxy, done_);
     const u32 columns = mma_.n / operands_.group;
     for (u32 half = 0; half < operands_.group; ++half) {
@@ -55,6 +59,10 @@ class Issue {
       }
       product.read_b(read, cta(half), matrix(operands_.b_descriptor, 'B', mma_.b_major), mma_.b_major, mma_.b,
                      columns, half * columns);
+    }
+    if (operands_.scale_block != 0) {
+      scale(product.a, operands_.a_scales, mma_.a_scale_byte, mma_.m, {product.k, 1});
+      scale(product.b, operands_.b_scales, mma_.b_scale_byte, mma_.n, {1, product.n});
     }
     product.multiply(mma_.negate_a != mma_.negate_b ? -1 : 1);
     accumulate(product);
@@ -115,6 +123,41 @@ class Issue {
     }
   }
 
+  struct Strides {
+    u32 mn;
+    u32 k;
+  };
+
+  /// The scales of row or column i lie in lane i % 32 and column i / 32, and again in each quarter of the
+  /// lanes.
+  void scale(std::vector<float>& elements, const Address& address, u32 first_byte, u32 count,
+             Strides strides) {
+    const u32 block = operands_.scale_block;
+    const u32 blocks = static_cast<u32>(elements.size()) / count / block;
+    if (first_byte % blocks != 0)
+      warp_.fault(lane_,
+                  fmt::format("bad descriptor: {} scales cannot start at byte {}", blocks, first_byte));
+    if (!mma_.exponent_scales && block != 16)
+      warp_.fault(lane_, "bad descriptor: ue4m3 scales need `block16`");
+    const TensorCell origin = touch(address, 0, (count + 31) / 32, 0, true);
+    for (u32 i = 0; i < count; ++i) {
+      const auto held = [&](u32 quarter) {
+        return cta(0).tensor.row(quarter * 32 + i % 32)[origin.column + i / 32] >> (first_byte * 8) &
+               low_bits(static_cast<int>(blocks) * 8);
+      };
+      if (held(1) != held(0) || held(2) != held(0) || held(3) != held(0))
+        warp_.fault(lane_, "tensor-memory lanes: the four copies of an MMA's scales differ");
+      for (u32 part = 0; part < blocks; ++part) {
+        const auto code = static_cast<int>(held(0) >> (part * 8) & 0xFF);
+        const auto factor = static_cast<float>(!mma_.exponent_scales ? decode(code & 0x7F, formats::e4m3)
+                                               : code == 0xFF        ? NAN
+                                                                     : std::ldexp(1.0, code - 127));
+        for (u32 k = part * block; k < (part + 1) * block; ++k)
+          elements[i * strides.mn + k * strides.k] *= factor;
+      }
+    }
+  }
+
   void accumulate(const Product& product) {
     const bool keep = (warp_.test(operands_.keep) >> lane_ & 1) != 0;
     const u32 run = operands_.group == 2 && mma_.m == 128 ? mma_.n / 2 : mma_.n;
@@ -153,14 +196,30 @@ class Issue {
   Tick done_;
 };
 
+u32 scale_block(Decoder& d, MmaKind kind) {
+  d.require({"block_scale"});
+  const std::string_view given =
+      d.take_any({"block16", "block32", "scale_vec::1X", "scale_vec::2X", "scale_vec::4X"});
+  const u32 depth = kind == MmaKind::mxf8f6f4 ? 32 : 64;
+  const u32 block = given.starts_with("scale_vec") ? depth / static_cast<u32>(given[given.size() - 2] - '0')
+                    : given == "block16"           ? 16
+                                                   : 32;
+  if (kind == MmaKind::mxf4nvf4 ? given.empty() || block > 32 : block != 32)
+    d.refuse("its kind does not take this number of scales");
+  return block;
+}
+
 void multiply(Decoder& d) {
-  static const std::map<std::string_view, MmaKind> kinds = {{"kind::f16", MmaKind::f16},
-                                                            {"kind::tf32", MmaKind::tf32},
-                                                            {"kind::f8f6f4", MmaKind::f8f6f4},
-                                                            {"kind::i8", MmaKind::i8}};
-  if (!d.take_any({"ws", "sp", "block_scale", "ashift"}).empty()) d.unsupported();
-  Operands operands{cta_group(d),
-                    kinds.at(d.require({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8"}))};
+  static const std::map<std::string_view, MmaKind> kinds = {
+      {"kind::f16", MmaKind::f16},           {"kind::tf32", MmaKind::tf32},
+      {"kind::f8f6f4", MmaKind::f8f6f4},     {"kind::i8", MmaKind::i8},
+      {"kind::mxf8f6f4", MmaKind::mxf8f6f4}, {"kind::mxf4", MmaKind::mxf4},
+      {"kind::mxf4nvf4", MmaKind::mxf4nvf4}};
+  if (!d.take_any({"ws", "sp", "ashift"}).empty()) d.unsupported();
+  Operands operands{cta_group(d), kinds.at(d.require({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8",
+                                                      "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}))};
+  const bool scaled = is_block_scaled(operands.kind);
+  if (scaled) operands.scale_block = scale_block(d, operands.kind);
   // The collector only caches A, so the result is the same without it.
   d.take_any({"collector::a::fill", "collector::a::use", "collector::a::lastuse", "collector::a::discard"});
   operands.accumulator = d.address(Space::generic);
@@ -171,6 +230,11 @@ void multiply(Decoder& d) {
   }
   operands.b_descriptor = d.source(types::b64);
   operands.shape = d.source();
+  if (scaled) {
+    if (operands.group == 2 || operands.a_in_tensor_memory) d.unsupported();
+    operands.a_scales = d.address(Space::generic);
+    operands.b_scales = d.address(Space::generic);
+  }
   if (d.peek().kind == Operand::list) operands.disabled_lanes = d.sources(std::size_t{4} * operands.group);
   operands.keep = d.predicate();
   if (d.operands_left() != 0 && operands.kind <= MmaKind::tf32) {
@@ -180,6 +244,37 @@ void multiply(Decoder& d) {
   }
   d.instruction.run = [operands](Warp& warp, Mask lanes) {
     for (const int lane : LanesOf(lanes)) Issue(warp, lane, operands).run();
+    return Flow::next;
+  };
+}
+
+/// 32 rows of 16 bytes go to four columns of each quarter of the lanes, in order with this thread's MMAs.
+void copy(Decoder& d) {
+  if (cta_group(d) == 2 || !d.take("32x128b") || !d.take("warpx4")) d.unsupported();
+  const Address to = d.address(Space::generic);
+  d.instruction.run = [to, from = d.source(types::b64)](Warp& warp, Mask lanes) {
+    LaneQueues& queues = warp.queues(warp.tensor_mmas);
+    for (const int lane : LanesOf(lanes)) {
+      const u64 bits = warp.read(from)[lane];
+      const MatrixDescriptor matrix = MatrixDescriptor::from_tcgen05(bits);
+      if (!matrix.error.empty())
+        warp.fault(lane, fmt::format("bad descriptor: {:#018x}: {}", bits, matrix.error));
+      const auto column = static_cast<u32>(warp.read(to.base)[lane] + to.offset);
+      if (column >> 16 != 0)
+        warp.fault(lane, "tensor-memory lanes: a copy to all four warps must start at lane 0");
+      require_allocated(warp, lane, warp.cta, column, 4);
+      const Tick done{queues.first_slot + lane, ++queues.lanes[lane].issued};
+      Access(warp, lane, Stamp::write | Stamp::mma, done)
+          .touch_tensor_memory(warp.cta, 0, TensorMemory::lanes, column, 4);
+      Access read(warp, lane, Stamp::async_proxy, done);
+      for (u32 row = 0; row < 32; ++row) {
+        const Place place =
+            locate_in(warp, lane, warp.cta.rank, matrix.address_of(Major::k, 1, row, 0), {16, 16});
+        read.touch(place, 16);
+        for (u32 copied = row; copied < TensorMemory::lanes; copied += 32)
+          std::memcpy(warp.cta.tensor.row(copied) + column, place.data, 16);
+      }
+    }
     return Flow::next;
   };
 }
@@ -219,6 +314,7 @@ void commit(Decoder& d) {
 
 void add_tcgen05_mma_opcodes(Opcodes& opcodes) {
   opcodes["tcgen05.mma"] = multiply;
+  opcodes["tcgen05.cp"] = copy;
   opcodes["tcgen05.commit"] = commit;
 }
 

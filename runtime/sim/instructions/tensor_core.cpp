@@ -46,14 +46,14 @@ void read_operand(Access& access, Cta& cta, const MatrixDescriptor& matrix, Majo
                   u32 count, u32 depth, Destination out) {
   const ElementReader read(type);
   const u32 bytes = type.bytes();
-  const u32 run = 16 / bytes;
+  const u32 run = 16 / bytes * type.count;
   // 4-bit and 6-bit elements are packed at the start of their 16 bytes.
   const u32 bits = type.is_float() && type.format.bits() < 8 ? type.format.bits() : type.bits;
   const u32 step = major == Major::k ? out.k_stride : out.mn_stride;
   for (u32 mn = 0; mn < count; mn += major == Major::k ? 1 : run) {
     for (u32 k = 0; k < depth; k += major == Major::k ? run : 1) {
       const Place place = locate_in(access.warp(), access.lane(), cta.rank,
-                                    matrix.address_of(major, bytes, first + mn, k), {16, 16});
+                                    matrix.address_of(major, bytes, first + mn, k / type.count), {16, 16});
       access.touch(place, 16);
       std::array<std::byte, 20> piece{};
       std::memcpy(piece.data(), place.data, 16);

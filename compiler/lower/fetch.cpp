@@ -1,0 +1,117 @@
+// Reading a staged load from shared memory into registers, where each element that repeats is held once.
+#include <numeric>
+
+#include "compiler/analysis/quotients.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/lower/lowering.h"
+
+namespace kiln::compiler {
+namespace {
+
+const Wrapper pick_byte{"pick_byte",
+                        R"(__device__ __forceinline__ unsigned pick_byte(int word, int position) {
+  unsigned byte;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(byte) : "r"(word), "r"(0x4440 + position));
+  __builtin_assume(byte < 256);
+  return byte;
+})"};
+
+/// Where a thread's elements lie along one side of the buffer.
+struct Side {
+  AxisLayout layout;
+  int run = 1;      ///< Neighbouring registers of the result that share one.
+  int divisor = 1;  ///< Of the layout's coordinates, if runs do not end where its digits do.
+};
+
+Side side_of(sched::FetchOp fetch, StringRef axis, int length) {
+  if (axis.empty()) return {};
+  const AxisLayout whole = fetch.getType().getLayout().at(axis);
+  Side side{{whole.axis, {}}, length == 1 ? whole.registers() : 1};
+  if (length == 1) return side;
+  int ratio = whole.size() / length;
+  for (const Digit& digit : whole.digits) {
+    const int shared = std::gcd(digit.size, ratio);
+    if (shared != digit.size && shared != ratio) return {whole, 1, whole.size() / length};
+    ratio /= shared;
+    if (digit.in_registers()) side.run *= shared;
+    side.layout.digits.push_back({digit.size / shared, digit.thread_stride * shared});
+  }
+  side.layout = Layout({side.layout}).axes()[0];
+  return side;
+}
+
+std::array<Side, 2> sides_of(sched::FetchOp fetch) {
+  const auto buffer = llvm::cast<sched::BufferType>(fetch.getSource().getType());
+  return {side_of(fetch, fetch.getRows(), buffer.getRows()),
+          side_of(fetch, fetch.getColumns(), buffer.getColumns())};
+}
+
+/// Whether four lanes take turns along 16 elements, as in an MMA's operand of two elements to a byte.
+bool lanes_take_turns(const AxisLayout& axis) {
+  const auto& digits = axis.digits;
+  return digits.size() >= 2 && digits[0] == Digit{4, 1} && digits[1].in_registers() &&
+         digits[1].size % 4 == 0 && llvm::count_if(digits, std::mem_fn(&Digit::in_lanes)) == 1;
+}
+
+}  // namespace
+
+void Lowering::lower_fetch(sched::FetchOp fetch) {
+  const auto buffer = llvm::cast<sched::BufferType>(fetch.getSource().getType());
+  const auto [rows, columns] = sides_of(fetch);
+  const Type type = buffer.getElement();
+  const int bytes = element_bytes(type);
+  // One wide read for all four lanes takes less of shared memory's time than a read for each byte.
+  const bool in_turns = bytes == 1 && columns.divisor == 1 && lanes_take_turns(columns.layout);
+  const int held = columns.divisor > 1 || bytes > 4 ? 1 : std::gcd(columns.layout.vector(), 16 / bytes);
+  const int run = in_turns ? 4 : held * bytes < 4 ? 1 : held;
+  const auto place = [&](const Side& side, const Int& i) {
+    if (side.layout.digits.empty()) return Int(0);
+    return coordinate(side.layout, {{side.layout.axis, i}}) / side.divisor;
+  };
+
+  const Value array = variable("fetched", type, {rows.layout.registers(), columns.layout.registers()});
+  repeat(rows.layout.registers(), "i", [&](const Int& i) {
+    repeat(columns.layout.registers() / run, "j", [&](const Int& j) {
+      const Int column = in_turns ? warp_part(columns.layout) + columns.layout.register_part(j * run)
+                                  : place(columns, j * run);
+      const Int address =
+          index(fetch.getSource()) + shared_layout_of(buffer).offset(place(rows, i).named("row"), column);
+      const Value packed = load_shared(vector_type(type, in_turns ? 16 : run), address);
+      if (run == 1) return set(array, {i, j}, packed);
+      repeat(run, "e", [&](const Int& e) {
+        set(array, {i, j * run + e},
+            in_turns ? expression(type, use(pick_byte) + "($0.word[$1], $2)",
+                                  {named(packed, "run"), e, lane() % 4})
+                     : expression(type, "$0.at($1)", {named(packed, "run"), e}));
+      });
+    });
+  });
+  fetched_[fetch] = array;
+}
+
+Value Lowering::fetched_element(sched::FetchOp fetch, const Registers& at) {
+  SmallVector<Int> indices;
+  for (const Side& side : sides_of(fetch)) {
+    const auto found = at.find(side.layout.axis);
+    indices.push_back(found == at.end() || side.layout.registers() == 1 ? Int(0) : found->second / side.run);
+  }
+  return get(fetched_[fetch], indices);
+}
+
+bool Lowering::repeats_in_pairs(Value tile, StringRef axis) {
+  if (!has_axis(tile.getType(), axis)) return true;
+  if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) {
+    return llvm::any_of(sides_of(fetch),
+                        [&](const Side& side) { return side.layout.axis == axis && side.run % 2 == 0; });
+  }
+  auto load = tile.getDefiningOp<tile::LoadOp>();
+  return load && layout_of(tile.getType()).at(axis).vector() % 2 == 0 &&
+         llvm::all_of(load.getIndices(), [&](Value index) {
+           const auto quotient = quotient_of(index);
+           return !has_axis(index.getType(), axis) ||
+                  (quotient && quotient->divisor > 1 && known_divisor(quotient->start) > 1 &&
+                   known_not_negative(quotient->start));
+         });
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,152 @@
+// Loads each element once where neighbours share it, and marks the loads of an MMA's loop that feed math, for
+// `stage-operands` to bring through a ring. With k of size 256:
+//
+//   %w = tile.load %W[range(%k) / 2, %n] -> [n, k]      %bytes = tile.load %W[range(%k / 2), %n] -> [n,
+//   k_by2]
+//                                                       %w = sched.fetch %bytes ["n", "k"] -> [n, k]
+//   %s = tile.load %S[range(%k) / 512] -> [k]           %s = broadcast(tile.load %S[%k / 512]) -> [k]
+#include <fmt/format.h>
+
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/quotients.h"
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/integer.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+class Narrower {
+ public:
+  explicit Narrower(tile::LoadOp load)
+      : load_(load), kernel_(kernel_of(load)), builder_(load.getLoc(), load) {}
+
+  void narrow_scales() {
+    const auto fits = [&](Value index) { return !is_tile(index) || distinct(index) > 0; };
+    if (!is_prefetchable(load_) || !llvm::all_of(load_.getIndices(), fits)) {
+      refuse(load_.getLoc(), "mma: scales must be loaded from an In, at indices such as (m, k / 32)");
+    }
+    const Value narrow =
+        reload(llvm::map_to_vector(load_.getIndices(), [&](Value i) { return narrowed(i); }));
+    load_->replaceUsesWithIf(ValueRange(narrow), [](OpOperand& use) {
+      auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
+      return mma && use.getOperandNumber() >= mma.getScales().getBeginOperandIndex();
+    });
+  }
+
+  bool fetch() {
+    const int bytes = element_bytes(load_.getType());
+    const Value dense = load_.getIndices()[load_.getView().getType().getDense()];
+    const auto* other =
+        llvm::find_if(indices_, [&](Value index) { return is_tile(index) && index != dense; });
+    const int rows = other == indices_.end() ? 1 : distinct(*other);
+    const int columns = distinct(dense);
+    const Quotient along = quotient_of(dense).value_or(Quotient());
+    // Rows that are no multiple of the swizzle's period must be a single box.
+    constexpr int largest_box = 256;
+    if (rows == 0 || columns == 0 || columns * bytes % 16 != 0 ||
+        known_divisor(along.start) / along.divisor * bytes < 16 ||
+        (rows % 8 != 0 && std::max(rows, columns) > largest_box)) {
+      return false;
+    }
+    const Value source = reload(llvm::map_to_vector(indices_, [&](Value i) { return narrowed(i); }), 2);
+    const StringRef row_axis = other == indices_.end() ? "" : axes_of(other->getType())[0].strref();
+    load_.replaceAllUsesWith(
+        sched::FetchOp::create(builder_, load_.getType(), source, row_axis, along.axis.strref()).getResult());
+    return true;
+  }
+
+  /// An index that is the same throughout a tile becomes a scalar.
+  void drop_uniform_axes() {
+    const auto uniform = [&](Value index) {
+      return is_tile(index) && !range_axis(index) && distinct(index) == 1;
+    };
+    if (llvm::none_of(indices_, uniform) || llvm::any_of(load_->getUsers(), llvm::IsaPred<tile::MmaOp>) ||
+        load_->hasAttr("channel")) {
+      return;
+    }
+    const Value fewer = reload(llvm::map_to_vector(indices_, [&](Value index) {
+      return uniform(index) ? first_of(quotient_of(index).value_or(Quotient())) : index;
+    }));
+    load_.replaceAllUsesWith(
+        tile::MapOp::create(builder_, load_.getType(), MathFunction::broadcast, fewer, StringAttr())
+            .getResult());
+  }
+
+ private:
+  /// How many values an index takes in each tile; 0 if that varies.
+  int distinct(Value index) {
+    const auto quotient = quotient_of(index);
+    if (!quotient) return 0;
+    const int size = size_of_axis(kernel_, quotient->axis);
+    const int run = std::min(size, quotient->divisor);
+    const bool aligned = std::max(size, quotient->divisor) % run == 0 &&
+                         known_divisor(quotient->start) % run == 0 && known_not_negative(quotient->start);
+    return aligned || quotient->divisor == 1 ? size / run : 0;
+  }
+
+  Value first_of(const Quotient& quotient) {
+    return (Int(builder_, quotient.start) / quotient.divisor).value(builder_);
+  }
+
+  /// An axis of this size, named `stem` unless the user has taken that.
+  StringAttr new_axis(std::string stem, int size) {
+    SmallVector<mlir::Attribute> axes(kernel_.getAxes().getValue());
+    for (;; stem += '_') {
+      const auto wanted = tile::AxisAttr::get(kernel_.getContext(), builder_.getStringAttr(stem),
+                                              tile::AxisKind::fixed, size);
+      const auto* found = llvm::find_if(
+          axes, [&](mlir::Attribute axis) { return llvm::cast<tile::AxisAttr>(axis).getName() == stem; });
+      if (found != axes.end() && (*found != wanted || has_axis(load_.getType(), stem))) continue;
+      if (found == axes.end()) axes.push_back(wanted);
+      kernel_.setAxesAttr(builder_.getArrayAttr(axes));
+      return wanted.getName();
+    }
+  }
+
+  Value narrowed(Value index) {
+    const auto quotient = quotient_of(index);
+    if (!quotient || range_axis(index)) return index;
+    const StringAttr axis =
+        new_axis(fmt::format("{}_by{}", quotient->axis.str(), quotient->divisor), distinct(index));
+    const Type type = tile::TileType::get(kernel_.getContext(), axis, builder_.getI32Type(), Layout());
+    return tile::RangeOp::create(builder_, type, first_of(*quotient));
+  }
+
+  /// The load at other indices, with at least `rank` axes.
+  Value reload(ArrayRef<Value> indices, std::size_t rank = 0) {
+    SmallVector<StringAttr> axes;
+    for (const auto axis : kernel_.getAxes().getAsRange<tile::AxisAttr>()) {
+      if (llvm::any_of(indices, [&](Value index) { return has_axis(index.getType(), axis.getName()); }))
+        axes.push_back(axis.getName());
+    }
+    if (axes.size() < rank) axes.push_back(new_axis("only_row", 1));
+    const Type element = element_of(load_.getType());
+    const Type type =
+        axes.empty() ? element : tile::TileType::get(kernel_.getContext(), axes, element, Layout());
+    return tile::LoadOp::create(builder_, type, load_.getView(), indices, load_.getLimits(), load_.getFill(),
+                                load_.getPadded());
+  }
+
+  tile::LoadOp load_;
+  tile::KernelOp kernel_;
+  Builder builder_;
+  SmallVector<Value> indices_{load_.getIndices()};
+};
+
+}  // namespace
+
+void narrow_loads(tile::KernelOp kernel) {
+  // A pair's loads all signal the leader, which the other CTA's threads would never learn.
+  const bool paired = schedule_of(kernel).pair == true;
+  const auto loads = collect<tile::LoadOp>(kernel);
+  const auto fetched = llvm::filter_to_vector(loads, is_worth_fetching);
+  for (auto load : loads) {
+    Narrower narrower(load);
+    if (is_scales(load)) narrower.narrow_scales();
+    if (paired || !llvm::is_contained(fetched, load) || !narrower.fetch()) narrower.drop_uniform_axes();
+  }
+  canonicalize(kernel);
+}
+
+}  // namespace kiln::compiler
