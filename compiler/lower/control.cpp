@@ -88,6 +88,7 @@ void Lowering::lower(Operation* op) {
 
 void Lowering::declare(ValueRange values, StringRef name) {
   for (const Value value : values) {
+    if (arrays_.contains(value)) continue;
     const bool summed = llvm::any_of(value.getUsers(), llvm::IsaPred<tile::MmaOp>);
     arrays_[value] = new_array(value.getType(), summed ? "acc" : name);
   }
@@ -111,6 +112,12 @@ void Lowering::assign(ValueRange variables, ValueRange values) {
     const Value array = arrays_[variable];
     if (!is_tile(value)) {
       set(array, {}, copy);
+    } else if (value.getDefiningOp<sched::PackOp>() && arrays_[value] != array) {
+      const auto shape = llvm::cast<mlir::ShapedType>(array.getType()).getShape();
+      repeat(static_cast<int>(shape[0] * shape[1] * 4), "i", [&](const Int& i) {
+        const SmallVector<Int> at{i / (shape[1] * 4), i / 4 % shape[1], i % 4};
+        set(array, at, get(arrays_[value], at));
+      });
     } else if (copy) {
       for_each(layout_of(value.getType()), [&](const Registers& at) {
         set(array, position(value.getType(), at), get(copy, position(value.getType(), at)));
@@ -122,6 +129,11 @@ void Lowering::assign(ValueRange variables, ValueRange values) {
 }
 
 void Lowering::lower_loop(scf::ForOp loop) {
+  for (auto [carried, initial] : llvm::zip(loop.getRegionIterArgs(), loop.getInitArgs())) {
+    if (!initial.getDefiningOp<sched::PackOp>()) continue;
+    const Value words = arrays_[initial];
+    arrays_[carried] = words;
+  }
   declare(loop.getRegionIterArgs(), "carried");
   assign(loop.getRegionIterArgs(), loop.getInitArgs());
   auto lowered = scf::ForOp::create(builder, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),

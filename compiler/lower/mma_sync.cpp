@@ -91,7 +91,8 @@ Value Lowering::packed_words(Value tile, StringRef m, StringRef k) {
 }
 
 Value Lowering::left_words(tile::MmaOp mma) {
-  if (mma.getA().getDefiningOp<sched::PackOp>()) return arrays_[mma.getA()];
+  const Value array = arrays_.lookup(mma.getA());
+  if (array && llvm::cast<mlir::ShapedType>(array.getType()).getElementType().isInteger(32)) return array;
   return packed_words(mma.getA(), mma.getM(), mma.getK());
 }
 

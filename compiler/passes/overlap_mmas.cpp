@@ -42,9 +42,8 @@ class Rotator {
     scf::YieldOp::create(builder_, iterate(rest.getInductionVar(), rest.getRegionIterArgs(), true));
 
     builder_.setInsertionPointAfter(rest);
-    mlir::IRMapping last = begin_tail(rest.getResults());
     Values results = rest.getResults().take_front(loop_.getNumResults());
-    results[sum_] = finish_tail(last);
+    results[sum_] = run_tail(rest.getResults());
     scf::YieldOp::create(builder_, results);
     loop_.replaceAllUsesWith(branch.getResults());
     loop_.erase();
@@ -52,7 +51,7 @@ class Rotator {
   }
 
  private:
-  /// The tail takes along the slot that its MMA reads, and the rounding of its operand.
+  /// The tail takes along the slot that its MMA reads.
   bool divide_body() {
     Operation* wait = chain_.late.getB().getDefiningOp();
     if (!isa<sched::WaitOp>(wait) || !is_tile(chain_.late.getA())) return false;
@@ -63,57 +62,47 @@ class Rotator {
         if (channel_of(&op) == channel_of(wait)) tail_.insert(&op);
       }
     }
-    const Value left = chain_.late.getA();
-    auto rounding = left.getDefiningOp<tile::MapOp>();
-    if (rounding && rounding.getFunction() == MathFunction::cast && left.hasOneUse()) rounding_ = rounding;
+    // Packed, the operand leaves its registers to the next scores. ptxas would do that only after making
+    // them.
+    Builder at_end(chain_.late.getLoc(), loop_.getBody()->getTerminator());
+    const Value packed =
+        sched::PackOp::create(at_end, chain_.late.getA(), chain_.late.getM(), chain_.late.getK());
+    chain_.late.getAMutable().set(packed);
     for (Operation& op : *loop_.getBody()) {
-      if (!tail_.contains(&op) && &op != rounding_) continue;
+      if (!tail_.contains(&op)) continue;
       for (const Value operand : op.getOperands()) {
-        Operation* source = operand.getDefiningOp();
-        const bool own = source != nullptr && (tail_.contains(source) || source == rounding_);
-        if (own || operand == loop_.getRegionIterArg(sum_) || loop_.isDefinedOutsideOfLoop(operand)) continue;
-        handed_.insert(operand);
+        if (tail_.contains(operand.getDefiningOp()) || operand == loop_.getRegionIterArg(sum_)) continue;
+        if (!loop_.isDefinedOutsideOfLoop(operand)) handed_.insert(operand);
       }
     }
     return true;
   }
 
   /// `state` holds the loop's own variables, and then what the last iteration handed to its tail.
-  mlir::IRMapping begin_tail(ValueRange state) {
+  Value run_tail(ValueRange state) {
     mlir::IRMapping mapping;
     mapping.map(handed_.getArrayRef(), state.take_back(handed_.size()));
     mapping.map(loop_.getRegionIterArg(sum_), state[sum_]);
-    if (rounding_ != nullptr) builder_.clone(*rounding_, mapping);
-    // Packed before the next scores are made, the operand leaves them its registers.
-    operand_ = sched::PackOp::create(builder_, chain_.late.getLoc(), mapping.lookup(chain_.late.getA()),
-                                     chain_.late.getM(), chain_.late.getK());
-    return mapping;
-  }
-
-  Value finish_tail(mlir::IRMapping& mapping) {
     for (Operation& op : *loop_.getBody()) {
       if (tail_.contains(&op)) builder_.clone(op, mapping);
     }
-    auto late = mapping.lookup(chain_.late.getResult()).getDefiningOp<tile::MmaOp>();
-    late.getAMutable().set(operand_);
-    return late;
+    return mapping.lookup(chain_.late.getResult());
   }
 
   Values iterate(Value position, ValueRange state, bool with_tail) {
     mlir::IRMapping mapping;
     mapping.map(loop_.getInductionVar(), position);
     mapping.map(loop_.getRegionIterArgs(), state.take_front(loop_.getNumResults()));
-    mlir::IRMapping earlier = with_tail ? begin_tail(state) : mlir::IRMapping();
     Value sum = state[sum_];
     Operation* issued = chain_.early;
     while (isa<sched::ReleaseOp>(issued->getNextNode())) issued = issued->getNextNode();
     for (Operation& op : loop_.getBody()->without_terminator()) {
-      if (tail_.contains(&op) || &op == rounding_) continue;
+      if (tail_.contains(&op)) continue;
       if (with_tail && turns_ && &op == chain_.early)
         sched::FenceOp::create(builder_, sched::FenceKind::take_turn);
       builder_.clone(op, mapping);
       if (!with_tail || &op != issued) continue;
-      sum = finish_tail(earlier);
+      sum = run_tail(state);
       if (turns_) sched::FenceOp::create(builder_, sched::FenceKind::pass_turn);
     }
     Values next;
@@ -129,9 +118,7 @@ class Rotator {
   unsigned sum_;  ///< The position of the late MMA's accumulator among the loop's variables.
   Builder builder_;
   llvm::DenseSet<Operation*> tail_;
-  Operation* rounding_ = nullptr;
   llvm::SetVector<Value> handed_;
-  Value operand_;
 };
 
 }  // namespace

@@ -74,7 +74,9 @@ class Waiter {
   }
 
   std::size_t groups_needed_by(Operation* op) {
-    if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>()) return in_flight_.size();
+    // A packed operand takes the registers of the one before it.
+    if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() || isa<sched::PackOp>(op))
+      return in_flight_.size();
     std::size_t needed = 0;
     for (auto [index, group] : llvm::enumerate(in_flight_)) {
       const Value result = group.mma;

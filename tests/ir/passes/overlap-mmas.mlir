@@ -13,16 +13,16 @@
 // CHECK-LABEL: "the second mma runs an iteration late"
 //       CHECK: scf.if
 //       CHECK: tile.mma wgmma {{.*}}["m", "n", "d"]
-//       CHECK: %[[FIRST:.*]] = tile.map exp2
-//       CHECK: scf.for {{.*}} %[[EARLIER:[a-z0-9]*]] = %[[FIRST]])
-//  CHECK-NEXT: tile.map cast(%[[EARLIER]])
-//  CHECK-NEXT: %[[PACKED:.*]] = sched.pack
+//       CHECK: %[[FIRST:.*]] = sched.pack
+//       CHECK: scf.for {{.*}} %[[PACKED:[a-z0-9]*]] = %[[FIRST]])
 //       CHECK: sched.fence take_turn
 //  CHECK-NEXT: tile.mma wgmma {{.*}}["m", "n", "d"]
 //       CHECK: tile.mma wgmma %[[PACKED]]
 //  CHECK-NEXT: sched.release
 //  CHECK-NEXT: sched.fence pass_turn
 //  CHECK-NEXT: tile.map exp2
+//  CHECK-NEXT: tile.map cast
+//  CHECK-NEXT: sched.pack
 //  CHECK-NEXT: scf.yield
 //       CHECK: tile.mma wgmma {{.*}}["m", "e", "n"]
 //       CHECK: else
