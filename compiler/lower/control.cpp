@@ -139,12 +139,7 @@ void Lowering::lower_loop(scf::ForOp loop) {
   auto lowered = scf::ForOp::create(builder, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
                                     scalar(loop.getStep()));
   // The compiler would otherwise unroll a short loop body, and run out of registers or of time.
-  // Small pieces of a split tile are read several at a time, or each would cost a whole trip to L2.
-  int partial_registers = 0;
-  for (auto load : loop.getBody()->getOps<sched::LoadPartialOp>())
-    partial_registers += layout_of(load.getType()).registers();
-  const int unroll = partial_registers == 0 || partial_registers > 64 ? 1 : partial_registers > 32 ? 2 : 4;
-  lowered->setAttr("unroll", builder.getI32IntegerAttr(unroll));
+  lowered->setAttr("unroll", builder.getI32IntegerAttr(1));
   const auto read_scalars = [&](ValueRange values) {
     for (auto [value, carried] : llvm::zip(values, loop.getRegionIterArgs())) {
       const Value array = arrays_[carried];

@@ -62,7 +62,13 @@ __device__ __forceinline__ Vector<T, N> load_unaligned(const T* from, int count)
   for (int i = 0; i <= N / 2; ++i) {
     const bool low = 2 * i < end && (i > 0 || !odd), high = 2 * i + 1 < end;
     unsigned both = 0, half = 0;
-    if (i < N / 2 && low && high) both = ((const unsigned*)from)[i];
+    if (i == 1) {
+      // A later step wants the rest of the row, and then waits only for L2.
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.L2::256B.b32 %0, [%1]; }"
+                   : "+r"(both) : "l"(from + 2), "r"((int)high) : "memory");
+    } else if (i < N / 2 && low && high) {
+      both = ((const unsigned*)from)[i];
+    }
     if (low != high) half = from[2 * i + (i == 0 ? odd : 0)];
     word[i] = both | (i == 0 ? half << 16 * odd : half);
   }

@@ -138,7 +138,8 @@ void Lowering::lower_thread_copy(sched::CopyOp copy, bool asynchronous) {
   // A loop that stays rolled needs few registers, but cannot index an array of them.
   const bool may_roll = llvm::all_of(access.indices, [](Value index) { return start_of(index) != nullptr; });
   const auto through_registers = [&] {
-    const int batch = std::gcd(count, bytes == 16 ? 4 : 8);
+    // Warps that only load have few registers.
+    const int batch = std::gcd(count, bytes == 16 && roles_.size() > 1 ? 4 : 8);
     repeat(
         count / batch, "i",
         [&](const Int& i) {

@@ -34,6 +34,17 @@ Values choose(Builder& builder, Value condition, ValueRange otherwise, llvm::fun
   return branch.getResults();
 }
 
+/// Small pieces are read several at a time, or each would cost a whole trip to L2.
+int batch_for(ValueRange values) {
+  constexpr int registers = 128;
+  const tile::KernelOp kernel = kernel_of(values[0].getDefiningOp());
+  const Schedule schedule = schedule_of(kernel);
+  const int threads = schedule.warps.value_or(warpgroup_warps) * warp_size;
+  int held = 0;
+  for (const Type type : values.getTypes()) held += llvm::divideCeil(element_count(kernel, type), threads);
+  return std::clamp(registers / held, 1, std::clamp(schedule.splits > 0 ? schedule.splits - 1 : 4, 1, 8));
+}
+
 }  // namespace
 
 Joint::Joint(const SplittableLoop& reduction)
@@ -53,12 +64,24 @@ Joint::Joint(const SplittableLoop& reduction)
   builder_.setInsertionPointAfter(end);
 }
 
-void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part) {
-  const Value one = Int(1).value(builder_);
-  auto others = scf::ForOp::create(builder_, one, count.value(builder_), one, first);
+void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part,
+                   int batch) {
+  auto others = scf::ForOp::create(builder_, Int(1).value(builder_), count.value(builder_),
+                                   Int(batch).value(builder_), first);
   builder_.setInsertionPointToStart(others.getBody());
-  const Values next = part(Int(builder_, others.getInductionVar()).named("other"));
-  scf::YieldOp::create(builder_, merged(builder_, reduction_, others.getRegionIterArgs(), next));
+  const Int other = Int(builder_, others.getInductionVar()).named("other");
+  SmallVector<Values> parts{part(other)};
+  for (int i = 1; i < batch; ++i) parts.push_back(part(min(other + i, count - 1)));
+  Values joint = merged(builder_, reduction_, others.getRegionIterArgs(), parts[0]);
+  for (int i = 1; i < batch; ++i) {
+    // A branch here would draw the fetch into it.
+    const Value exists = (other + i < count).value(builder_, builder_.getI1Type());
+    for (auto [kept, next] : llvm::zip(joint, merged(builder_, reduction_, joint, parts[i]))) {
+      kept = tile::MapOp::create(builder_, kept.getType(), MathFunction::where,
+                                 ValueRange{exists, next, kept}, StringAttr());
+    }
+  }
+  scf::YieldOp::create(builder_, joint);
   builder_.setInsertionPointAfter(others);
   Values total = others.getResults();
   for (auto [value, start] : llvm::zip(total, initial_)) {
@@ -112,8 +135,9 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   };
   // The first piece, like a whole tile, starts from what it holds.
   const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
-  joint.finish(start_from, Int(builder, piece.count),
-               [&](const Int& other) { return load(first_slot + other); });
+  joint.finish(
+      start_from, Int(builder, piece.count), [&](const Int& other) { return load(first_slot + other); },
+      batch_for(own));
 }
 
 }  // namespace kiln::compiler

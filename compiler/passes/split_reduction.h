@@ -22,8 +22,10 @@ class Joint {
   Builder& builder() { return builder_; }
   /// The results of this part.
   [[nodiscard]] ValueRange own() const { return own_; }
-  /// Merges `first` with parts 1 to `count` - 1, and moves the rest of the block behind that.
-  void finish(ValueRange first, const Int& count, llvm::function_ref<SmallVector<Value>(const Int&)> part);
+  /// Merges `first` with parts 1 to `count` - 1, and moves the rest of the block behind that. `batch` parts
+  /// are fetched before the first of them is merged.
+  void finish(ValueRange first, const Int& count, llvm::function_ref<SmallVector<Value>(const Int&)> part,
+              int batch = 1);
 
  private:
   SplittableLoop reduction_;

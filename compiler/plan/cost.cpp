@@ -33,15 +33,17 @@ constexpr double repack_traffic = 2.2;
 constexpr double lanes = 128;
 constexpr double shared_rate = 128;
 constexpr double port_rate = 64;  // from L2 to one SM
-constexpr double l2_rate = 42;    // for each SM, when all of them read
+constexpr double l2_rate = 56;    // for each SM, when all of them read
 // The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
 constexpr double first_readers = 4;
-constexpr double first_reads_rate = 27;
+constexpr double first_reads_rate = 30;
+constexpr double l2_share = 0.04;  // of its time that shows even where L2 is no bottleneck, as power
 constexpr double l2_bytes = 30e6;
 constexpr double tma_store_rate = 20;
 constexpr double direct_store_rate = 16;
 constexpr double partial_rate = 40;
 constexpr double fixup_latency = 2700;
+constexpr double column_exchange = 1400;  // of warps that share the rows of an MMA's result
 constexpr double mailbox_latency = 700;
 constexpr double mailbox_rate = 32;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
@@ -52,9 +54,9 @@ double bottleneck(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) {
     const double fourth = time * time * time * time;
-    sum += fourth * fourth;
+    sum += fourth * fourth * fourth * fourth;
   }
-  return std::sqrt(std::sqrt(std::sqrt(sum)));
+  return std::sqrt(std::sqrt(std::sqrt(std::sqrt(sum))));
 }
 
 /// What a part of one tile's work takes.
@@ -115,6 +117,7 @@ class Model {
                                 std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
                                 dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
+    clocks += l2_share * l2;
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -199,6 +202,7 @@ class Model {
     const double row_bytes = std::max(product.k * product.element_bytes, 64);
     demand.shared += count * rows_read * row_bytes / shared_rate;
     demand.stall += count * step;
+    if (product.left_in_registers() && grid.columns > 1) demand.shared += count * column_exchange;
     if (product.right.transfer < 0) {
       demand.shared += count * n * row_bytes / shared_rate;
       demand.stall += count * reduction_latency;

@@ -122,6 +122,12 @@ double mailbox_bytes(const Problem& problem, const Choice& choice) {
 double cluster_tiles(const Problem& problem, const Choice& choice) {
   double count = 1;
   for (const int axis : problem.facts.domain) {
+    if (!problem.facts.axes[axis].exact) {
+      // The last tile of a ragged axis is half empty on average.
+      const double size = choice.sizes[axis] * cluster_side(problem, choice, axis);
+      count *= std::max(1.0, (static_cast<double>(problem.extents[axis]) / size) + 0.5);
+      continue;
+    }
     count *= static_cast<double>(
         ceil_div<std::int64_t>(steps_along(problem, choice, axis), cluster_side(problem, choice, axis)));
   }
@@ -168,6 +174,8 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     accumulated += static_cast<double>(product.m) * product.n * (mma.promoted ? 2 : 1);
     if (product.kind == MmaKind::tcgen05) result.tensor_columns += std::min(product.m / 128, 64) * product.n;
   }
+  // Each column of a transposed result has an address of its own.
+  if (choice.swap && (choice.store == Schedule::Store::direct || !problem.facts.countable)) scratch += 32;
   const auto per_thread = [&](double words) {
     return static_cast<int>(std::min(std::ceil(words / (warp_size * choice.warps)), 1e6));
   };

@@ -286,7 +286,7 @@ class Search {
     if (cut == 0 || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
     all.emplace_back(Work::streamk, 0);
     const int ways = static_cast<int>(std::min(workers / cut, 64.0));
-    if (widely && ways >= 2) all.emplace_back(Work::splitk, ways);
+    if (ways >= 2) all.emplace_back(Work::splitk, ways);
     if (widely && ways >= 4) all.emplace_back(Work::splitk, ways / 2);
     return all;
   }

@@ -192,8 +192,11 @@ void check_exit(Warp& last) {
                  describe_access(last.launch, "allocation", held[0].stamp));
   }
   if (!last.launch.options.checks) return;
-  const std::span<const u32> times = cta.known_at_exit.times(last.cluster.index);
   for (const Stamp& visit : cta.visits) {
+    // A thread's store or arrival may still be on its way after a relaxed barrier.
+    const bool posted = visit.has(Stamp::write) && !visit.has(Stamp::queued);
+    const Clock& known = posted ? cta.known_at_exit.visible : cta.known_at_exit.finished;
+    const std::span<const u32> times = known.times(last.cluster.index);
     if (reached(times, visit.slot + std::countr_zero(visit.lanes), visit.time)) continue;
     throw_hazard(last.launch, visit.pc,
                  fmt::format("early exit: {} exits while {} may still use its shared memory",

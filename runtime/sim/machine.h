@@ -67,7 +67,7 @@ struct Cta {
   std::optional<Stamp> saw_failed_cancel;
   std::set<const std::byte*> flags;  ///< Its entries in `Launch::signals`.
   std::vector<Stamp> visits;
-  Clock known_at_exit;
+  Knowledge known_at_exit;
 };
 
 /// The completion of asynchronous work, which the scheduler delays.

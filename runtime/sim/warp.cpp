@@ -171,7 +171,7 @@ Flow Warp::jump(Mask lanes, const Lanes& targets) {
 
 Flow Warp::exit(Mask lanes) {
   for (const View& view : views_) {
-    if ((view.lanes & lanes) != 0) cta.known_at_exit.join(view.known.finished);
+    if ((view.lanes & lanes) != 0) cta.known_at_exit.join(view.known);
   }
   live &= ~lanes;
   cluster.live_threads -= std::popcount(lanes);

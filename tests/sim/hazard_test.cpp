@@ -195,6 +195,13 @@ TEST_CASE("a CTA must outlive its peer's use of its shared memory") {
              "<barrier.cluster.arrive; barrier.cluster.wait;|>");
 }
 
+TEST_CASE("only a releasing barrier tells a CTA that its peer's arrival has landed") {
+  check_pair("early exit", shape_of(1, 2, 2),
+             "mbarrier.init.shared.b64 [bar], 2; barrier.cluster.arrive; barrier.cluster.wait;"
+             "mapa.shared::cluster.u32 %r3, bar, 1; mbarrier.arrive.shared::cluster.b64 _, [%r3];"
+             "barrier.cluster.arrive.<release|relaxed>; barrier.cluster.wait;");
+}
+
 TEST_CASE("misuse of an mbarrier is reported") {
   check_pair("a count of 0", shape_of(1), "mbarrier.init.shared.b64 [bar], <1|0>;");
   check_pair("has been overwritten", shape_of(1),

@@ -135,7 +135,7 @@ void arrive_now(Decoder& d, bool drops) {
       const Place place = locate(warp, lane, address, mbarrier_extent);
       barriers[lane] = &mbarrier_at(warp, lane, place);
       stamps[lane] = Access(warp, lane, 0).stamp;
-      if (place.cta != &warp.cta) note_visit(*place.cta, stamps[lane]);
+      if (place.cta != &warp.cta) note_visit(*place.cta, Access(warp, lane, Stamp::write).stamp);
     }
     while (lanes != 0) {
       Mbarrier& barrier = *barriers[first_lane(lanes)];
