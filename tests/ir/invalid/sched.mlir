@@ -97,3 +97,21 @@ tile.kernel "k" ["x"] axes [] {
   // expected-error @+1 {{must pass on its operands}}
   %0 = sched.mma_wait 0 (%x) : (!tile.of<[m], f32>) -> !tile.of<[n], f32>
 }
+
+// -----
+
+tile.kernel "k" ["x"] axes [#tile.axis<"m" parallel 8>] {
+^entry(%x: f32):
+  // expected-error @+1 {{names an axis that its result lacks}}
+  %y = sched.fetch %x ["m", "n"] : f32 -> !tile.of<[m], f32>
+}
+
+// -----
+
+!square = !tile.of<[m, n, k], f32>
+tile.kernel "k" ["x"] axes [#tile.axis<"m" parallel 8>, #tile.axis<"n" parallel 8>, #tile.axis<"k" fixed 8>] {
+^entry(%x: f32):
+  %t = tile.map broadcast(%x) : (f32) -> !square
+  // expected-error @+1 {{needs scales for both operands}}
+  %y = tile.mma %t, %t, %t ["m", "n", "k"] : !square, !square, !square scaled %t : !square
+}
