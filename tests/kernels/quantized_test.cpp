@@ -165,7 +165,7 @@ std::string int4_fault(Rig& rig, const std::string& schedule, const Int4Case& pr
 TEST_CASE("the int4 GEMM is exact on each generation") {
   on_each({sm_80, sm_90a, sm_100a, sm_110a}, [](Rig& rig) {
     const std::string mma = rig.has_tcgen05() ? "tcgen05" : rig.target == sm_90a ? "wgmma" : "sync";
-    CHECK(int4_fault(rig, "tile=16x128x128 swap=on mma=" + mma, {.group = 64}) == "");
+    CHECK(int4_fault(rig, "tile=16x128x128 stages=2 swap=on mma=" + mma, {.group = 64}) == "");
     CHECK(int4_fault(rig, "work=splitk:2", {.k = 301, .dtype = fp16}) == "");
   });
 }
