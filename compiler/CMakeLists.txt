@@ -1,5 +1,6 @@
 add_library(kiln_compiler_headers INTERFACE)
 target_include_directories(kiln_compiler_headers INTERFACE include)
+target_compile_features(kiln_compiler_headers INTERFACE cxx_std_20)
 target_link_libraries(kiln_compiler_headers INTERFACE kiln_runtime_headers)
 
 add_library(kiln_nvrtc STATIC jit/nvrtc.cpp)

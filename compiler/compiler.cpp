@@ -1,7 +1,6 @@
 #include "compiler/compiler.h"
 
 #include <fmt/format.h>
-#include <llvm/Support/xxhash.h>
 #include <mlir/IR/Verifier.h>
 #include <mlir/Parser/Parser.h>
 
@@ -11,6 +10,7 @@
 
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/facts.h"
+#include "compiler/analysis/fingerprint.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/emit/cuda.h"
 #include "compiler/passes/passes.h"
@@ -250,11 +250,8 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   }
   state.text = unit.verified_text(true);
 
-  // Messages name the user's lines, which are no part of what the kernel computes.
   const auto kernel = unit.kernel<tile::KernelOp>();
-  for (auto require : collect<tile::RequireOp>(kernel)) require.setMessage("");
-  state.fingerprint = fmt::format("{:016x}", llvm::xxh3_64bits(unit.verified_text()));
-
+  state.fingerprint = fingerprint_of(kernel);
   state.settled = settled_by(kernel);
   state.facts = facts_of(kernel);
   state.repacked = assume_repacked(kernel);

@@ -1,4 +1,7 @@
 add_subdirectory(kiln)
-if(TARGET kiln_compiler)
+if(TARGET kiln_compiler AND KILN_BUILD_TESTS)
   add_subdirectory(kiln-opt)
+endif()
+if(TARGET kiln AND PROJECT_IS_TOP_LEVEL AND NOT KILN_SANITIZE)
+  add_subdirectory(python)
 endif()

@@ -153,9 +153,11 @@ std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
   compiler::Program program = trace.kernel.lower(recipe.schedule, target);
   count(&Statistics::lowerings, lowering.seconds());
   const Stopwatch watch;
+  // NVRTC would put the current folder before a relative name, and so into the cubin.
   const nvrtc::Input input{.source = std::move(program.source),
                            .architecture = std::string(name_of(target)),
-                           .entry = program.entry};
+                           .entry = program.entry,
+                           .file = "/kiln/" + program.entry + ".cu"};
   const std::optional<nvrtc::Input> profiled = input_for_profiler(input, program.files);
   cache::Result result;
   try {

@@ -74,8 +74,8 @@ Family family_of(const std::string& name, const std::string& path, const Kernel&
     for (const Declaration::Parameter& parameter : kernel.declaration().parameters) {
       if (!parameter.sizes || (parameter.access == Access::in) != is_input) continue;
       for (const std::string& size : *parameter.sizes) {
-        const std::pair usual(size, usual_size);
-        if (!parse_integer(size) && std::ranges::count(family.sizes, usual) == 0)
+        const std::pair usual(Declaration::quotient(size).first, usual_size);
+        if (!parse_integer(usual.first) && std::ranges::count(family.sizes, usual) == 0)
           family.sizes.push_back(usual);
       }
     }

@@ -8,13 +8,33 @@
 namespace kiln::cuda {
 namespace {
 
+/// What the driver's documentation says of a result, and its own text does not.
+std::string_view advice_for(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+      return "; any earlier kernel may be the cause, and the process must restart to use the GPU again";
+    case CUDA_ERROR_NOT_INITIALIZED: return "; CUDA does not survive fork(), so start workers with spawn";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: return "; reboot, so that the kernel's module matches libcuda";
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED: return "; the device was reset, so call gpu() again";
+    case CUDA_ERROR_INVALID_HANDLE: return "; a stream must be alive, and of the kernel's device";
+    case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+      return "; during a capture, launch with .on(the captured stream)";
+    default: return "";
+  }
+}
+
 std::string describe(const Driver& api, CUresult result) {
   const char* name = nullptr;
   const char* text = nullptr;
   if (api.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
       api.cuGetErrorString(result, &text) != CUDA_SUCCESS)
     return fmt::format("CUDA error {}", static_cast<int>(result));
-  return fmt::format("{} ({})", text, name);
+  return fmt::format("{} ({}){}", text, name, advice_for(result));
 }
 
 Driver load() {

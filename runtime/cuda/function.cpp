@@ -56,6 +56,12 @@ class GpuFunction final : public Function {
           fmt::format("{} was compiled for another target than {}, whose compute capability is {}.{}",
                       binary.entry, gpu_.info().name, gpu_.info().major, gpu_.info().minor));
     }
+    if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+      throw DeviceError(
+          fmt::format("the NVIDIA driver, for CUDA {}.{}, is too old for the cubin of {}: update it, or name "
+                      "an older NVRTC in KILN_NVRTC",
+                      api_.version / 1000, api_.version % 1000 / 10, binary.entry));
+    }
     check(result, "loading a kernel");
     try {
       prepare(binary.entry);
@@ -66,8 +72,9 @@ class GpuFunction final : public Function {
   }
 
   ~GpuFunction() override {
+    if (captured_ || !gpu_.is_alive()) return;
     const OutsideCapture scope(gpu_.context());
-    if (!captured_) api_.cuModuleUnload(module_);
+    api_.cuModuleUnload(module_);
   }
 
   int resident_clusters(const LaunchShape& shape) override {

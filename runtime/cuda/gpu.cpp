@@ -6,9 +6,6 @@
 
 namespace kiln {
 namespace cuda {
-namespace {
-
-CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
 
 CUtensorMapDataType map_type(DType type) {
   switch (type) {
@@ -33,6 +30,10 @@ CUtensorMapSwizzle map_swizzle(int bytes) {
   }
 }
 
+namespace {
+
+CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
+
 /// Drivers up to CUDA 13.1 may set bit 85 for a tensor under 128 KiB, which makes Blackwell fault near its
 /// end.
 void mend_small_map(const TensorMapFields& fields, TensorMap& map) {
@@ -45,6 +46,7 @@ void mend_small_map(const TensorMapFields& fields, TensorMap& map) {
 
 Gpu::Gpu(CUcontext context) : context_(context) {
   const ContextScope scope(context_);
+  check(api_.cuCtxGetId(context_, &context_id_), "examining the context");
   CUdevice device = 0;
   check(api_.cuCtxGetDevice(&device), "finding the context's device");
   const auto attribute = [&](CUdevice_attribute which) {
@@ -60,6 +62,11 @@ Gpu::Gpu(CUcontext context) : context_(context) {
            .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
            .shared_bytes_per_cta = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
   reads_host_memory_ = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0;
+}
+
+bool Gpu::is_alive() const noexcept {
+  unsigned long long id = 0;
+  return api_.cuCtxGetId(context_, &id) == CUDA_SUCCESS && id == context_id_;
 }
 
 void* Gpu::allocate(std::size_t bytes) {
@@ -79,8 +86,9 @@ void* Gpu::allocate(std::size_t bytes) {
 }
 
 void Gpu::release(void* memory) noexcept {
+  if (!memory || !is_alive()) return;
   const OutsideCapture scope(context_);
-  if (memory) api_.cuMemFree(address_of(memory));
+  api_.cuMemFree(address_of(memory));
 }
 
 void Gpu::copy(void* to, const void* from, std::size_t bytes) {
@@ -143,11 +151,14 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
 }
 
 bool Gpu::reaches(const void* memory) {
-  if (reads_host_memory_) return true;
   const OutsideCapture scope(context_);
-  unsigned type = 0;
-  return api_.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(memory)) !=
-         CUDA_ERROR_INVALID_VALUE;
+  CUdeviceptr value = 0;
+  const auto knows = [&](CUpointer_attribute attribute) {
+    return api_.cuPointerGetAttribute(&value, attribute, address_of(memory)) != CUDA_ERROR_INVALID_VALUE;
+  };
+  // Memory that has a type but no address in this context is another GPU's. Pageable memory has neither.
+  return knows(CU_POINTER_ATTRIBUTE_DEVICE_POINTER) ||
+         (reads_host_memory_ && !knows(CU_POINTER_ATTRIBUTE_MEMORY_TYPE));
 }
 
 Stream Gpu::side_stream() {

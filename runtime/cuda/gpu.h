@@ -7,6 +7,10 @@
 
 namespace kiln::cuda {
 
+// What a tensor map calls an element type and a swizzle.
+CUtensorMapDataType map_type(DType type);
+CUtensorMapSwizzle map_swizzle(int bytes);
+
 /// A GPU, in one context. It lives until the process ends.
 class Gpu final : public Device {
  public:
@@ -28,6 +32,9 @@ class Gpu final : public Device {
 
   [[nodiscard]] CUcontext context() const { return context_; }
 
+  /// False once the device was reset. Its handles and addresses are then void, and may be given to others.
+  [[nodiscard]] bool is_alive() const noexcept;
+
  private:
   void encode_anew(const TensorMapFields& fields, TensorMap& map);
 
@@ -36,6 +43,7 @@ class Gpu final : public Device {
 
   const Driver& api_ = driver();
   CUcontext context_;
+  unsigned long long context_id_ = 0;
   DeviceInfo info_;
   bool reads_host_memory_ = false;
   std::once_flag side_stream_made_;

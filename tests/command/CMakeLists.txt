@@ -4,3 +4,5 @@ set_target_properties(pretend_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_
 
 add_test(NAME command_test
   COMMAND ${PROJECT_SOURCE_DIR}/build/venv/bin/python ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:kiln_command> $<TARGET_FILE:pretend_gpu>)
+add_test(NAME shipping_test
+  COMMAND ${test_python} ${CMAKE_CURRENT_SOURCE_DIR}/shipping_test.py $<TARGET_FILE:kiln_command> $<TARGET_FILE:pretend_gpu>)

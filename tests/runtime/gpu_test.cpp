@@ -131,7 +131,37 @@ TEST_CASE("an exhausted device, a missing one and a foreign cubin each get a sen
   controls().load_result = CUDA_ERROR_NO_BINARY_FOR_GPU;
   CHECK_THAT(message_of<DeviceError>([] { gpu()->load({.entry = "f"}); }),
              says("f was compiled for another target"));
+  controls().load_result = CUDA_ERROR_INVALID_IMAGE;
+  CHECK_THAT(message_of<DeviceError>([] { gpu()->load({.entry = "f"}); }),
+             says("for CUDA 13.0, is too old for the cubin of f"));
+  controls().load_result = CUDA_ERROR_ILLEGAL_ADDRESS;
+  CHECK_THAT(message_of<DeviceError>([] { gpu()->load({.entry = "f"}); }), says("the process must restart"));
   controls().load_result = CUDA_SUCCESS;
+}
+
+TEST_CASE("another GPU's memory is out of reach") {
+  const Array x(fp32, {4}, gpu());
+  CHECK(gpu()->reaches(x.tensor().data));
+  controls().foreign = x.tensor().data;
+  CHECK_FALSE(gpu()->reaches(x.tensor().data));
+  controls().foreign = nullptr;
+}
+
+TEST_CASE("after a reset, the old context's addresses and modules are not freed again") {
+  CUcontext context = mock::new_context();
+  cuCtxPushCurrent(context);
+  const std::shared_ptr<Device> before = gpu();
+  void* memory = before->allocate(256);
+  std::unique_ptr<Function> function = before->load({.entry = "f"});
+  const std::pair<std::size_t, int> held(controls().allocated, controls().modules);
+  mock::reset(context);
+  before->release(memory);
+  function.reset();
+  CHECK(controls().allocated == held.first);
+  CHECK(controls().modules == held.second);
+  CHECK(gpu() != before);
+  gpu()->release(memory);
+  cuCtxPopCurrent(&context);
 }
 
 TEST_CASE_METHOD(Fixture, "the caller's context is used, and is current again afterwards") {

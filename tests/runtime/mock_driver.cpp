@@ -1,5 +1,6 @@
 #include "tests/runtime/mock_driver.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
@@ -35,7 +36,7 @@ struct CUuserObject_st {
 namespace {
 
 CUctx_st primary{1};
-std::array<CUctx_st, 16> others;
+std::array<CUctx_st, 64> others;
 std::atomic<int> contexts_made = 0;
 std::atomic<int> captures = 0;
 std::atomic<cuuint64_t> capture_ids = 0;
@@ -79,6 +80,22 @@ CUresult destroy(T* object) {
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
+kiln::TensorMapFields fields_of(CUtensorMapDataType type, cuuint32_t rank, void* base,
+                                const cuuint64_t* sizes, const cuuint64_t* strides,
+                                CUtensorMapSwizzle swizzle) {
+  const std::map<CUtensorMapDataType, kiln::DType> types{{CU_TENSOR_MAP_DATA_TYPE_UINT8, kiln::uint8},
+                                                         {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, kiln::fp16},
+                                                         {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, kiln::bf16},
+                                                         {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, kiln::fp32}};
+  kiln::TensorMapFields fields{.base = base,
+                               .dtype = types.at(type),
+                               .rank = static_cast<int>(rank),
+                               .swizzle_bytes = swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 16 << swizzle};
+  std::copy_n(sizes, rank, fields.sizes.begin());
+  std::copy_n(strides, rank - 1, fields.stride_bytes.begin() + 1);
+  return fields;
+}
+
 }  // namespace
 
 kiln::mock::Controls& kiln::mock::controls() {
@@ -90,6 +107,8 @@ CUcontext kiln::mock::new_context() {
   const int index = contexts_made++;
   return &(others.at(index) = {100ULL + index});
 }
+
+void kiln::mock::reset(CUcontext context) { context->id += 1000; }
 
 CUresult kiln::mock::submit(CUstream stream, const Work& work) {
   if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
@@ -107,14 +126,16 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
 CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
 CUresult cuDeviceGetName(char* name, int length, CUdevice) {
-  std::strncpy(name, "Mock H100", length);
+  std::strncpy(name, controls().device.name.c_str(), length);
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, controls().device.major);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, controls().device.minor);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, controls().device.sms);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return give(value, controls().device.shared_bytes_per_cta);
     default: return give(value, 0);
   }
 }
@@ -147,7 +168,9 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
   *free = controls().capacity - controls().allocated;
   return give(total, controls().capacity);
 }
-CUresult cuPointerGetAttribute(void*, CUpointer_attribute, CUdeviceptr address) {
+CUresult cuPointerGetAttribute(void*, CUpointer_attribute attribute, CUdeviceptr address) {
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && pointer(address) == controls().foreign)
+    return CUDA_ERROR_INVALID_VALUE;
   const std::scoped_lock lock(memory_mutex);
   auto block = allocations().upper_bound(address);
   if (block == allocations().begin()) return CUDA_ERROR_INVALID_VALUE;
@@ -219,11 +242,11 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return give(milliseconds, static_cast<float>((end->microseconds - start->microseconds) / 1e3));
 }
 
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (const CUresult refusal = unordered()) return refusal;
   if (controls().load_result != CUDA_SUCCESS) return controls().load_result;
   ++controls().modules;
-  return give(module, reinterpret_cast<CUmodule>(&primary));
+  return give(module, static_cast<CUmodule>(controls().on_load ? controls().on_load(image) : &primary));
 }
 CUresult cuModuleUnload(CUmodule) {
   --controls().modules;
@@ -239,17 +262,18 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, in
 }
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* config) {
   const unsigned size = config->attrs[0].value.clusterDim.x;
-  return config->gridDimX % size == 0 ? give(clusters, static_cast<int>(132 / size))
+  return config->gridDimX % size == 0 ? give(clusters, static_cast<int>(controls().device.sms / size))
                                       : CUDA_ERROR_INVALID_VALUE;
 }
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void** parameters, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
   ++controls().launches;
-  return submit(config->hStream, controls().on_launch ? controls().on_launch({*config, parameters}) : Work());
+  return submit(config->hStream,
+                controls().on_launch ? controls().on_launch({*config, parameters, function}) : Work());
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void* base,
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* base,
                                 const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
-                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
   if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
   bool legal = base && reinterpret_cast<std::uintptr_t>(base) % 16 == 0 &&
@@ -262,12 +286,25 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_
             (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40));
   }
   std::memcpy(map, &fields, sizeof fields);
+  if (controls().on_encode) {
+    kiln::TensorMapFields all = fields_of(type, rank, base, sizes, strides, swizzle);
+    std::copy_n(box, rank, all.box.begin());
+    controls().on_encode(all, *reinterpret_cast<kiln::TensorMap*>(map));
+  }
   return legal ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
-CUresult cuTensorMapEncodeIm2col(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
-                                 const cuuint64_t*, const int*, const int*, cuuint32_t, cuuint32_t,
-                                 const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* base,
+                                 const cuuint64_t* sizes, const cuuint64_t* strides, const int* lower,
+                                 const int* upper, cuuint32_t channels, cuuint32_t pixels,
+                                 const cuuint32_t* steps, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
                                  CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+  if (!controls().on_encode) return CUDA_ERROR_NOT_SUPPORTED;
+  kiln::TensorMapFields fields = fields_of(type, rank, base, sizes, strides, swizzle);
+  fields.box = {channels, 1, 1, 1, 1};
+  fields.pixels = static_cast<int>(pixels);
+  for (unsigned i = 0; i + 2 < rank; ++i)
+    fields.walks.at(i) = {static_cast<int>(steps[i + 1]), lower[i], upper[i]};
+  controls().on_encode(fields, *reinterpret_cast<kiln::TensorMap*>(map));
+  return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

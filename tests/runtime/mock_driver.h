@@ -8,11 +8,14 @@
 #include <cstddef>
 #include <functional>
 
+#include "kiln/device.h"
+
 namespace kiln::mock {
 
 struct Launch {
   const CUlaunchConfig& config;
   void** parameters;
+  CUfunction function;
 
   template <class T>
   [[nodiscard]] const T& parameter(int index) const {
@@ -31,11 +34,15 @@ struct Map {
 using Work = std::function<double()>;
 
 struct Controls {
+  DeviceInfo device{.name = "Mock H100", .major = 9, .sms = 132, .shared_bytes_per_cta = 232448};
   int version = 13000;
   CUresult init_result = CUDA_SUCCESS;
   CUresult load_result = CUDA_SUCCESS;
   std::size_t capacity = std::size_t{4} << 30;
   std::function<Work(const Launch&)> on_launch;
+  std::function<void*(const void* cubin)> on_load;  ///< Gives the handle of the module and of its function.
+  std::function<void(const TensorMapFields&, TensorMap&)> on_encode;  ///< Writes the map in place of a `Map`.
+  const void* foreign = nullptr;  ///< An allocation that is another GPU's.
 
   std::atomic<std::size_t> allocated = 0;
   std::atomic<int> modules = 0;
@@ -49,5 +56,8 @@ CUresult submit(CUstream stream, const Work& work);
 
 /// A context that is not the primary one.
 CUcontext new_context();
+
+/// Gives a context another id, as a reset of its device does.
+void reset(CUcontext context);
 
 }  // namespace kiln::mock

@@ -1,4 +1,5 @@
 add_executable(kiln_command main.cpp)
+add_executable(Kiln::command ALIAS kiln_command)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
 target_link_libraries(kiln_command PRIVATE CLI11::CLI11 fmt::fmt)
 target_compile_options(kiln_command PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
@@ -14,14 +15,31 @@ if(TARGET kiln)
     bench_command.cpp
     bench_latency.cpp
     bench_suites.cpp
+    build_command.cpp
+    cache_command.cpp
+    doctor_command.cpp
     emit_command.cpp
     kernel_options.cpp
+    launcher_source.cpp
     list_command.cpp
     problem.cpp
     run_command.cpp
     tune_command.cpp)
   target_compile_definitions(kiln_command PRIVATE KILN_HAS_COMPILER)
   target_link_libraries(kiln_command PRIVATE kiln)
+  set_source_files_properties(doctor_command.cpp launcher_source.cpp PROPERTIES
+    COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}"
+    COMPILE_OPTIONS "-I${CMAKE_CURRENT_BINARY_DIR};-isystem${KILN_CUDA_INCLUDE_DIR}")
+
+  # The fixed parts of every C launcher, as strings.
+  set(parts "#pragma once\n")
+  foreach(file types.h driver.inc arguments.inc call.inc launch.inc)
+    cmake_path(GET file STEM part)
+    file(READ ${PROJECT_SOURCE_DIR}/runtime/c/${file} text)
+    string(APPEND parts "inline constexpr const char* launcher_${part} = R\"part(${text})part\";\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/c/${file})
+  endforeach()
+  file(CONFIGURE OUTPUT launcher_parts.inc CONTENT "@parts@" @ONLY)
 else()
   target_link_libraries(kiln_command PRIVATE kiln_nvrtc $<TARGET_NAME_IF_EXISTS:kiln_sim>)
 endif()

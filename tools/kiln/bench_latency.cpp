@@ -7,6 +7,8 @@
 #include <filesystem>
 
 #include "compiler/jit/cache.h"
+#include "compiler/jit/host_compiler.h"
+#include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/notice.h"
 #include "runtime/stopwatch.h"
@@ -88,6 +90,33 @@ std::string measure_tuning(const std::shared_ptr<Device>& device) {
                      tuning.rows.size());
 }
 
+std::string measure_source_file() {
+  const EmptyCache empty;
+  const std::string path = cache::directory() / "linear.cpp";
+  write_file(path, R"(#include <kiln/kiln.h>
+using namespace kiln;
+void linear(In a, In b, In bias, Out c) {
+  for (auto [m, n] : tiles(c)) {
+    Tile acc = zeros({m, n}, fp32);
+    for (auto k : reduction(a.size(1))) acc = mma(a(m, k), b(k, n), acc);
+    c(m, n) = silu(acc + bias(n));
+  }
+})");
+  std::array<double, 2> seconds{};
+  try {
+    for (double& time : seconds) {
+      const Stopwatch watch;
+      load_source_file(path);
+      time = watch.seconds();
+    }
+  } catch (const UserError& error) {
+    return fmt::format("a user's .cpp file was not measured: {}", split(error.what(), "\n").front());
+  }
+  return fmt::format(
+      "a user's .cpp file with {}: {:.2f} s to compile and load, and {:.2f} s once it is known",
+      detail::host_compiler(), seconds[0], seconds[1]);
+}
+
 }  // namespace
 
 std::string measure_startup() {
@@ -113,6 +142,7 @@ std::vector<std::string> measure_latency() {
     for (const char* state : {"empty", "warm"})
       lines.push_back(fmt::format("gemm {}, {} cache: {}", large_gemm, state, startup_of_new_process()));
   }
+  lines.push_back(measure_source_file());
   const std::shared_ptr<Device>& device = default_device();
   if (device->info().simulated) {
     lines.emplace_back("launching and tuning need a GPU, and were not measured");

@@ -6,7 +6,7 @@
 #include <map>
 #include <random>
 
-#include "kiln/stock.h"
+#include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 #include "tools/kiln/bench.h"
@@ -139,10 +139,24 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"latency", [&] { agenda.latency = true; }},
       {"startup", [&] { agenda.startup = true; }}};
 
-  const std::string text =
-      arguments.empty() ? "spine shapes rowwise" : plain_text(fmt::format("{}", fmt::join(arguments, " ")));
+  // A path is one word, whatever it holds.
+  std::vector<std::string> items;
+  for (const std::string& argument : arguments) {
+    const std::string text = plain_text(argument);
+    if (source_path_of(argument).empty()) {
+      for (const std::string_view word : words(text, ",;")) items.emplace_back(word);
+    } else {
+      items.push_back(argument);
+    }
+  }
+  if (arguments.empty()) items = {"spine", "shapes", "rowwise"};
   AdHoc pending;
-  for (const std::string_view word : words(text, ",;")) {
+  for (const std::string_view word : items) {
+    if (!source_path_of(word).empty()) {
+      pending.add_to(agenda.workloads);
+      pending.kernel = word;
+      continue;
+    }
     const std::string lower = lower_case(word);
     const bool is_shape = word[0] >= '0' && word[0] <= '9';
     if (is_shape || word.find('=') != std::string_view::npos) {

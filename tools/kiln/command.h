@@ -38,6 +38,9 @@ void define_list(Command& command);
 void define_run(Command& command);
 void define_emit(Command& command);
 void define_tune(Command& command);
+void define_build(Command& command);
+void define_cache(Command& command);
+void define_doctor(Command& command);
 void define_bench(Command& command);
 void define_sim(Command& command);
 

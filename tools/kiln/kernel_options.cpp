@@ -9,23 +9,31 @@
 
 namespace kiln::cli {
 
-void KernelOptions::declare(Command& command) {
-  command.required("KERNEL", name, "A stock kernel; see 'kiln list'");
+void KernelOptions::declare_kernel(Command& command) {
+  command.required("KERNEL", name, "A stock kernel (see 'kiln list'), FILE.cpp or FILE.cpp:NAME");
   command.option("NAME=VALUE", settings, "Sizes and options, such as m=4096 dtype=fp16 b.dense=n");
   command.option("--in", inputs, "ARG=FILE.npy: an input, which also gives sizes; the others are random");
   command.option("--schedule", schedules, "Schedule keys to pin, such as \"tile=128x256x64 work=streamk\"");
+  command.option("--records", records, "The file of tuning records, or 'none'");
+}
+
+void KernelOptions::declare(Command& command) {
+  declare_kernel(command);
   command.option("--target", target, "Such as sm_90a; by default the GPU's, or sm_90a");
   command.option("--device", device_kind, "auto, gpu or sim");
   command.option("--seed", seed, "Of the random inputs and the simulator's interleaving");
-  command.option("--records", records, "The file of tuning records, or 'none'");
 }
 
 Problem KernelOptions::problem() const {
   return {name, fmt::format("{}", fmt::join(settings, " ")), parse_files("--in", inputs)};
 }
 
+Schedule KernelOptions::schedule() const {
+  return Schedule::parse(fmt::format("{}", fmt::join(schedules, " ")));
+}
+
 Kernel KernelOptions::kernel(const Problem& problem) const {
-  const Kernel scheduled = problem.kernel().with(fmt::format("{}", fmt::join(schedules, " ")));
+  const Kernel scheduled = problem.kernel().with(schedule());
   return records.empty() ? scheduled : scheduled.with_records(records == "none" ? "" : records);
 }
 

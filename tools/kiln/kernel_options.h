@@ -1,4 +1,4 @@
-// The options that `run`, `emit` and `tune` share.
+// The options that `run`, `emit`, `tune` and `build` share.
 #pragma once
 
 #include "tools/kiln/command.h"
@@ -17,8 +17,12 @@ struct KernelOptions {
   std::uint64_t seed = 0;
 
   void declare(Command& command);
+  /// All but the target, the device and the seed.
+  void declare_kernel(Command& command);
 
   [[nodiscard]] Problem problem() const;
+
+  [[nodiscard]] Schedule schedule() const;
 
   /// The problem's kernel with the schedule and the records that were asked for.
   [[nodiscard]] Kernel kernel(const Problem& problem) const;

@@ -50,10 +50,13 @@ Status dispatch(int argc, char** argv) {
     define(command);
   };
 #ifdef KILN_HAS_COMPILER
-  add("list", "List the stock kernels", define_list);
+  add("list", "List the stock kernels, or those of a .cpp file", define_list);
   add("run", "Run a kernel on .npy files or on random inputs", define_run);
   add("emit", "Print a kernel's CUDA, PTX, cubin or IR", define_emit);
   add("tune", "Rank a kernel's schedules, and record the best", define_tune);
+  add("build", "Compile a kernel ahead of time, with a plain C launcher", define_build);
+  add("cache", "Show or clear the cache", define_cache);
+  add("doctor", "Report the GPU, the driver, NVRTC and the cache", define_doctor);
   add("bench", "Time kernels against cuBLAS", define_bench);
 #endif
 #ifdef KILN_HAS_SIM_COMMAND

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/jit/assignments.h"
+#include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/launcher.h"
 #include "runtime/text.h"
@@ -45,8 +46,11 @@ Npy parse_counts(const std::string& name, std::string_view text, Sizes& sizes) {
 
 Problem::Problem(std::string_view kernel, std::string_view settings,
                  const std::map<std::string, std::string>& files)
-    : given_(detail::parse_assignments(settings)), kernel_(choose_kernel(stock_family(kernel), files)) {
-  const Family& family = stock_family(kernel);
+    : Problem(find_family(kernel), settings, files) {}
+
+Problem::Problem(const Family& family, std::string_view settings,
+                 const std::map<std::string, std::string>& files)
+    : given_(detail::parse_assignments(settings)), kernel_(choose_kernel(family, files)) {
   const Declaration& declaration = kernel_.declaration();
   for (const auto& [name, file] : files_) {
     const Declaration::Parameter& parameter = declaration.parameters[declaration.index_of(name)];
@@ -103,7 +107,7 @@ void Problem::take_sizes(const Family& family) {
       sizes_[family.sizes[i].first] = parse_size(family.sizes[i].first, parts[i]);
   }
   for (const auto& [name, usual] : family.sizes) {
-    const auto item = given_.extract(name);
+    const auto item = given_.extract(lower_case(name));
     if (!item) continue;
     const std::int64_t size = parse_size(name, item.mapped());
     if (sizes_.try_emplace(name, size).first->second != size)
@@ -137,8 +141,27 @@ Argument Problem::make_scalar(const Declaration::Parameter& parameter) {
   return {.kind = Argument::Kind::real, .real = *value};
 }
 
+DType Problem::type_of(const Declaration::Parameter& parameter) {
+  if (parameter.dtype) return *parameter.dtype;
+  if (const auto usual = given_.extract("dtype")) usual_type_ = parse_dtype(usual.mapped());
+  if (const auto own = given_.extract(lower_case(parameter.name) + ".dtype"))
+    return parse_dtype(own.mapped());
+  return usual_type_ == tf32 && parameter.access != Access::in ? fp32 : usual_type_.value_or(bf16);
+}
+
+Shape Problem::undeclared_shape(const Declaration::Parameter& parameter) {
+  const auto item = given_.extract(lower_case(parameter.name));
+  if (!item)
+    throw UserError(fmt::format("{0} has no declared sizes; give them, as in {0}=512x256", parameter.name));
+  Shape shape;
+  const std::string text = lower_case(item.mapped());
+  for (const std::string_view part : split(text, "x*"))
+    shape.push_back(parse_size("a size of " + parameter.name, part));
+  return shape;
+}
+
 Argument Problem::make_tensor(const Family& family, const Declaration::Parameter& parameter) {
-  const DType type = parameter.dtype.value_or(fp32);
+  const DType type = type_of(parameter);
   const auto dense = given_.extract(lower_case(parameter.name) + ".dense");
   if (const auto file = files_.find(parameter.name); file != files_.end()) {
     if (dense)
@@ -147,8 +170,13 @@ Argument Problem::make_tensor(const Family& family, const Declaration::Parameter
     return {.tensor = (file->second.fortran_order ? Tensor::column_major : Tensor::row_major)(
                 &nowhere, type, file->second.shape)};
   }
-  if (!parameter.sizes)
-    throw UserError(fmt::format("{} has no declared sizes, so it needs a file", parameter.name));
+  if (!parameter.sizes) {
+    const Shape shape = undeclared_shape(parameter);
+    const std::int64_t dimension = dense ? parse_integer(dense.mapped()).value_or(-2) : -1;
+    if (dense && (dimension < 0 || dimension >= std::ssize(shape)))
+      throw UserError(fmt::format("{} takes a dimension from 0 to {}", dense.key(), shape.size() - 1));
+    return {.tensor = dense_along(type, shape, static_cast<int>(dimension))};
+  }
   const std::vector<std::string>& names = *parameter.sizes;
   Shape shape;
   for (const std::string& size : names) {
@@ -161,7 +189,7 @@ Argument Problem::make_tensor(const Family& family, const Declaration::Parameter
   }
   if (!dense) return {.tensor = dense_along(type, shape, parameter.dense)};
   const auto dimension = std::ranges::find_if(names, [wanted = lower_case(dense.mapped())](const auto& size) {
-    return size == wanted || Declaration::quotient(size).first == wanted;
+    return lower_case(size) == wanted || lower_case(Declaration::quotient(size).first) == wanted;
   });
   if (dimension == names.end())
     throw UserError(fmt::format("{} cannot be {}; it takes {}", dense.key(), in_quotes(dense.mapped()),
@@ -174,6 +202,11 @@ void Problem::refuse_leftovers(const Family& family) const {
   std::vector<std::string> known;
   for (const auto& [name, usual] : family.sizes) known.push_back(name);
   for (const Family::Option& option : family.options) known.push_back(option.name);
+  for (const Declaration::Parameter& parameter : kernel_.declaration().parameters) {
+    if (parameter.dtype || parameter.access == Access::scalar) continue;
+    if (std::ranges::count(known, "dtype") == 0) known.emplace_back("dtype");
+    known.push_back(parameter.name + ".dtype");
+  }
   for (const Declaration::Parameter& parameter : kernel_.declaration().parameters)
     known.push_back(parameter.name + (parameter.access == Access::scalar ? "" : ".dense"));
   throw UserError(fmt::format("{} takes no {}; it takes {}, and schedule keys go in --schedule", family.name,

@@ -18,8 +18,9 @@ struct Operands {
 
 class Problem {
  public:
-  /// `settings` has options, sizes, scalars and layouts: "dtype=fp16 m=512 eps=1e-5 b.dense=n", or
-  /// "512x256x64". `files` gives a .npy file for some of the inputs. Throws `UserError`.
+  /// `kernel` is as for `find_family`. `settings` has options, sizes, scalars and layouts: "dtype=fp16 m=512
+  /// eps=1e-5 b.dense=n", or "512x256x64". `files` gives a .npy file for some of the inputs. Throws
+  /// `UserError`.
   Problem(std::string_view kernel, std::string_view settings,
           const std::map<std::string, std::string>& files = {});
 
@@ -35,16 +36,21 @@ class Problem {
   [[nodiscard]] std::string str() const;
 
  private:
+  Problem(const Family& family, std::string_view settings, const std::map<std::string, std::string>& files);
+
   Kernel choose_kernel(const Family& family, const std::map<std::string, std::string>& files);
   void take_sizes(const Family& family);
   void take_sizes_of_file(const Declaration::Parameter& parameter, const Npy& file);
   Argument make_scalar(const Declaration::Parameter& parameter);
+  DType type_of(const Declaration::Parameter& parameter);
+  Shape undeclared_shape(const Declaration::Parameter& parameter);
   Argument make_tensor(const Family& family, const Declaration::Parameter& parameter);
   void refuse_leftovers(const Family& family) const;
 
   std::map<std::string, std::string> given_;  ///< The settings that nothing has taken yet.
   std::map<std::string, Npy> files_;
   Sizes sizes_;
+  std::optional<DType> usual_type_;  ///< Of the tensors that declare none.
   Kernel kernel_;
   std::vector<Argument> layout_;
 };

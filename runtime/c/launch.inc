@@ -1,0 +1,251 @@
+// Finds the GPU, picks the code for it, and launches. The tables `parameters`, `codes` and `records` are above.
+
+// A context is known by its id, which unlike its handle changes when the device is reset.
+struct gpu {
+  struct gpu* next;
+  unsigned long long id;
+  char name[256];
+  char record_name[300];  // As a tuning record has it, without case or spaces.
+  int major, minor, sms, shared_bytes, reads_host_memory;
+  int usual_code;
+  void* functions[CODE_COUNT];
+  int resident[CODE_COUNT];
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct gpu* gpus;
+static void* primary_context;
+
+// A cubin also runs on later minor versions of its architecture, unless it is specific to one.
+static int runs_on(const struct code* code, const struct gpu* gpu) {
+  return code->major == gpu->major && (code->specific ? code->minor == gpu->minor : code->minor <= gpu->minor);
+}
+
+static kiln_status examine(struct gpu* gpu) {
+  int device = 0;
+  TRY(check(driver.context_device(&device), "finding the context's device"));
+  TRY(check(driver.device_name(gpu->name, (int)sizeof gpu->name - 1, device), "reading its name"));
+  int* const fields[] = {&gpu->major, &gpu->minor, &gpu->sms, &gpu->shared_bytes, &gpu->reads_host_memory};
+  const int attributes[] = {ATTRIBUTE_MAJOR, ATTRIBUTE_MINOR, ATTRIBUTE_SMS, ATTRIBUTE_SHARED_BYTES,
+                            ATTRIBUTE_READS_HOST_MEMORY};
+  for (int i = 0; i < 5; ++i)
+    TRY(check(driver.device_attribute(fields[i], attributes[i], device), "reading its properties"));
+  size_t length = 0;
+  for (const char* c = gpu->name; *c; ++c)
+    if (*c != ' ') gpu->record_name[length++] = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+  snprintf(gpu->record_name + length, sizeof gpu->record_name - length, ",%dsms", gpu->sms);
+  // The first codes are the model's, one for each target, oldest first.
+  gpu->usual_code = -1;
+  for (int i = 0; i < TARGET_COUNT; ++i)
+    if (runs_on(&codes[i], gpu)) gpu->usual_code = i;
+  if (gpu->usual_code >= 0) return KILN_OK;
+  return fail(KILN_UNKNOWN_DEVICE, "%s has compute capability %d.%d, but the kernel was built for %s",
+              gpu->name, gpu->major, gpu->minor, TARGET_NAMES);
+}
+
+// Uses the thread's context, or else makes that of GPU 0 current until the caller pops it. Holds the mutex.
+static kiln_status find_gpu(struct gpu** found, int* pushed) {
+  void* context = NULL;
+  unsigned long long id = 0;
+  TRY(start_driver());
+  TRY(check(driver.current_context(&context), "finding the current context"));
+  if (!context) {
+    if (!primary_context || driver.context_id(primary_context, &id) != 0) {
+      int device = 0;
+      TRY(check(driver.get_device(&device, 0), "opening the device"));
+      TRY(check(driver.retain_primary(&primary_context, device), "opening its primary context"));
+    }
+    context = primary_context;
+    TRY(check(driver.push_context(context), "opening its primary context"));
+    *pushed = 1;
+  }
+  TRY(check(driver.context_id(context, &id), "examining the current context"));
+  for (*found = gpus; *found; *found = (*found)->next)
+    if ((*found)->id == id) return KILN_OK;
+  struct gpu examined = {.next = gpus, .id = id};
+  TRY(examine(&examined));
+  *found = malloc(sizeof examined);
+  if (!*found) return fail(KILN_DRIVER_FAILED, "the host is out of memory");
+  **found = examined;
+  gpus = *found;
+  return KILN_OK;
+}
+
+// Records round each size up to four significant bits.
+static int has_sizes(const struct argument* arguments, const int64_t* sizes) {
+  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+    for (int j = 0; j < parameters[i].rank; ++j) {
+      const int64_t size = arguments[i].tensor->sizes[j];
+      int64_t step = 1;
+      while (step * 16 <= size) step *= 2;
+      if ((size + step - 1) / step * step != *sizes++) return 0;
+    }
+  }
+  return 1;
+}
+
+static int choose_code(const struct gpu* gpu, const struct argument* arguments) {
+  for (const struct record* record = records; record->device; ++record) {
+    if (runs_on(&codes[record->code], gpu) && has_sizes(arguments, record->sizes) &&
+        strcmp(record->device, gpu->record_name) == 0)
+      return record->code;
+  }
+  return gpu->usual_code;
+}
+
+static struct launch_config configure(const struct code* code, int ctas, int dependent, void* stream,
+                                      struct launch_attribute attributes[2]) {
+  struct launch_config config = {
+      {(unsigned)ctas, 1, 1}, {(unsigned)code->threads, 1, 1}, (unsigned)code->shared_bytes, stream, attributes, 0};
+  if (code->cluster > 1)
+    attributes[config.attribute_count++] = (struct launch_attribute){LAUNCH_CLUSTER, {(unsigned)code->cluster, 1, 1}};
+  if (dependent) attributes[config.attribute_count++] = (struct launch_attribute){LAUNCH_DEPENDENT, {1}};
+  return config;
+}
+
+static kiln_status load_code(struct gpu* gpu, int index) {
+  const struct code* code = &codes[index];
+  void *module = NULL, *function = NULL;
+  int resident = 0;
+  if (code->shared_bytes > gpu->shared_bytes) {
+    return fail(KILN_UNKNOWN_DEVICE, "its %s code needs %d bytes of shared memory, and %s has %d; build it for that GPU",
+                code->target, code->shared_bytes, gpu->name, gpu->shared_bytes);
+  }
+  const int result = driver.load_module(&module, code->cubin);
+  if (result == RESULT_INVALID_IMAGE) {
+    return fail(KILN_DRIVER_FAILED, "the driver for CUDA %d.%d is too old for this cubin, or the cubin is damaged",
+                driver.version / 1000, driver.version % 1000 / 10);
+  }
+  TRY(check(result, "loading a kernel"));
+  TRY(check(driver.get_function(&function, module, code->entry), "finding a kernel in its cubin"));
+  TRY(check(driver.set_attribute(function, FUNCTION_DYNAMIC_SHARED_BYTES, code->shared_bytes),
+            "giving a kernel shared memory"));
+  if (code->cluster > 8) driver.set_attribute(function, FUNCTION_LARGE_CLUSTERS, 1);
+  if (code->cluster > 1) {
+    struct launch_attribute attributes[2];
+    const struct launch_config config = configure(code, code->cluster * gpu->sms, 0, NULL, attributes);
+    TRY(check(driver.resident_clusters(&resident, function, &config), "computing occupancy"));
+  } else {
+    TRY(check(driver.resident_ctas(&resident, function, code->threads, (size_t)code->shared_bytes),
+              "computing occupancy"));
+    resident *= gpu->sms;
+  }
+  if (resident < 1) return fail(KILN_UNKNOWN_DEVICE, "a cluster of %d CTAs does not fit %s", code->cluster, gpu->name);
+  if (code->sms > 0) resident = (int)smaller(larger(code->sms / code->cluster, 1), resident);
+  gpu->resident[index] = resident;
+  gpu->functions[index] = function;
+  return KILN_OK;
+}
+
+// Loading would otherwise end a stream's capture in an error. Holds the mutex.
+static kiln_status ensure_loaded(struct gpu* gpu, int index) {
+  int mode = CAPTURE_RELAXED;
+  if (gpu->functions[index]) return KILN_OK;
+  driver.exchange_capture_mode(&mode);
+  const kiln_status status = load_code(gpu, index);
+  driver.exchange_capture_mode(&mode);
+  return status;
+}
+
+// A kernel that is given a host pointer faults, and takes the whole context with it.
+static kiln_status check_reachable(const struct gpu* gpu, const char* name, const void* memory, void* stream) {
+  unsigned long long value = 0;
+  int capturing = 0;
+  if (driver.pointer_attribute(&value, POINTER_ON_DEVICE, (uintptr_t)memory) != RESULT_INVALID_VALUE)
+    return KILN_OK;
+  // Memory that has a type but no address in this context is another GPU's. Pageable memory has neither.
+  if (gpu->reads_host_memory &&
+      driver.pointer_attribute(&value, POINTER_MEMORY_TYPE, (uintptr_t)memory) == RESULT_INVALID_VALUE)
+    return KILN_OK;
+  // Memory that a graph allocates does not exist yet while the graph is captured.
+  if (stream) driver.capture_info(stream, &capturing, NULL, NULL, NULL, NULL, NULL);
+  if (!capturing) REFUSE("%s is not in memory that %s can reach; copy it there", name, gpu->name);
+  return KILN_OK;
+}
+
+static kiln_status check_memory(const struct gpu* gpu, const struct code* code, const struct argument* arguments,
+                                void* stream) {
+  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+    const kiln_tensor* tensor = arguments[i].tensor;
+    if (!tensor || is_empty(tensor)) continue;
+    TRY(check_reachable(gpu, parameters[i].name, tensor->data, stream));
+    for (int j = 0; j < PARAMETER_COUNT && parameters[i].written; ++j) {
+      const int bytes = parameters[i].element_bytes, other_bytes = parameters[j].element_bytes;
+      if (j == i || !arguments[j].tensor || !overlap(tensor, bytes, arguments[j].tensor, other_bytes)) continue;
+      if (!code->in_place(i, j) || bytes != other_bytes || !same_view(tensor, arguments[j].tensor))
+        REFUSE("the output %s overlaps %s; give it memory of its own", parameters[i].name, parameters[j].name);
+    }
+  }
+  return KILN_OK;
+}
+
+// What the caller wants. With `needed`, that is only the size of the workspace.
+struct request {
+  const struct argument* arguments;
+  size_t* needed;
+  void* workspace;
+  size_t workspace_bytes;
+  void* stream;
+};
+
+static kiln_status run(const struct gpu* gpu, int index, const struct request* request, int has_work) {
+  const struct code* code = &codes[index];
+  struct call call;
+  call.parameters = parameters;
+  call.arguments = request->arguments;
+  call.status = KILN_OK;
+  call.mends_maps = gpu->major >= 10 && driver.version <= 13010;
+  call.resident = gpu->resident[index];
+  call.value_count = call.map_count = 0;
+  code->measure(&call);
+  const int ctas = narrow(&call, multiply(&call, call.clusters, code->cluster));
+  if (call.status || ctas <= 0 || !has_work) return call.status;
+
+  const size_t partial_bytes = ((size_t)call.partial_bytes + 255) / 256 * 256;
+  const size_t counter_bytes = ((size_t)call.counter_count * 4 + 255) / 256 * 256;
+  const size_t needed = partial_bytes + counter_bytes;
+  if (request->needed) {
+    *request->needed = needed;
+    return KILN_OK;
+  }
+  TRY(check_memory(gpu, code, request->arguments, request->stream));
+  if (needed > 0) {
+    const size_t given = request->workspace ? request->workspace_bytes : 0;
+    if (given < needed) REFUSE("the workspace has %zu bytes, and this launch needs %zu", given, needed);
+    if ((uintptr_t)request->workspace % 256 != 0) REFUSE("the workspace must be aligned to 256 bytes");
+    TRY(check_reachable(gpu, "the workspace", request->workspace, request->stream));
+  }
+  call.partials = partial_bytes ? request->workspace : NULL;
+  call.counters = counter_bytes ? (char*)request->workspace + partial_bytes : NULL;
+  code->pass(&call);
+  TRY(call.status);
+  if (counter_bytes)
+    TRY(check(driver.fill((uintptr_t)call.counters, 0, counter_bytes, request->stream), "filling memory"));
+  struct launch_attribute attributes[2];
+  const struct launch_config config = configure(code, ctas, code->dependent, request->stream, attributes);
+  return check(driver.launch(&config, gpu->functions[index], call.pointers, NULL), "launching a kernel");
+}
+
+static kiln_status serve(const struct request* request) {
+  int has_work = 0;
+  if (request->needed) *request->needed = 0;
+  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+    if (!parameters[i].is_tensor) continue;
+    TRY(check_tensor(&parameters[i], request->arguments[i].tensor));
+    has_work |= parameters[i].written && !is_empty(request->arguments[i].tensor);
+  }
+  for (int i = 0; i < PARAMETER_COUNT && has_work; ++i)
+    if (parameters[i].is_tensor) TRY(check_layout(&parameters[i], request->arguments[i].tensor));
+
+  struct gpu* gpu = NULL;
+  int pushed = 0, index = 0;
+  pthread_mutex_lock(&mutex);
+  kiln_status status = find_gpu(&gpu, &pushed);
+  if (!status) index = choose_code(gpu, request->arguments);
+  if (!status) status = ensure_loaded(gpu, index);
+  pthread_mutex_unlock(&mutex);
+  if (!status) status = run(gpu, index, request, has_work);
+  void* popped = NULL;
+  if (pushed) driver.pop_context(&popped);
+  return status;
+}

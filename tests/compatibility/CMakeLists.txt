@@ -1,0 +1,4 @@
+add_executable(compatibility_test program.cpp)
+target_link_libraries(compatibility_test PRIVATE Kiln::kiln)
+target_compile_options(compatibility_test PRIVATE -O0)
+add_test(NAME compatibility_test COMMAND compatibility_test ${CMAKE_CURRENT_SOURCE_DIR}/records.json)

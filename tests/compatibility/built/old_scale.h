@@ -1,0 +1,72 @@
+// scale(x: fp32[n], y: fp32[n], factor=1, offset: int32=0), built by Kiln 0.1.0. It needs only the NVIDIA driver.
+#ifndef KILN_BUILT_old_scale_H
+#define KILN_BUILT_old_scale_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Every built kernel's header has these, so that a program may include several, from any version of Kiln.
+#if !defined(KILN_LAUNCHER_VERSION)
+#define KILN_LAUNCHER_VERSION 1
+
+typedef enum kiln_status {
+  KILN_OK = 0,
+  KILN_BAD_ARGUMENT = 1,    // A tensor, a number or the workspace was refused. Nothing ran.
+  KILN_UNKNOWN_DEVICE = 2,  // The kernel was not built for this GPU.
+  KILN_DRIVER_FAILED = 3    // The driver is missing or too old, or one of its calls failed.
+} kiln_status;
+
+// A view of device memory. Strides count elements.
+typedef struct kiln_tensor {
+  const void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t sizes[6];
+  int64_t strides[6];
+} kiln_tensor;
+
+#elif KILN_LAUNCHER_VERSION != 1
+#error "These kernels have different versions of Kiln's C interface. Build them with one version of Kiln."
+#endif
+
+#define KILN_BOOL 1
+#define KILN_INT8 2
+#define KILN_UINT8 3
+#define KILN_INT32 4
+#define KILN_INT64 5
+#define KILN_E4M3 6
+#define KILN_E5M2 7
+#define KILN_FP16 8
+#define KILN_BF16 9
+#define KILN_FP32 10
+#define KILN_FP64 11
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Launches in the thread's current context, or else on GPU 0, and returns before the kernel has run. `stream` is
+// a cudaStream_t. The workspace is device memory that is aligned to 256 bytes, holds anything, and is used by one
+// stream at a time. Any number of threads may call this at once, also while a stream is captured.
+kiln_status old_scale_launch(
+    const kiln_tensor*,  // x: KILN_FP32 of rank 1, aligned to 16 bytes, with stride 1 in dimension 0
+    const kiln_tensor*,  // y: KILN_FP32 of rank 1, aligned to 16 bytes, with stride 1 in dimension 0
+    float,  // factor
+    int32_t,  // offset
+    void* workspace, size_t workspace_bytes, void* stream);
+
+// Gives the size of the workspace for these arguments, which is often 0. It also loads the kernel.
+kiln_status old_scale_workspace(
+    const kiln_tensor*,  // x: KILN_FP32 of rank 1, aligned to 16 bytes, with stride 1 in dimension 0
+    const kiln_tensor*,  // y: KILN_FP32 of rank 1, aligned to 16 bytes, with stride 1 in dimension 0
+    float,  // factor
+    int32_t,  // offset
+    size_t* bytes);
+
+// Says why this thread's last failed call failed.
+const char* old_scale_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,145 @@
+"""Kiln from outside its checkout. Usage: package_test.py BUILD_FOLDER [TEST...]
+
+SourceTest builds all of Kiln twice more, from what git has committed, so only `tools/check --full` runs it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(sys.argv[1]).resolve()
+MOST_BYTES = 40_000_000
+CLANG = {"CC": "clang-22", "CXX": "clang++-22", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+
+# Definitions that Kiln's own LLVM and protobuf would call, if the host's could replace them.
+HOST_LIBRARIES = """
+#include <cstdlib>
+extern "C" {
+void _ZN4llvm15allocate_bufferEmm() { std::abort(); }
+void _ZN4llvm15SmallVectorBaseIjE8grow_podEPvmm() { std::abort(); }
+void _ZN4mlir11MLIRContextC1ENS0_9ThreadingE() { std::abort(); }
+}
+"""
+
+
+class Outside(unittest.TestCase):
+    folder: Path
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="kiln package ")))
+
+    @classmethod
+    def call(cls, *command: str | Path, status: Any = 0, **variables: str) -> str:
+        environment = {k: v for k, v in os.environ.items() if k not in ("LD_LIBRARY_PATH", "PYTHONPATH")}
+        result = subprocess.run(
+            command, cwd=cls.folder, env=environment | variables, capture_output=True, text=True
+        )
+        output = result.stdout + result.stderr
+        if result.returncode != status:
+            raise AssertionError(f"{command} gave status {result.returncode}:\n{output[-6000:]}")
+        return output
+
+    def copy(self, example: str) -> Path:
+        return shutil.copytree(ROOT / "examples" / example, self.folder / self.id())
+
+    def build(self, source: Path, *options: str, **variables: str) -> Path:
+        self.call("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *options, **variables)
+        self.call("cmake", "--build", source / "build", "--parallel", str(os.cpu_count()))
+        return source / "build"
+
+
+class PackageTest(Outside):
+    prefix: Path
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", cls.folder / "packages")
+        (tarball,) = cls.folder.glob("packages/*.tar.gz")
+        cls.call("tar", "xf", tarball)
+        shutil.rmtree(cls.folder / "packages/_CPack_Packages")
+        (cls.prefix,) = cls.folder.glob("kiln-*")
+
+    def test_both_packages_are_small_and_hold_the_same_files(self) -> None:
+        (deb,) = self.folder.glob("packages/*.deb")
+        self.call("dpkg-deb", "-x", deb, "deb")
+        usr = self.folder / "deb/usr"
+        files = [{path.relative_to(top) for path in top.rglob("*")} for top in (usr, self.prefix)]
+        self.assertEqual(*files)
+        self.assertLess(sum((usr / path).stat().st_size for path in files[0]), MOST_BYTES)
+        self.assertNotRegex(self.call("dpkg-deb", "-f", deb, "Depends"), "llvm|mlir|fmt|protobuf")
+        kernel = ROOT / "examples/ahead_of_time/linear.cpp"
+        self.assertIn("ran linear(", self.call(usr / "bin/kiln", "run", kernel, "64x64x64"))
+
+    def test_the_library_needs_no_mlir_and_exports_only_kiln(self) -> None:
+        library = self.prefix / "lib/libkiln.so"
+        needed = self.call("ldd", library, self.prefix / "bin/kiln")
+        self.assertNotRegex(needed, f"LLVM|MLIR|cuda|nvrtc|not found|{BUILD}")
+        symbols = self.call("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
+        self.assertGreater(len(symbols), 100)
+        self.assertEqual([name for name in symbols if "4kiln" not in name[:10]], [])
+
+    def test_find_package_builds_a_users_kernel_in_a_host_with_its_own_llvm(self) -> None:
+        source = self.copy("cmake")
+        with (source / "main.cpp").open("a") as main:
+            main.write(HOST_LIBRARIES)
+        build = self.build(source, f"-DCMAKE_PREFIX_PATH={self.prefix}", "-DCMAKE_EXE_LINKER_FLAGS=-rdynamic")
+        self.assertIn("right in all 7200 elements", self.call(build / "engine"))
+
+    def test_a_kernel_cross_builds_for_thor_and_is_rebuilt_when_its_header_changes(self) -> None:
+        source = self.copy("ahead_of_time")
+        (source / "extra.h").touch()
+        with (source / "linear.cpp").open("a") as kernel:
+            kernel.write('#include "extra.h"\n')
+        toolchain = f"--toolchain={ROOT}/tools/cmake/aarch64.cmake"
+        build = self.build(source, f"-DKiln_DIR={self.prefix}/lib/cmake/Kiln", toolchain)
+        self.assertIn("tcgen05.mma", (build / "linear.kiln/linear.sm_110a.ptx").read_text())
+        self.call(
+            *("aarch64-linux-gnu-gcc", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-std=c11", "-o", "thor"),
+            *(f"-I{build}/linear.kiln", ROOT / "tests/package/no_driver.c", build / "linear.kiln/linear.c"),
+        )
+        message = self.call("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "thor")
+        self.assertIn("linear: the NVIDIA driver could not be loaded", message)
+        self.assertIn("no work to do", self.call("ninja", "-C", build, "-n"))
+        (source / "extra.h").write_text("// changed\n")
+        self.assertIn("Building the kernel linear", self.call("ninja", "-C", build, "-n"))
+
+    def test_the_ahead_of_time_example_runs_without_kiln(self) -> None:
+        engine = self.build(self.copy("ahead_of_time"), f"-DCMAKE_PREFIX_PATH={self.prefix}") / "engine"
+        if not engine.exists():
+            self.skipTest("its main.c needs a CUDA toolkit")
+        self.assertNotRegex(self.call("ldd", engine), "libkiln|nvrtc")
+        if "target sm_90a" not in self.call(self.prefix / "bin/kiln", "doctor"):
+            self.skipTest("it is built, but running it needs a Hopper GPU")
+        self.assertIn("0 of 79200 elements are wrong", self.call(engine))
+
+
+class SourceTest(Outside):
+    def test_fetch_content_builds_a_users_kernel(self) -> None:
+        commit = self.call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+        options = (f"-DKILN_GIT_URL={ROOT.as_uri()}", f"-DKILN_GIT_TAG={commit}")
+        wheel = next(ROOT.glob("build/venv/lib/*/site-packages/nvidia/cu13"), "")
+        build = self.build(self.copy("cmake"), *options, CUDA_PATH=str(wheel), **CLANG)
+        self.assertIn("right in all 7200 elements", self.call(build / "engine"))
+
+    def test_pip_makes_a_wheel_from_a_git_url_that_passes_the_python_tests(self) -> None:
+        self.call(sys.executable, "-m", "venv", "venv")
+        pip, python = self.folder / "venv/bin/pip", self.folder / "venv/bin/python"
+        self.call(pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}", **CLANG)
+        (wheel,) = self.folder.glob("kiln-*.whl")
+        print(f"{wheel.name} has {wheel.stat().st_size} bytes")
+        self.assertLess(wheel.stat().st_size, MOST_BYTES)
+        self.call(pip, "install", wheel, "numpy")
+        self.assertRegex(self.call(self.folder / "venv/bin/kiln", "doctor"), "NVRTC .*/venv/.*nvidia/cu13")
+        self.call(python, ROOT / "tests/python/python_test.py")
+
+
+if __name__ == "__main__":
+    unittest.main(argv=[sys.argv[0], "-v", *sys.argv[2:]])

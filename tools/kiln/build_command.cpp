@@ -1,0 +1,165 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/tune/records.h"
+#include "kiln/source_file.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
+#include "tools/kiln/kernel_options.h"
+#include "tools/kiln/launcher_source.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct BuildOptions : KernelOptions {
+  std::vector<std::string> targets;
+  std::string folder;
+  std::string symbol;
+  std::string depfile;
+};
+
+std::set<Target> targets_of(const BuildOptions& options) {
+  std::set<Target> targets;
+  for (const std::string& list : options.targets) {
+    for (const std::string_view word : words(list, ",;")) {
+      if (lower_case(word) == "all") {
+        targets.insert(all_targets().begin(), all_targets().end());
+      } else {
+        targets.insert(parse_target(lower_case(word)));
+      }
+    }
+  }
+  if (targets.empty()) targets.insert(target_of(options.device(false)->info()));
+  return targets;
+}
+
+std::vector<detail::Record> records_of(const BuildOptions& options) {
+  if (options.records == "none") return {};
+  std::error_code unknown;
+  if (!options.records.empty() && !fs::exists(options.records, unknown))
+    throw UserError(fmt::format("there are no tuning records at {}", options.records));
+  return detail::read_records(options.records.empty() ? detail::default_records_path() : options.records);
+}
+
+/// A record names its device and not its target, so it is built for each target that can run its schedule.
+void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& record) {
+  const auto skip = [&](std::string_view reason) {
+    fmt::print(stderr, "kiln: left out the record for {} on {}: {}\n", record.key.shape, record.key.device,
+               reason);
+  };
+  if (record.schedule == detail::cublas_name) return skip("a built kernel cannot call cuBLAS");
+  const Schedule schedule = Schedule::parse(record.schedule);
+  if (schedule.repack.value_or(false)) return skip("a built kernel cannot repack");
+  std::ptrdiff_t ranks = 0;
+  for (const Argument& argument : built.example) ranks += argument.tensor.rank;
+  const auto is_size = [](std::string_view word) { return parse_integer(word).has_value(); };
+  if (std::ranges::count_if(words(record.key.shape, "[],"), is_size) != ranks)
+    return skip("its shape is damaged");
+
+  const std::size_t before = built.records.size();
+  std::string refusal;
+  for (std::size_t i = 0; i < built.targets; ++i) {
+    try {
+      Compiled compiled = kernel.with(schedule).compile(built.codes[i].compiled.target, built.example);
+      const auto same = std::ranges::find_if(built.codes, [&](const BuiltKernel::Code& code) {
+        return code.compiled.target == compiled.target && code.compiled.schedule == compiled.schedule;
+      });
+      built.records.push_back(
+          {record.key.device, record.key.shape, static_cast<std::size_t>(same - built.codes.begin())});
+      if (same == built.codes.end())
+        built.codes.push_back(
+            {fmt::format("{}.{}", built.codes[i].stem, built.codes.size()), std::move(compiled)});
+    } catch (const UserError& error) {
+      refusal = error.what();
+    }
+  }
+  if (built.records.size() == before) skip(refusal);
+}
+
+BuiltKernel compile(const BuildOptions& options) {
+  const Problem problem = options.problem();
+  BuiltKernel built{.name = options.symbol.empty() ? problem.kernel().declaration().name : options.symbol,
+                    .declaration = problem.kernel().declaration(),
+                    .example = problem.layout()};
+  if (!is_identifier(built.name))
+    throw UserError(
+        fmt::format("{} is no name for C functions; give one with --name", in_quotes(built.name)));
+  const Schedule given = options.schedule();
+  if (given.repack.value_or(false))
+    throw UserError("a built kernel is one launch, so it cannot repack; leave out repack=on");
+  const std::vector<detail::Record> records = records_of(options);
+  const Kernel kernel = options.kernel(problem).with_records("").with("repack=off");
+  for (const Target target : targets_of(options))
+    built.codes.push_back(
+        {fmt::format("{}.{}", built.name, name_of(target)), kernel.compile(target, built.example)});
+  built.targets = built.codes.size();
+  const std::string fingerprint = built.codes.front().compiled.fingerprint;
+  for (const detail::Record& record : records) {
+    if (lower_case(record.key.kernel) == lower_case(built.declaration.name) &&
+        lower_case(record.key.fingerprint) == fingerprint && record.key.given == given.str())
+      add_record(built, kernel, record);
+  }
+  if (!options.records.empty() && !records.empty() && built.records.empty())
+    fmt::print(stderr, "kiln: no record in {} is used for this kernel, layout and schedule\n",
+               options.records);
+  return built;
+}
+
+std::string make_word(std::string_view path) {
+  std::string word;
+  for (const char c : path) word.append(c == '$' ? "$" : c == ' ' || c == '#' ? "\\" : "").push_back(c);
+  return word;
+}
+
+void write_depfile(const BuildOptions& options, const fs::path& product) {
+  std::string rule = make_word(fs::absolute(product).string()) + ":";
+  if (const std::string path = source_path_of(options.name); !path.empty())
+    for (const std::string& input : load_source_file(path).inputs)
+      rule += " " + make_word(fs::absolute(input).string());
+  write_file(options.depfile, rule + "\n");
+}
+
+Status build(const BuildOptions& options) {
+  const BuiltKernel built = compile(options);
+  const std::string source = launcher_source(built);
+  const fs::path folder = options.folder;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw UserError(fmt::format("cannot make the folder {}: {}", options.folder, error.message()));
+  // A user's own linear.h may lie beside linear.cpp.
+  for (const char* extension : {".h", ".c"}) {
+    const fs::path path = folder / (built.name + extension);
+    if (fs::exists(path, error) && read_file(path).find(", built by Kiln ") == std::string::npos)
+      throw UserError(fmt::format("{} is there already, and Kiln did not write it", path.string()));
+  }
+  for (const auto& [stem, compiled] : built.codes) {
+    write_file(folder / (stem + ".cubin"), compiled.binary.cubin);
+    write_file(folder / (stem + ".cu"), compiled.binary.source);
+    write_file(folder / (stem + ".ptx"), compiled.binary.ptx);
+    fmt::print(stderr, "kiln: built {} with {}{}\n", stem, compiled.schedule.str(),
+               compiled.faults.empty() ? "" : "; ptxas reports " + compiled.faults);
+  }
+  write_file(folder / (built.name + ".h"), launcher_header(built));
+  write_file(folder / (built.name + ".c"), source);
+  if (!options.depfile.empty()) write_depfile(options, folder / (built.name + ".c"));
+  return Status::success;
+}
+
+}  // namespace
+
+void define_build(Command& command) {
+  const auto options = std::make_shared<BuildOptions>();
+  options->declare_kernel(command);
+  command.option("--target", options->targets,
+                 "Such as sm_90a,sm_110a, or all; by default the GPU's, or sm_90a");
+  command.required("-o,--output", options->folder, "The folder for the cubins, the CUDA and the C launcher");
+  command.option("--name", options->symbol, "Of the files and the C functions; by default the kernel's");
+  command.option("--depfile", options->depfile, "A file for the kernel's source files, as a rule of make");
+  command.action([options] { return build(*options); });
+}
+
+}  // namespace kiln::cli

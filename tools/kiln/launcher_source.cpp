@@ -1,0 +1,320 @@
+#include "tools/kiln/launcher_source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/compiler.h"
+#include "launcher_parts.inc"
+#include "runtime/cuda/gpu.h"
+#include "runtime/text.h"
+
+namespace kiln::cli {
+namespace {
+
+using Op = Formula::Op;
+
+/// Users' text in a string literal or a line comment. A question mark could start a trigraph.
+std::string escaped(std::string_view text) {
+  std::string result;
+  for (const unsigned char c : text) {
+    const bool plain = c >= ' ' && c < 127 && c != '"' && c != '\\' && c != '?';
+    result += plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\{:03o}", c);
+  }
+  return result;
+}
+
+std::string literal(std::string_view text) { return '"' + escaped(text) + '"'; }
+
+std::string dtype_macro(DType type) {
+  std::string name(name_of(type == tf32 ? fp32 : type));
+  for (char& c : name) c = c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
+  return "KILN_" + name;
+}
+
+std::string expression(const Formula& formula) {
+  std::vector<std::string> stack{"0"};
+  const auto combine = [&](std::string_view call) {
+    const std::string right = std::move(stack.back());
+    stack.pop_back();
+    stack.back() = fmt::format("{}{}, {})", call, stack.back(), right);
+  };
+  for (const auto& [op, value, dimension] : formula.steps) {
+    switch (op) {
+      case Op::constant: stack.push_back(value == INT64_MIN ? "INT64_MIN" : std::to_string(value)); break;
+      case Op::size: stack.push_back(fmt::format("SIZE({}, {})", value, dimension)); break;
+      case Op::stride: stack.push_back(fmt::format("STRIDE({}, {})", value, dimension)); break;
+      case Op::integer: stack.push_back(fmt::format("INTEGER({})", value)); break;
+      case Op::resident: stack.emplace_back("call->resident"); break;
+      case Op::add: combine("plus(call, "); break;
+      case Op::subtract: combine("minus(call, "); break;
+      case Op::multiply: combine("multiply(call, "); break;
+      case Op::divide: combine("divide(call, "); break;
+      case Op::remainder: combine("modulo("); break;
+      case Op::minimum: combine("smaller("); break;
+      case Op::maximum: combine("larger("); break;
+    }
+  }
+  return stack.back();
+}
+
+std::string require(const std::string& left, const std::string& right, std::string_view message) {
+  std::vector<std::string> parts;
+  for (int i = 0; i < 2; ++i) {
+    parts.push_back(literal(message.substr(0, message.find("{}"))));
+    message.remove_prefix(std::min(message.size(), std::min(message.size(), message.find("{}")) + 2));
+  }
+  return fmt::format("  require(call, {}, {},\n          {}, {});\n", left, right, fmt::join(parts, ", "),
+                     literal(message));
+}
+
+/// What `Declaration::match` checks of the sizes.
+std::string declared_sizes(const Declaration& declaration) {
+  struct Use {
+    std::string size, expression, owner;
+  };
+  std::vector<Use> uses;
+  for (std::size_t i = 0; i < declaration.parameters.size(); ++i) {
+    const Declaration::Parameter& parameter = declaration.parameters[i];
+    for (std::size_t j = 0; parameter.sizes && j < parameter.sizes->size(); ++j)
+      uses.push_back({(*parameter.sizes)[j], fmt::format("SIZE({}, {})", i, j), parameter.name});
+  }
+  // A size that appears in quotients alone is taken from the first of them.
+  for (const auto& [size, given, owner] : std::vector(uses)) {
+    const auto [name, divisor] = Declaration::quotient(size);
+    if (std::ranges::count(uses, name, &Use::size) == 0)
+      uses.push_back({name, fmt::format("{} * {}", given, divisor), owner});
+  }
+  std::string text;
+  for (const auto& [size, given, owner] : uses) {
+    const std::string start = fmt::format("the size {} of {} is {{}}, but must be {{}}", size, owner);
+    const auto [name, divisor] = Declaration::quotient(size);
+    const Use& whole = *std::ranges::find(uses, name, &Use::size);
+    if (const auto fixed = parse_integer(size)) {
+      text += require(given, std::to_string(*fixed), start);
+    } else if (name != size) {
+      text += require(given, fmt::format("({} + {}) / {}", whole.expression, divisor - 1, divisor),
+                      start + " to fit " + whole.owner);
+    } else if (whole.expression != given) {
+      text += require(given, whole.expression, start + " as in " + whole.owner);
+    }
+  }
+  return text;
+}
+
+std::string pass_map(const TensorMapDescription& map) {
+  std::string text =
+      fmt::format("pass_map(call, {}, {}, {}, {}, (const struct map_dimension[]){{", map.argument,
+                  static_cast<int>(cuda::map_swizzle(map.swizzle_bytes)), map.pixels, map.dimensions.size());
+  for (const auto& [size, stride, box, step, lower, upper] : map.dimensions)
+    text += fmt::format("\n      {{{}, {}, {}, {}, {}, {}}},", expression(size), expression(stride), box,
+                        step, lower, upper);
+  return text + "})";
+}
+
+std::string pass(const KernelParameter& parameter, const LaunchDescription& launch) {
+  using Kind = KernelParameter::Kind;
+  switch (parameter.kind) {
+    case Kind::pointer:
+      return fmt::format("PASS(pointer, call->arguments[{}].tensor->data)", parameter.index);
+    case Kind::int32: return fmt::format("PASS(narrow, narrow(call, {}))", expression(parameter.formula));
+    case Kind::int64: return fmt::format("PASS(wide, {})", expression(parameter.formula));
+    case Kind::real: return fmt::format("PASS(real, call->arguments[{}].real)", parameter.index);
+    case Kind::tensor_map: return pass_map(launch.tensor_maps.at(parameter.index));
+    case Kind::partials: return "PASS(pointer, call->partials)";
+    case Kind::counters: return "PASS(pointer, call->counters)";
+  }
+  throw InternalError("a kernel parameter is of no known kind");
+}
+
+std::string functions_of(const BuiltKernel& kernel, std::size_t index) {
+  const Compiled& compiled = kernel.codes[index].compiled;
+  const LaunchDescription& launch = compiled.launch;
+  std::string text = fmt::format("// {}: {}\n", kernel.codes[index].stem, escaped(compiled.schedule.str()));
+  text += fmt::format(
+      "static int in_place_{}(int output, int input) {{\n  (void)output, (void)input;\n  return ", index);
+  for (const auto& [output, input] : launch.in_place)
+    text += fmt::format("(output == {} && input == {}) || ", output, input);
+  text += fmt::format("0;\n}}\n\nstatic void measure_{}(struct call* call) {{\n", index);
+  text += declared_sizes(kernel.declaration);
+  for (const auto& [left, right, message] : launch.requirements)
+    text += require(expression(left), expression(right), message);
+  text += fmt::format(
+      "  call->clusters = {};\n  call->partial_bytes = {};\n  call->counter_count = {};\n}}\n\n",
+      expression(launch.clusters), expression(launch.partial_bytes), expression(launch.counter_count));
+  text += fmt::format("static void pass_{}(struct call* call) {{\n", index);
+  for (const KernelParameter& parameter : launch.parameters) text += "  " + pass(parameter, launch) + ";\n";
+  return text + "}\n\n";
+}
+
+std::string cubin_of(const BuiltKernel& kernel, std::size_t index) {
+  const std::string& cubin = kernel.codes[index].compiled.binary.cubin;
+  std::string text =
+      fmt::format("\nstatic _Alignas(16) const unsigned char cubin_{}[{}] = {{", index, cubin.size());
+  for (std::size_t i = 0; i < cubin.size(); ++i)
+    text.append(i % 40 == 0 ? "\n" : "")
+        .append(std::to_string(static_cast<unsigned char>(cubin[i])))
+        .append(",");
+  return text + "};\n";
+}
+
+std::string parameter_table(const BuiltKernel& kernel) {
+  std::string text = "static const struct parameter parameters[PARAMETER_COUNT] = {\n";
+  for (std::size_t i = 0; i < kernel.example.size(); ++i) {
+    const Declaration::Parameter& parameter = kernel.declaration.parameters[i];
+    const compiler::ArgumentClass kind = compiler::classify(kernel.example[i]);
+    text += "    {.name = " + literal(parameter.name);
+    if (parameter.access != Access::scalar) {
+      text += fmt::format(
+          ", .is_tensor = 1, .written = {0:d}, .dtype = {1}, .dtype_name = \"{1}\",\n     .element_bytes = "
+          "{2}, "
+          ".map_type = {3}, .rank = {4}, .dense = {5}, .alignment = {6}, .whole = {7:d}, .mappable = {8:d}",
+          parameter.access != Access::in, dtype_macro(kind.dtype), size_of(kind.dtype),
+          static_cast<int>(cuda::map_type(kind.dtype)), kind.rank, kind.dense, kind.alignment, kind.whole,
+          kind.mappable);
+    }
+    text += "},\n";
+  }
+  return text + "};\n\n";
+}
+
+std::string code_table(const BuiltKernel& kernel) {
+  std::string text = "static const struct code codes[CODE_COUNT] = {\n";
+  for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
+    const Compiled& compiled = kernel.codes[i].compiled;
+    const LaunchDescription& launch = compiled.launch;
+    const DeviceInfo device = typical_device(compiled.target);
+    text += fmt::format(
+        "    {{.target = \"{1}\", .entry = {2}, .major = {3}, .minor = {4}, .specific = {5:d}, .cubin = "
+        "cubin_{0},\n"
+        "     .threads = {6}, .cluster = {7}, .shared_bytes = {8}, .dependent = {9:d}, .sms = {10},\n"
+        "     .in_place = in_place_{0}, .measure = measure_{0}, .pass = pass_{0}}},\n",
+        i, name_of(compiled.target), literal(compiled.binary.entry), device.major, device.minor,
+        name_of(compiled.target).ends_with('a'), launch.threads, launch.cluster, launch.shared_bytes,
+        launch.dependent, launch.sms);
+  }
+  return text + "};\n\n";
+}
+
+std::string record_table(const BuiltKernel& kernel) {
+  std::string text = "static const struct record records[] = {\n";
+  for (const auto& [device, shape, code] : kernel.records) {
+    std::string sizes;
+    for (const std::string_view word : words(shape, "[],"))
+      if (const auto size = parse_integer(word)) sizes += fmt::format("{}, ", *size);
+    text += fmt::format("    {{{}, (const int64_t[]){{{}0}}, {}}},\n",
+                        literal(fmt::format("{}", fmt::join(words(lower_case(plain_text(device))), ""))),
+                        sizes, code);
+  }
+  return text + "    {NULL, NULL, 0}};\n\n";
+}
+
+/// The header has the parameters' names only in comments, where any text is safe.
+std::string parameter_list(const BuiltKernel& kernel, bool named) {
+  std::string text;
+  for (std::size_t i = 0; i < kernel.example.size(); ++i) {
+    const Argument& argument = kernel.example[i];
+    const Declaration::Parameter& parameter = kernel.declaration.parameters[i];
+    const bool is_tensor = argument.kind == Argument::Kind::tensor;
+    text += is_tensor                               ? "\n    const kiln_tensor*"
+            : argument.kind == Argument::Kind::real ? "\n    float"
+                                                    : "\n    int32_t";
+    text += named ? fmt::format(" argument_{},", i) : ",  // " + escaped(parameter.name);
+    if (named || !is_tensor) continue;
+    const compiler::ArgumentClass kind = compiler::classify(argument);
+    text += fmt::format(": {} of rank {}, aligned to {} bytes", dtype_macro(kind.dtype), kind.rank,
+                        kind.alignment);
+    if (kind.dense >= 0) text += fmt::format(", with stride 1 in dimension {}", kind.dense);
+  }
+  return text + "\n    ";
+}
+
+std::string entry_points(const BuiltKernel& kernel) {
+  std::vector<std::string> arguments;
+  for (std::size_t i = 0; i < kernel.example.size(); ++i) {
+    constexpr std::array members{"tensor", "integer", "real"};
+    arguments.push_back(
+        fmt::format("{{.{} = argument_{}}}", members.at(static_cast<int>(kernel.example[i].kind)), i));
+  }
+  return fmt::format(R"(
+kiln_status {0}_launch({1}void* workspace, size_t workspace_bytes, void* stream) {{
+  const struct argument arguments[] = {{{2}}};
+  return serve(&(struct request){{arguments, NULL, workspace, workspace_bytes, stream}});
+}}
+
+kiln_status {0}_workspace({1}size_t* bytes) {{
+  const struct argument arguments[] = {{{2}}};
+  size_t ignored = 0;
+  return serve(&(struct request){{arguments, bytes ? bytes : &ignored, NULL, 0, NULL}});
+}}
+
+const char* {0}_error(void) {{ return message; }}
+)",
+                     kernel.name, parameter_list(kernel, true), fmt::join(arguments, ", "));
+}
+
+std::string banner(const BuiltKernel& kernel) {
+  return fmt::format("// {}, built by Kiln " KILN_VERSION ". It needs only the NVIDIA driver.\n",
+                     escaped(kernel.declaration.str()));
+}
+
+}  // namespace
+
+std::string launcher_header(const BuiltKernel& kernel) {
+  return fmt::format(R"({0}#ifndef KILN_BUILT_{1}_H
+#define KILN_BUILT_{1}_H
+
+{3}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+// Launches in the thread's current context, or else on GPU 0, and returns before the kernel has run. `stream` is
+// a cudaStream_t. The workspace is device memory that is aligned to 256 bytes, holds anything, and is used by one
+// stream at a time. Any number of threads may call this at once, also while a stream is captured.
+kiln_status {1}_launch({2}void* workspace, size_t workspace_bytes, void* stream);
+
+// Gives the size of the workspace for these arguments, which is often 0. It also loads the kernel.
+kiln_status {1}_workspace({2}size_t* bytes);
+
+// Says why this thread's last failed call failed.
+const char* {1}_error(void);
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+)",
+                     banner(kernel), kernel.name, parameter_list(kernel, false), launcher_types);
+}
+
+std::string launcher_source(const BuiltKernel& kernel) {
+  std::size_t values = 1;
+  std::size_t maps = 1;
+  std::vector<std::string_view> targets;
+  std::string functions;
+  std::string cubins;
+  for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
+    const Compiled& compiled = kernel.codes[i].compiled;
+    const auto& parameters = compiled.launch.parameters;
+    values = std::max(values, parameters.size());
+    maps = std::max<std::size_t>(
+        maps, std::ranges::count(parameters, KernelParameter::Kind::tensor_map, &KernelParameter::kind));
+    if (i < kernel.targets) targets.push_back(name_of(compiled.target));
+    functions += fmt::format("static _Alignas(16) const unsigned char cubin_{}[{}];\n\n", i,
+                             compiled.binary.cubin.size());
+    functions += functions_of(kernel, i);
+    cubins += cubin_of(kernel, i);
+  }
+  const std::string constants = fmt::format(
+      "#include \"{}.h\"\n\n#define KERNEL_NAME {}\n#define TARGET_NAMES \"{}\"\n"
+      "enum {{ PARAMETER_COUNT = {}, TARGET_COUNT = {}, CODE_COUNT = {}, MOST_VALUES = {}, MOST_MAPS = {} "
+      "}};\n",
+      kernel.name, literal(kernel.declaration.name), fmt::join(targets, ", "), kernel.example.size(),
+      kernel.targets, kernel.codes.size(), values, maps);
+  return fmt::format("{}{}\n{}\n{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, launcher_driver,
+                     launcher_arguments, launcher_call, functions, parameter_table(kernel),
+                     code_table(kernel), record_table(kernel), launcher_launch, entry_points(kernel), cubins);
+}
+
+}  // namespace kiln::cli
