@@ -18,6 +18,13 @@ foreach(target sm_80 sm_100a sm_120)
   endforeach()
 endforeach()
 
+foreach(target sm_80 sm_100a sm_110a)
+  foreach(example 07_rotary_cache 08_cross_entropy 09_linear_attention)
+    add_test(NAME ${example}.${target} COMMAND ${example})
+    set_tests_properties(${example}.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})
+  endforeach()
+endforeach()
+
 # Its register budgets and its ring are written for Hopper and for data-centre Blackwell.
 set_tests_properties(06_explicit_roles PROPERTIES SKIP_REGULAR_EXPRESSION "which sm_8. lacks;but sm_12. has")
 foreach(target sm_100a sm_110a)
