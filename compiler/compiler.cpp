@@ -174,6 +174,7 @@ struct TracedKernel::State {
   std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
   std::string text;
   std::string fingerprint;
+  std::string line;  ///< Of its `tiles()`.
   KernelFacts facts;
   KernelFacts repacked_facts;
   std::vector<int> repacked;
@@ -251,6 +252,9 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   state.text = unit.verified_text(true);
 
   const auto kernel = unit.kernel<tile::KernelOp>();
+  state.line = line_of(kernel->getLoc());
+  if (collect<tile::TilesOp>(kernel).empty())
+    refuse(kernel->getLoc(), "these tiles() do nothing; store a result into an Out");
   state.fingerprint = fingerprint_of(kernel);
   state.settled = settled_by(kernel);
   state.facts = facts_of(kernel);
@@ -300,7 +304,18 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
     wanted.pair.reset();
   }
   const auto completions = [&] {
-    std::vector<Candidate> candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
+    std::vector<Candidate> candidates;
+    try {
+      candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
+    } catch (const UserError& error) {
+      // With no key pinned, it is the kernel that must change.
+      StringRef reason = error.what();
+      if (wanted != Schedule() || !reason.consume_front("schedule: ")) throw;
+      throw UserError(
+          fmt::format("{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in "
+                      "the closest, {}",
+                      state.line, chip.name, reason.str()));
+    }
     if (!state.is_plain()) state.confirm(candidates, wanted, machine.target);
     return candidates;
   };

@@ -230,7 +230,9 @@ def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MergeOp">]> {
 def Tile_ReportOp : Tile_Op<"report", [MemoryEffects<[MemWrite]>]> {
   let summary = "Prints `text` with each element of `value` where `when` holds. If `fatal`, it ends the launch.";
   let arguments = (ins Tile_Value:$when, Variadic<Tile_Value>:$values, StrAttr:$text, UnitAttr:$fatal);
-  let assemblyFormat = "$text `(` $values `)` `if` $when attr-dict `:` `(` type($values) `)` type($when)";
+  let assemblyFormat = [{
+    $text `(` $values `)` `if` $when attr-dict `:` `(` (`)`) : (type($values)^ `)`)? type($when)
+  }];
 }
 
 #endif

@@ -135,6 +135,37 @@ TEST_CASE("slices, reshapes, views and requirements that cannot be are refused a
   check_refused("{ }: 8 is not 5", BODY { return mark(), require_equal(x.size(1), 5, "{}"), 0; });
 }
 
+TEST_CASE("a kernel that does nothing, or that no schedule fits, is refused at its tiles") {
+  const Array x = Array::full(bf16, {8, 8}, 1);
+  const Array y(fp32, {8, 8});
+  const Kernel idle = jit([](In a, Out c) {
+    for (auto [m, n] : (mark(), tiles(c))) {
+      for (auto i : each(0)) c(m, n) = a(i, n);
+    }
+  });
+  const std::string nothing = message_of([&] { idle(x, y); });
+  CHECK_THAT(nothing, says(fmt::format("index_test.cpp:{}: these tiles() do nothing", marked_line)));
+  const Kernel shallow = jit([](In a, Out c) {
+    const Axis d = axis(8, "d");
+    for (auto [m, n] : (mark(), tiles(c))) c(m, n) = mma(a(m, d), a(d, n));
+  });
+  const std::string unfit = message_of([&] { shallow(x, y); });
+  CHECK_THAT(unfit, says(fmt::format("index_test.cpp:{}: no schedule fits", marked_line)));
+  CHECK_THAT(unfit, says("d multiples of 16"));
+}
+
+TEST_CASE("a scalar can be checked") {
+  const Kernel kernel = jit([](Out y, const Scalar& limit) {
+    check(y.size(0) <= limit, "too long");
+    for (auto m : tiles(y.size(0))) y(m) = m;
+  });
+  const Rig rig(Target::sm_80);
+  const Array y(int32, {3}, rig.device);
+  kernel(y, 3);
+  CHECK(y.download().values() == std::vector<double>{0, 1, 2});
+  CHECK_THROWS_AS(kernel(y, 2), DeviceError);
+}
+
 TEST_CASE("inline CUDA that does not compile is refused at its line") {
   for (const char* text : {"no_such_function($0)", "($0", "$0; }", "/* $0", "\"", "make_float2($0, $0)",
                            "[] { asm volatile(\"no.such.op;\"); return 1; }()"}) {
