@@ -1,5 +1,5 @@
 // Random kernels, shapes, strides and legal schedules. All values are small whole numbers, so results are
-// exact. KILN_CASE=N runs case N alone, and KILN_CASE=N-M those from N up to M.
+// exact.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -45,12 +45,15 @@ double where(bool condition, double yes, double no) { return condition ? yes : n
 double rounded(double x) { return round_to(bf16, x); }
 Tile rounded(const Tile& x) { return cast(cast(x, bf16), fp32); }
 
+double doubled_less(double x, double y) { return (2 * x) - y; }
+Tile doubled_less(const Tile& x, const Tile& y) { return inline_cuda("fmaf($0, 2, -$1)", fp32, {x, y}); }
+
 /// Elementwise steps, which run on tiles and on doubles alike.
 class Chain {
  public:
   Chain(Dice& dice, int longest) {
     for (int count = dice.below(longest + 1); count > 0; --count)
-      steps_.emplace_back(dice.below(9), dice.below(60));
+      steps_.emplace_back(dice.below(10), dice.below(60));
   }
 
   template <class Value>
@@ -67,6 +70,7 @@ class Chain {
         case 5: x = where(y < x, x + 1, -y); break;
         case 6: x = abs(x) + 1; break;
         case 7: x = floor(x * 0.5); break;
+        case 8: x = doubled_less(x, y); break;
         default: x = rounded(x * 3);
       }
     }
@@ -101,8 +105,10 @@ class Trial {
         story_(fmt::format("case {} on {}", number, name_of(rig_.target))) {}
 
   std::string run() {
-    const int kind = dice_.below(8);
-    const std::string fault = kind < 2 ? elementwise() : kind < 4 ? rows() : kind < 7 ? gemm() : two_gemms();
+    const auto kind = dice_.among({&Trial::elementwise, &Trial::rows, &Trial::gemm, &Trial::gemm,
+                                   &Trial::gemm, &Trial::two_gemms, &Trial::two_gemms, &Trial::indexed,
+                                   &Trial::indexed, &Trial::rearranged, &Trial::convolution});
+    const std::string fault = (this->*kind)();
     return fault.empty() ? fault : story_ + ": " + fault;
   }
 
@@ -256,14 +262,18 @@ class Trial {
     return fault(kernel, true, out, expected, a, b, residual, bias);
   }
 
-  /// The shape of attention: a product's tile is reduced by rows, and is the next product's operand.
+  /// The shape of attention: a product's tile is reduced by rows, and is the next product's operand. It
+  /// stays in registers, and changes its layout if it was made transposed or is not of 16 bits.
   std::string two_gemms() {
     const int queries = dice_.size(200);
     const int keys = dice_.size(300);
     const int head = dice_.among({16, 32, 40, 64, 128});
-    const Guarded q = tensor(bf16, {queries, head});
-    const Guarded k = tensor(bf16, {keys, head});
-    const Guarded v = tensor(bf16, {keys, head});
+    const DType dtype = dice_.among({bf16, bf16, fp16, tf32});
+    const bool flipped = dice_.one_in(3);
+    story_ += flipped ? ", flipped" : "";
+    const Guarded q = tensor(dtype, {queries, head});
+    const Guarded k = tensor(dtype, {keys, head});
+    const Guarded v = tensor(dtype, {keys, head});
     const Guarded out = tensor(result_type(), {queries, head}, true);
     const Fold fold{dice_.below(3)};
     const Kernel kernel = jit([&](In p, In r, In s, Out z) {
@@ -273,9 +283,10 @@ class Trial {
         Tile total = full({m}, fold.identity(), fp32);
         const Tile rows = p(m, d);
         for (auto n : reduction(r.size(0))) {
-          const Tile scores = mma(rows, transpose(r(n, d))) + 1;
+          const Tile scores =
+              (flipped ? transpose(mma(r(n, d), transpose(rows))) : mma(rows, transpose(r(n, d)))) + 1;
           total = fold.join(total, fold.along(scores, n));
-          acc = mma(cast(scores, bf16), s(n, d), acc);
+          acc = mma(cast(scores, dtype), s(n, d), acc);
         }
         z(m, d) = acc - total;
       }
@@ -286,11 +297,143 @@ class Trial {
       for (int n = 0; n < keys; ++n) totals[m] = fold.join(totals[m], scores({m, n}) + 1);
     }
     const Array weights =
-        transformed({queries, keys}, [&](const Coordinates& at) { return rounded(scores(at) + 1); });
+        transformed({queries, keys}, [&](const Coordinates& at) { return round_to(dtype, scores(at) + 1); });
     const auto expected = [&, product = product_of(weights, v)](const Coordinates& at) {
       return product(at) - totals[at[0]];
     };
     return fault(kernel, true, out, expected, q, k, v);
+  }
+
+  /// Rows are gathered, changed under a condition on launch arguments, and scattered or combined atomically.
+  std::string indexed() {
+    const Shape shape{dice_.size(70), dice_.size(200)};
+    const int table_rows = dice_.size(30);
+    const Guarded table = tensor(any_type(), {table_rows, shape[1]});
+    const int ending = dice_.below(4);  // A store, or an atomic sum, maximum or minimum.
+    const Guarded out = tensor(int32, shape, true);
+    const Array sources(dice_.among({int32, int64}), {shape[0]}, rig_.device);
+    const Array targets(dice_.among({int32, int64}), {shape[0]}, rig_.device);
+    sources.upload([&](const Coordinates&) { return dice_.below(table_rows + 4) - 2; });
+    targets.upload([&](const Coordinates& at) {
+      return ending == 0 ? shape[0] - at[0] : dice_.below(shape[0] + 2) - 1;
+    });
+    const Chain chain(dice_, 3);
+    const int fill = dice_.below(3);
+    const int mode = dice_.below(2);
+    const double shift = dice_.below(5) - 2;
+    story_ += fmt::format(", ending {}", ending);
+    const Kernel kernel = jit([&](In p, In from, In to, const Scalar& chosen, const Scalar& amount, InOut z) {
+      for (auto [m, n] : tiles(z)) {
+        Tile value = cast(p.fill(fill)(from(m), n), fp32);
+        when(chosen == 1, [&] { value = chain(value, {amount, cast(n % 3, fp32)}); });
+        const Place place = z(to(m), n);
+        if (ending == 0) place = value;
+        if (ending == 1) place.atomic_add(value);
+        if (ending == 2) place.atomic_max(value);
+        if (ending == 3) place.atomic_min(value);
+      }
+    });
+    const HostArray p = table.download();
+    const HostArray from = sources.download();
+    const HostArray to = targets.download();
+    const auto expected = [&](const Coordinates& at) {
+      double result = -1;  // All bits set.
+      for (int m = 0; m < shape[0]; ++m) {
+        if (to(m) != static_cast<double>(at[0])) continue;
+        double value = from(m) >= 0 && from(m) < table_rows ? p(from(m), at[1]) : fill;
+        if (mode == 1) value = chain(value, {shift, static_cast<double>(at[1] % 3)});
+        result = ending == 0 ? value : Fold{ending - 1}.join(result, value);
+      }
+      return result;
+    };
+    return fault(kernel, false, out, expected, table, sources, targets, mode, shift);
+  }
+
+  /// A loaded row, or a product's, is rotated by a slice, cut into groups that are each reduced, and joined
+  /// again.
+  std::string rearranged() {
+    const int groups = dice_.among({1, 2, 3, 4, 8});
+    const int members = dice_.among({2, 5, 8, 16});
+    const int width = groups * members;
+    const int turn = dice_.below(width);
+    const bool multiplies = width > 8 && dice_.one_in(2);
+    const Shape shape{dice_.size(150), multiplies ? dice_.size(100) : width};
+    const Guarded a = tensor(bf16, shape);
+    const Guarded b = tensor(bf16, {shape[1], width});
+    const Guarded out = tensor(result_type(), {shape[0], width}, true);
+    const Fold fold{dice_.below(3)};
+    story_ += fmt::format(", {} groups, multiplies {}", groups, multiplies);
+    const Kernel kernel = jit([&](In p, In q, Out z) {
+      const Axis d = axis(width), g = axis(groups), j = axis(members);
+      for (auto m : tiles(p.size(0))) {
+        Tile x = multiplies ? zeros({m, d}, fp32) : p(m, d);
+        if (multiplies) {
+          for (auto k : reduction(p.size(1))) x = mma(p(m, k), q(k, d), x);
+        }
+        const Tile cut = reshape(slice(x, d, d + turn), {d}, {g, j});
+        z(m, d) = reshape(cut - fold.along(cut, j), {g, j}, {d});
+      }
+    });
+    const Expected x =
+        multiplies ? product_of(a, b) : [host = a.download()](const Coordinates& at) { return host[at]; };
+    const auto expected = [&](const Coordinates& at) {
+      const auto turned = [&](std::int64_t d) { return d + turn < width ? x({at[0], d + turn}) : 0; };
+      double total = fold.identity();
+      for (int j = 0; j < members; ++j) total = fold.join(total, turned((at[1] / members * members) + j));
+      return turned(at[1]) - total;
+    };
+    return fault(kernel, multiplies, out, expected, a, b);
+  }
+
+  std::string convolution() {
+    Window2d window;
+    Shape images{1 + dice_.below(3), 0, 0, dice_.size(80)};
+    std::array<int, 2> places{};
+    for (const int side : {0, 1}) {
+      window.size[side] = 1 + dice_.below(3);
+      window.stride[side] = dice_.among({1, 1, 2, 3, 9});
+      window.padding[side] = dice_.below(3);
+      window.dilation[side] = dice_.among({1, 1, 2});
+      const int room = dice_.below(12);
+      images[1 + side] = ((window.size[side] - 1) * window.dilation[side]) + 1 + room;
+      places[side] = ((room + (2 * window.padding[side])) / window.stride[side]) + 1;
+    }
+    const DType dtype = dice_.among({bf16, bf16, fp16, tf32, fp32});
+    const Guarded x = tensor(dtype, images);
+    const Guarded w = tensor(dtype, {window.size[0], window.size[1], images[3], dice_.size(80)});
+    const Guarded out = tensor(result_type(), {images[0] * places[0] * places[1], w.size(3)}, true);
+    story_ += fmt::format(", stride {} padding {} dilation {}", fmt::join(window.stride, "x"),
+                          fmt::join(window.padding, "x"), fmt::join(window.dilation, "x"));
+    const Kernel kernel = jit([&](In p, In q, Out z) {
+      for (auto [m, n] : tiles(z)) {
+        const Patches patches = im2col(p, m, window);
+        Tile acc = zeros({m, n}, fp32);
+        for (auto r : each(window.size[0])) {
+          for (auto s : each(window.size[1])) {
+            for (auto c : reduction(p.size(3))) acc = mma(patches(r, s, c), q(r, s, c, n), acc);
+          }
+        }
+        z(m, n) = acc;
+      }
+    });
+    const auto expected = [&, p = x.download(), q = w.download()](const Coordinates& at) {
+      const std::array place{at[0] / places[1] % places[0], at[0] % places[1]};
+      double sum = 0;
+      for (int tap = 0; tap < window.size[0] * window.size[1]; ++tap) {
+        const std::array offset{tap / window.size[1], tap % window.size[1]};
+        Coordinates pixel{at[0] / places[1] / places[0]};
+        bool inside = true;
+        for (const int side : {0, 1}) {
+          pixel[1 + side] = (place[side] * window.stride[side]) - window.padding[side] +
+                            (offset[side] * window.dilation[side]);
+          inside &= pixel[1 + side] >= 0 && pixel[1 + side] < images[1 + side];
+        }
+        for (; inside && pixel[3] < images[3]; ++pixel[3])
+          sum += p[pixel] * q(offset[0], offset[1], pixel[3], at[1]);
+      }
+      return sum;
+    };
+    return fault(kernel, true, out, expected, x, w);
   }
 
   Dice dice_;
@@ -299,14 +442,7 @@ class Trial {
 };
 
 TEST_CASE("random kernels are exact under random legal schedules") {
-  std::size_t first = 0;
-  std::size_t end = std::getenv("KILN_FULL") != nullptr ? 3000 : 200;
-  if (const char* chosen = std::getenv("KILN_CASE")) {
-    char* rest = nullptr;
-    first = std::strtoul(chosen, &rest, 10);
-    end = std::max<std::size_t>(first + 1, *rest == '-' ? std::strtoul(rest + 1, nullptr, 10) : 0);
-  }
-  check_in_parallel(end - first, [&](std::size_t index) { return Trial(first + index).run(); });
+  check_cases(200, 3000, [](std::size_t number) { return Trial(number).run(); });
 }
 
 }  // namespace

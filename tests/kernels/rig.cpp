@@ -184,4 +184,15 @@ void check_in_parallel(std::size_t count, const std::function<std::string(std::s
   for (const std::string& fault : faults) CHECK(fault == "");
 }
 
+void check_cases(std::size_t usual, std::size_t full, const std::function<std::string(std::size_t)>& run) {
+  std::size_t first = 0;
+  std::size_t end = is_set("KILN_FULL") ? full : usual;
+  if (const char* chosen = std::getenv("KILN_CASE")) {
+    char* rest = nullptr;
+    first = std::strtoul(chosen, &rest, 10);
+    end = std::max<std::size_t>(first + 1, *rest == '-' ? std::strtoul(rest + 1, nullptr, 10) : 0);
+  }
+  check_in_parallel(end - first, [&](std::size_t index) { return run(first + index); });
+}
+
 }  // namespace kiln::test

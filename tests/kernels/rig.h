@@ -94,4 +94,8 @@ std::string gemm_fault(Rig& rig, const std::string& schedule, const GemmCase& pr
 /// Runs `count` cases on all cores. Each returns its fault, or nothing.
 void check_in_parallel(std::size_t count, const std::function<std::string(std::size_t)>& run);
 
+/// The same for `usual` numbered cases, or `full` with KILN_FULL=1. KILN_CASE=N runs case N alone, and
+/// KILN_CASE=N-M those from N up to M.
+void check_cases(std::size_t usual, std::size_t full, const std::function<std::string(std::size_t)>& run);
+
 }  // namespace kiln::test
