@@ -145,6 +145,14 @@ tile.kernel "k" ["x"] axes [] {
 
 // -----
 
+tile.kernel "k" ["x", "i"] axes [] {
+^entry(%x: !tile.of<[m, n], f32>, %i: i32):
+  // expected-error @+1 {{must keep its tile's other axes}}
+  %0 = tile.slice %x along ["n"] at [%i] : !tile.of<[m, n], f32>[i32] -> f32
+}
+
+// -----
+
 tile.kernel "k" ["x"] axes [] {
 ^entry(%x: f32):
   // expected-error @+1 {{must take its values twice and give them once}}
