@@ -37,14 +37,29 @@ inline int sent_bytes(tile::KernelOp kernel, Type type) {
   return element_count(kernel, type) * element_bytes(type);
 }
 
+/// The room that an axis takes when a tile lies row-major in the scratch memory. Rows are padded, so that
+/// the eight which a warp's fragments cover start in different banks.
+inline int scratch_extent(tile::KernelOp kernel, Type type, StringAttr axis) {
+  const int size = size_of_axis(kernel, axis);
+  const bool pads = axis == axes_of(type).back() && size < element_count(kernel, type) &&
+                    size * element_bytes(type) % 64 == 0;
+  return size + (pads ? 16 / element_bytes(type) : 0);
+}
+
+inline int bytes_in_scratch(tile::KernelOp kernel, Type type) {
+  int bytes = element_bytes(type);
+  for (const StringAttr axis : axes_of(type)) bytes *= scratch_extent(kernel, type, axis);
+  return bytes;
+}
+
 inline int scratch_bytes(Operation* op) {
   if (isa<sched::ArriveOp>(op)) return 4;
   if (auto slice = dyn_cast<tile::SliceOp>(op))
-    return element_count(kernel_of(op), slice.getValue().getType()) * element_bytes(slice.getType());
+    return bytes_in_scratch(kernel_of(op), slice.getValue().getType());
   if (!isa<tile::ReduceOp, tile::ConvertOp>(op)) return 0;
   const Type source = op->getOperand(0).getType();
   const Type result = op->getResult(0).getType();
-  const int bytes = element_count(kernel_of(op), result) * element_bytes(result);
+  const int bytes = bytes_in_scratch(kernel_of(op), result);
   if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
     const int warps = warps_along(layout_of(source).at(reduce.getAxis()));
     return warps > 1 ? warps * bytes : 0;

@@ -31,7 +31,7 @@ Int Lowering::scratch_address(Type type, const Registers& at) {
   Int offset = 0;
   for (const StringAttr name : axes_of(type)) {
     const AxisLayout& axis = layout.at(name.strref());
-    offset = offset * axis.size() + coordinate(axis, at);
+    offset = offset * scratch_extent(source_, type, name) + coordinate(axis, at);
   }
   return shared_ + number("scratch") + offset * element_bytes(type);
 }
@@ -69,7 +69,7 @@ void Lowering::lower_reduce(tile::ReduceOp reduce) {
     std::erase_if(among_warps.digits, [](const Digit& digit) { return !digit.in_warps(); });
     std::vector<AxisLayout> writers = kept.axes();
     writers.push_back(among_warps);
-    const int plane = element_count(source_, type) * element_bytes(type);
+    const int plane = bytes_in_scratch(source_, type);
     when(is_owner(Layout(writers)), [&] {
       for_each(kept, [&](const Registers& at) {
         store_shared(scratch_address(type, at) + among_warps.thread_part(thread_) * plane,

@@ -100,6 +100,26 @@ __device__ __forceinline__ T read_as(const void* from) {
   return *(const T*)from;
 })"};
 
+const Wrapper store_traded{
+    "store_traded",
+    R"(// Four lanes hold 16 bytes of a row in `first`, and the next 16 in `second`. Neighbours trade a word, so that
+// one request writes the whole sector.
+template <class T>
+__device__ __forceinline__ void store_traded(T* to, int first, int second, bool first_inside, bool second_inside) {
+  const bool odd = threadIdx.x % 2;
+  const int given = __shfl_xor_sync(0xffffffff, odd ? first : second, 1);
+  if (odd ? second_inside : first_inside) *(int2*)(to + odd * 6) = odd ? make_int2(given, second) : make_int2(first, given);
+})"};
+
+/// Whether the tile lies as an accumulator of 16-bit elements does, in pairs of 8 columns.
+bool fills_half_sectors(const TensorAccess& access) {
+  if (!access.dense_axis() || element_bytes(access.type()) != 2 || !access.whole_vectors(8)) return false;
+  const Layout layout = layout_of(access.shape);
+  const std::vector<Digit>& digits = layout.at(access.dense_axis().strref()).digits;
+  return digits.size() > 2 && digits[0] == Digit{2} && digits[1] == Digit{4, 1} && digits[2].in_registers() &&
+         digits[2].size % 2 == 0;
+}
+
 std::string spelling_of(Type type) {
   auto opaque = dyn_cast<thread::OpaqueType>(type);
   return opaque ? opaque.getSpelling().str() : std::string(c_name(type));
@@ -224,8 +244,18 @@ void Lowering::lower_store(tile::StoreOp store) {
   const auto overwrites = [&](const std::pair<int, int>& pair) {
     return store.getView() == source_.getBody()->getArgument(pair.first);
   };
-  if (layout.owners() != team_ && llvm::any_of(launch_of(source_).in_place, overwrites)) team_barrier();
-  when(is_owner(layout), [&] { for_each(layout, write, runs); });
+  const bool in_place = llvm::any_of(launch_of(source_).in_place, overwrites);
+  if (layout.owners() != team_ && in_place) team_barrier();
+  if (store.getAtomic() || in_place || layout.owners() != team_ || !fills_half_sectors(access))
+    return when(is_owner(layout), [&] { for_each(layout, write, runs); });
+  const auto trade = [&](const Registers& at) {
+    const Registers next = shifted(at, runs.axis, 2);
+    const Address to = address(access, at, 1);
+    call(store_traded, {to.pointer, named(word(store.getValue(), at, runs.axis), "word"),
+                        named(word(store.getValue(), next, runs.axis), "word"), truth(to.inside),
+                        truth(address(access, next, 1).inside)});
+  };
+  for_each(layout, trade, {runs.axis, 4});
 }
 
 }  // namespace kiln::compiler

@@ -1,4 +1,5 @@
 // A slice passes its tile through shared memory, where any thread can read any element.
+#include "compiler/analysis/staging.h"
 #include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
@@ -18,16 +19,16 @@ void Lowering::lower_slice(tile::SliceOp slice) {
     Int offset = 0;
     Int inside = 1;
     for (const StringAttr axis : from.getAxes()) {
-      const int size = size_of_axis(source_, axis);
+      const int room = scratch_extent(source_, from, axis);
       const auto* moved = llvm::find(slice.getAxes(), axis);
       if (moved == slice.getAxes().end()) {
-        offset = offset * size + coordinate(layout.at(axis.strref()), at);
+        offset = offset * room + coordinate(layout.at(axis.strref()), at);
         continue;
       }
       const Int place = integer(element(slice.getPositions()[moved - slice.getAxes().begin()], at));
-      const Int fits = within(place, size);
+      const Int fits = within(place, size_of_axis(source_, axis));
       inside = inside && fits;
-      offset = offset * size + pick(fits, place, 0);
+      offset = offset * room + pick(fits, place, 0);
     }
     const Value read =
         load_shared(from.getElement(), shared_ + number("scratch") + offset * element_bytes(from));

@@ -42,6 +42,16 @@ TEST_CASE("the GEMMs of Hopper and Blackwell have no bank conflict and no uncoal
   }
 }
 
+TEST_CASE("a direct store of a 16-bit accumulator fills its sectors, and stops at the tensor's edge") {
+  for (const Target target : {Target::sm_80, Target::sm_90a}) {
+    std::vector<Traffic> traffic;
+    Rig rig = metered(target, traffic);
+    CHECK(gemm_fault(rig, "tile=64x64x64 store=direct", {70, 72, 64, bf16, bf16}) == "");
+    CHECK(gemm_fault(rig, "tile=64x64x64 store=direct", {64, 64, 64, bf16, bf16}) == "");
+    CHECK(traffic.at(0).cost == traffic.at(0).least);
+  }
+}
+
 TEST_CASE("a timeline has each role's waits and work, one after another") {
   on_each({Target::sm_80, Target::sm_90a, Target::sm_100a}, [](Rig& rig) {
     const Guarded a = rig.input(bf16, {256, 192});
