@@ -85,7 +85,7 @@ TEST_CASE("a TMA box lands where the tables put a swizzled tile") {
                               .box = {width, 256},
                               .swizzle_bytes = static_cast<int>(width)};
     std::map<u64, u32> landed;
-    for_each_piece(map, {}, 0, [&](const BoxPiece& piece) { landed[piece.global] = piece.shared; });
+    for_each_piece({map}, 0, [&](const BoxPiece& piece) { landed[piece.global] = piece.shared; });
     for (auto [entry, end] = offsets.equal_range(row["arrangement"]); entry != end; ++entry) {
       const u32 byte = entry->second["k"] * row["elem_bits"] / 8;
       if (byte >= width) continue;

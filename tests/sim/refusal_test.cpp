@@ -101,5 +101,20 @@ TEST_CASE("a tensor map that the driver would refuse is refused") {
   CHECK(contains(error([](TensorMapFields& f) { f.swizzle_bytes = 64; }), "more than its swizzle"));
 }
 
+TEST_CASE("an im2col map that the driver would refuse is refused") {
+  alignas(16) std::array<char, 32> memory{};
+  const auto error = [&](int pixels, PixelWalk across) {
+    const TensorMapFields fields{memory.data(), bf16, 4,      {8, 4, 4, 1}, {0, 16, 64, 256},
+                                 {8, 1, 1, 1},  0,    pixels, {across}};
+    TensorMap map{};
+    return thrown<UserError>([&] { make_simulator()->encode(fields, map); });
+  };
+  CHECK(error(1024, {8, -128, 127}) == "");
+  CHECK(contains(error(1025, {}), "1025 pixels"));
+  CHECK(contains(error(8, {9, 0, 0}), "step 1 is 9"));
+  CHECK(contains(error(8, {1, 0, 128}), "are not from -128 to 127"));
+  CHECK(contains(error(8, {1, 0, -4}), "bounding box is empty"));
+}
+
 }  // namespace
 }  // namespace kiln::test
