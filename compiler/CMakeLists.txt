@@ -52,12 +52,15 @@ foreach(header IN LISTS public_headers)
   file(CREATE_LINK ${header} ${PROJECT_BINARY_DIR}/include/kiln/${name} SYMBOLIC)
 endforeach()
 
+include(graph/graph.cmake)
+
 # The product. Each file in kernels/ registers a stock kernel.
 file(GLOB stock_kernels CONFIGURE_DEPENDS kernels/*.cpp)
 add_library(kiln SHARED jit/copy_kernel.cpp jit/timeline.cpp ${stock_kernels})
 add_library(Kiln::kiln ALIAS kiln)
 target_link_libraries(kiln PRIVATE kiln_source_files)
-target_link_libraries(kiln PUBLIC kiln_compiler_headers PRIVATE kiln_compiler nlohmann_json::nlohmann_json)
+target_link_libraries(kiln PUBLIC kiln_compiler_headers PRIVATE kiln_compiler kiln_graph kiln_graph_ir
+                                                                nlohmann_json::nlohmann_json)
 foreach(part kiln_jit kiln_schedule kiln_nvrtc kiln_runtime kiln_sim)
   target_sources(kiln PRIVATE $<TARGET_OBJECTS:${part}>)
   target_link_libraries(kiln PRIVATE ${part})

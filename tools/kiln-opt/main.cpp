@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "compiler/emit/cuda.h"
+#include "compiler/graph/ir/rewrites.h"
 #include "compiler/passes/passes.h"
 #include "kiln/error.h"
 
@@ -46,7 +47,39 @@ void register_pass(StringRef name, StringRef description, void (*run)(Kernel)) {
   mlir::registerPass([=] { return std::make_unique<KernelPass<Kernel>>(name, description, run); });
 }
 
+/// Applies one rewrite of graphs, or all, and prints their record as comments.
+class GraphPass : public mlir::PassWrapper<GraphPass, mlir::OperationPass<mlir::ModuleOp>> {
+ public:
+  explicit GraphPass(const graph::ir::Rewrite& rewrite)
+      : name_(std::string("graph-") + rewrite.name), add_(rewrite.add) {}
+
+  [[nodiscard]] StringRef getArgument() const override { return name_; }
+  [[nodiscard]] StringRef getDescription() const override { return "Rewrites a graph"; }
+
+  void runOnOperation() override {
+    graph::ir::Session& session = graph::ir::session_of(&getContext());
+    session.options.dtype = add_ == graph::ir::narrow_dots ? fp16 : fp32;
+    try {
+      add_ ? graph::ir::apply(getOperation(), add_, true) : graph::ir::apply_all(getOperation());
+    } catch (const Error& error) {
+      getOperation().emitError(error.what());
+      return signalPassFailure();
+    }
+    const std::string text = graph::text_of(std::exchange(session.report, {}));
+    for (const StringRef line : llvm::split(StringRef(text).trim(), '\n'))
+      llvm::outs() << "// " << line << '\n';
+    llvm::outs().flush();
+  }
+
+ private:
+  std::string name_;
+  void (*add_)(graph::ir::Patterns&, mlir::ModuleOp);
+};
+
 void register_passes() {
+  for (const auto& rewrite : graph::ir::all_rewrites)
+    mlir::registerPass([=] { return std::make_unique<GraphPass>(rewrite); });
+  mlir::registerPass([] { return std::make_unique<GraphPass>(graph::ir::Rewrite{"all", nullptr}); });
   for (const Pass& pass : preparing_passes) register_pass(pass.name, "Runs once per trace", pass.run);
   for (const Pass& pass : scheduling_passes) register_pass(pass.name, "Applies the schedule", pass.run);
   for (const Pass& pass : lowering_passes) register_pass(pass.name, "Lowers to threads", pass.run);
@@ -65,6 +98,7 @@ void register_passes() {
 int main(int argc, char** argv) {
   mlir::DialectRegistry registry;
   kiln::compiler::register_dialects(registry);
+  registry.insert<kiln::graph::ir::GraphDialect>();
   kiln::compiler::register_passes();
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Runs Kiln's passes on IR text\n", registry));
 }

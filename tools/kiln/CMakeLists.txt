@@ -13,12 +13,15 @@ endif()
 if(TARGET kiln)
   target_sources(kiln_command PRIVATE
     bench_command.cpp
+    bench_graph.cpp
     bench_latency.cpp
     bench_suites.cpp
     build_command.cpp
     cache_command.cpp
     doctor_command.cpp
     emit_command.cpp
+    graph_command.cpp
+    graph_timing.cpp
     kernel_options.cpp
     launcher_source.cpp
     list_command.cpp

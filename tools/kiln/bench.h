@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Agenda {
   std::vector<Workload> workloads;
   bool latency = false;
   bool startup = false;
+  bool graphs = false;
+  bool rewrites = false;
 };
 
 /// Reads suites' names, and workloads such as "gemm 512x512x512 1024x1024x1024 act=silu". Throws `UserError`.
@@ -37,5 +40,28 @@ std::string measure_startup();
 
 /// Times a start with an empty and with a warm cache, each in a new process, and then launching and tuning.
 std::vector<std::string> measure_latency();
+
+struct Timing {
+  std::string workload;
+  std::string row;
+  double microseconds = 0;
+  double flops = 0;
+  double bytes = 0;
+  std::string schedule;
+};
+
+struct GraphBench {
+  Search search = Search::tuned;
+  bool tables = false;
+  std::uint64_t seed = 0;
+  std::function<void(const Timing&)> row;
+  std::function<void(const std::string&)> note;
+};
+
+/// Checks and times the towers. False if a result was wrong.
+bool measure_graphs(const GraphBench& bench);
+
+/// Times the rewriting of small and of large graphs.
+std::vector<std::string> measure_rewrites();
 
 }  // namespace kiln::cli

@@ -86,6 +86,9 @@ class Bench {
       for (const Workload& workload : agenda.workloads) measure(workload);
       summarize_search();
     }
+    if (agenda.graphs) measure_towers();
+    if (agenda.rewrites)
+      for (const std::string& line : measure_rewrites()) note(line);
     if (agenda.latency)
       for (const std::string& line : measure_latency()) note(line);
     return status_;
@@ -104,8 +107,28 @@ class Bench {
   }
 
   void note(const std::string& line) {
-    save("# " + line);
+    for (const std::string_view part : split(line, "\n")) save(fmt::format("# {}", part));
     say(line);
+  }
+
+  void save(const Timing& timing, double floor) {
+    const double us = timing.microseconds;
+    save(fmt::format("{},{},{:.2f},{:.0f},{:.2f},{:.1f}", csv_field(timing.workload), csv_field(timing.row),
+                     us, timing.flops / us / 1e6, timing.bytes / us / 1e6, floor));
+  }
+
+  void measure_towers() {
+    if (!options_.schedules.empty())
+      throw UserError("the suite graph takes no --schedule; 'kiln graph --time' does");
+    note(fmt::format("{}, {} SMs", gpu()->info().name, gpu()->info().sms));
+    const auto row = [this](const Timing& timing) {
+      say(fmt::format("{}\n  {:9.2f} us {:5.2f} TB/s  {}: {}", timing.workload, timing.microseconds,
+                      timing.bytes / timing.microseconds / 1e6, timing.row, timing.schedule));
+      save(timing, std::max(timing.flops / peak_flops, timing.bytes / peak_bytes) * 1e6);
+    };
+    const GraphBench bench{variants_of(options_)[0].search, options_.tables, options_.seed, row,
+                           [this](const std::string& line) { note(line); }};
+    if (!measure_graphs(bench)) status_ = Status::failed;
   }
 
   /// A kernel of its own, so that what one variant compiled or tuned does not sway another's choice.
@@ -220,8 +243,7 @@ class Bench {
                       flops / us / 1e6, bytes / us / 1e6, 100 * floor / us,
                       cublas > 0 ? fmt::format("{:.3f}x", cublas / us) : "", row.name,
                       row.schedule.empty() ? "" : ": ", row.schedule));
-      save(fmt::format("{},{},{:.2f},{:.0f},{:.2f},{:.1f}", csv_field(workload.name), csv_field(row.name), us,
-                       flops / us / 1e6, bytes / us / 1e6, floor));
+      save(Timing{workload.name, row.name, us, flops, bytes}, floor);
     }
     note_search(rows);
     note_streamk(workload, rows);
@@ -280,8 +302,8 @@ void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
   command.option(
       "SUITE", options->agenda,
-      "spine, shapes, rowwise, language, conv, streamk, search, latency, or workloads such as: gemm "
-      "512x512x512 act=silu");
+      "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, latency, or workloads "
+      "such as: gemm 512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");

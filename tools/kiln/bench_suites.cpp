@@ -136,6 +136,8 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},
+      {"graph", [&] { agenda.graphs = true; }},
+      {"rewrites", [&] { agenda.rewrites = true; }},
       {"latency", [&] { agenda.latency = true; }},
       {"startup", [&] { agenda.startup = true; }}};
 

@@ -58,6 +58,7 @@ Status dispatch(int argc, char** argv) {
   add("cache", "Show or clear the cache", define_cache);
   add("doctor", "Report the GPU, the driver, NVRTC and the cache", define_doctor);
   add("bench", "Time kernels against cuBLAS", define_bench);
+  add("graph", "Fuse and run an ONNX model", define_graph);
 #endif
 #ifdef KILN_HAS_SIM_COMMAND
   add("sim", "Run and check a .ptx or .cu file in the simulator", define_sim);

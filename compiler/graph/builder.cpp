@@ -1,0 +1,213 @@
+#include "compiler/graph/builder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/constant.h"
+#include "runtime/files.h"
+
+namespace kiln::graph {
+namespace {
+
+std::string line_of(const std::source_location& here) {
+  const std::string_view file = here.file_name();
+  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), here.line());
+}
+
+bool is_supported(DType dtype) {
+  return std::ranges::count(std::array{boolean, int8, uint8, int32, int64, fp16, bf16, fp32, fp64}, dtype) >
+         0;
+}
+
+}  // namespace
+
+std::string Port::str() const {
+  std::vector<std::string> dimensions;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const bool named = i < sizes.size() && !sizes[i].empty();
+    dimensions.push_back(shape[i] >= 0 ? std::to_string(shape[i]) : named ? sizes[i] : "?");
+  }
+  std::string text = fmt::format("{}: {}[{}]", name, kiln::name_of(dtype), fmt::join(dimensions, ","));
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 127; }, '?');
+  return text;
+}
+
+DType Value::dtype() const { return Builder::node_of(*this).dtype; }
+
+Shape Value::shape() const { return Builder::node_of(*this).shape; }
+
+std::int64_t Value::size(int dimension) const {
+  const Shape& sizes = Builder::node_of(*this).shape;
+  if (dimension < -std::ssize(sizes) || dimension >= std::ssize(sizes))
+    throw UserError(fmt::format("{} has no dimension {}", type_of(*this), dimension));
+  return sizes[dimension < 0 ? dimension + sizes.size() : dimension];
+}
+
+Builder::Call::Call(Builder& builder, std::string_view what, const std::source_location& here)
+    : builder_(builder) {
+  if (builder.depth_++ > 0) return;
+  builder.what_ = what;
+  if (builder.origin.empty()) builder.line_ = line_of(here);
+}
+
+Builder::Call::Call(std::string_view what, std::initializer_list<const Operand*> operands)
+    : Call(builder_of(what, operands), what, (*operands.begin())->here_) {}
+
+Builder& Builder::builder_of(std::string_view what, std::initializer_list<const Operand*> operands) {
+  for (const Operand* operand : operands)
+    if (operand->value_.builder_) return *operand->value_.builder_;
+  throw UserError(
+      fmt::format("{}: {}: no operand is a value of a graph", line_of((*operands.begin())->here_), what));
+}
+
+void Builder::fail(const std::string& message) const {
+  throw UserError(origin.empty() ? fmt::format("{}: {}: {}", line_, what_, message)
+                                 : origin + ": " + message);
+}
+
+const Node& Builder::node_of(const Value& value) {
+  if (!value.builder_) throw UserError("this value belongs to no graph: nothing was assigned to it");
+  return value.builder_->listing.nodes[value.node_];
+}
+
+Value Builder::value_of(const Operand& operand, const Operand* beside) {
+  if (!operand.number_) {
+    if (!operand.value_.builder_) refuse("an operand has no value: nothing was assigned to it");
+    if (operand.value_.builder_.get() != this) refuse("the operands belong to different graphs");
+    return operand.value_;
+  }
+  const DType dtype = beside && !beside->number_ ? value_of(*beside).dtype() : fp32;
+  const Number number = *operand.number_;
+  if (!is_float(dtype) && HostTensor::from(dtype, {}, {&number, 1}).values()[0] != number)
+    refuse("{} cannot hold {}; cast the other side first", kiln::name_of(dtype), static_cast<double>(number));
+  return filled(dtype, {}, number);
+}
+
+void Builder::check(const Shape& shape) const {
+  constexpr std::int64_t longest = (std::int64_t{1} << 31) - (1 << 16);
+  constexpr std::int64_t most_elements = std::int64_t{1} << 40;
+  constexpr std::size_t most_dimensions = 32;
+  if (shape.size() > most_dimensions)
+    refuse("a tensor has at most {} dimensions, not {}", most_dimensions, shape.size());
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape) {
+    if (size < 0 || size > longest)
+      refuse("sizes go from 0 to {}, but the shape is [{}]", longest, fmt::join(shape, ","));
+    if (__builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) || count > most_elements)
+      refuse("a tensor of shape [{}] is larger than any memory", fmt::join(shape, ","));
+  }
+}
+
+Value Builder::add(Node node, std::span<const Value> operands) {
+  check(node.shape);
+  if (!is_supported(node.dtype)) refuse("a graph cannot hold {}", kiln::name_of(node.dtype));
+  if (listing.nodes.size() >= most_nodes) refuse("a graph has at most {} nodes", most_nodes);
+  // So no rewrite and no kernel meets an empty tensor.
+  if (!operands.empty() && count_of(node.shape) == 0)
+    return add(Constant::of(HostTensor::make(node.dtype, node.shape)));
+  std::vector<ConstantPointer> constants;
+  for (const Value& operand : operands) {
+    node.operands.push_back(operand.node_);
+    if (const ConstantPointer& constant = node_of(operand).constant) constants.push_back(constant);
+  }
+  if (!operands.empty() && constants.size() == operands.size()) {
+    ConstantPointer folded;
+    try {
+      folded = Constant::folded(std::move(node), std::move(constants));
+    } catch (const UserError& error) {
+      fail(error.what());
+    }
+    return add(folded);
+  }
+  if (node.names.empty()) node.names = {label.empty() ? line_ : label};
+  listing.nodes.push_back(std::move(node));
+  Value value;
+  value.builder_ = shared_from_this();
+  value.node_ = static_cast<int>(listing.nodes.size()) - 1;
+  return value;
+}
+
+Value Builder::add(const ConstantPointer& constant) {
+  return add(
+      {.kind = Kind::constant, .dtype = constant->dtype(), .shape = constant->shape(), .constant = constant},
+      {});
+}
+
+Value Builder::filled(DType dtype, const Shape& shape, Number number) {
+  check(shape);
+  return add(Constant::filled(dtype, shape, number));
+}
+
+Value Builder::input(const std::string& name, DType dtype, const Shape& shape) {
+  if (std::ranges::count(inputs, name, &Port::name) > 0) refuse("two inputs are named {}", in_quotes(name));
+  if (shape.size() > max_rank)
+    refuse("{} has rank {}, and the limit is {}", in_quotes(name), shape.size(), max_rank);
+  const Value value =
+      add({.dtype = dtype, .shape = shape, .numbers = {std::ssize(inputs)}, .names = {name}}, {});
+  inputs.push_back({name, dtype, shape, std::vector<std::string>(shape.size())});
+  return count_of(shape) == 0 ? filled(dtype, shape, 0) : value;
+}
+
+void Builder::output(const std::string& name, const Value& value) {
+  if (std::ranges::count(outputs, name, &Port::name) > 0) refuse("two outputs are named {}", in_quotes(name));
+  if (value.rank() > max_rank)
+    refuse("{} has rank {}, and the limit is {}", in_quotes(name), value.rank(), max_rank);
+  outputs.push_back({name, value.dtype(), value.shape(), std::vector<std::string>(value.rank())});
+  listing.outputs.push_back(value.node_);
+}
+
+std::int64_t Builder::resolve(std::int64_t axis, std::size_t rank) const {
+  const auto count = static_cast<std::int64_t>(rank);
+  if (axis < -count || axis >= count) refuse("a tensor of rank {} has no axis {}", rank, axis);
+  return axis < 0 ? axis + count : axis;
+}
+
+Graph::Graph() : source_(std::make_shared<Builder>()) {}
+
+Graph Graph::from_onnx(const std::filesystem::path& path) {
+  Graph graph;
+  graph.source_ = read_onnx(path);
+  return graph;
+}
+
+Builder& Graph::builder() {
+  if (auto* builder = dynamic_cast<Builder*>(source_.get())) return *builder;
+  throw UserError("a graph that was read from ONNX, or that a Model holds, cannot be added to");
+}
+
+Value Graph::input(const std::string& name, DType dtype, const Shape& shape, Here here) {
+  return Builder::Call(builder(), "input", here)->input(name, dtype, shape);
+}
+
+Value Graph::constant(const Tensor& host, Here here) {
+  const Builder::Call call(builder(), "constant", here);
+  call->check(host.shape());
+  if (!is_supported(host.dtype)) call->refuse("a graph cannot hold {}", kiln::name_of(host.dtype));
+  if (!host.data && host.count() > 0) call->refuse("{} has a null pointer", host.str());
+  return call->add(Constant::of(HostTensor::around(host).packed()));
+}
+
+Value Graph::constant(DType dtype, const Shape& shape, const std::vector<double>& values, Here here) {
+  const Builder::Call call(builder(), "constant", here);
+  call->check(shape);
+  if (!is_supported(dtype)) call->refuse("a graph cannot hold {}", kiln::name_of(dtype));
+  if (values.size() == 1) return call->filled(dtype, shape, values[0]);
+  if (std::ssize(values) != count_of(shape))
+    call->refuse("the shape [{}] needs {} values, not {}", fmt::join(shape, ","), count_of(shape),
+                 values.size());
+  return call->add(
+      Constant::of(HostTensor::from(dtype, shape, std::vector<Number>(values.begin(), values.end()))));
+}
+
+void Graph::output(const std::string& name, const Operand& value) {
+  const Builder::Call call("output", {&value});
+  call->output(name, builder().value_of(value));
+}
+
+void Graph::label(const std::string& name) { builder().label = name; }
+
+std::vector<Port> Graph::inputs() const { return source_->inputs; }
+
+std::vector<Port> Graph::outputs() const { return source_->outputs; }
+
+}  // namespace kiln::graph

@@ -1,0 +1,121 @@
+// The graph level: operations on whole tensors of known shapes. A graph is the body of a module.
+#ifndef KILN_GRAPH_TD
+#define KILN_GRAPH_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Graph_Dialect : Dialect {
+  let name = "graph";
+  let cppNamespace = "::kiln::graph::ir";
+  let useDefaultAttributePrinterParser = 1;
+  let extraClassDeclaration = "Session session;";
+}
+
+def Graph_Function : AttrParameter<"::kiln::graph::Function", "a function"> {
+  let parser = "parse_function($_parser)";
+  let printer = "$_printer << ::llvm::StringRef(name_of($_self))";
+}
+
+def Graph_StepAttr : AttrDef<Graph_Dialect, "Step"> {
+  let mnemonic = "step";
+  let summary = "One function of a chain, rounded to a type. A chain numbers its inputs, and then its steps.";
+  let parameters = (ins Graph_Function:$function, ArrayRefParameter<"int">:$arguments, "::mlir::Type":$element);
+  let assemblyFormat = "`<` $function `` `(` $arguments `)` `:` $element `>`";
+}
+
+def Graph_ChainAttr : ArrayOfAttr<Graph_Dialect, "Chain", "chain", "::kiln::graph::ir::StepAttr"> {
+  let summary = "Steps, of which the last gives the result.";
+  let assemblyFormat = "`[` $value `]`";
+}
+
+class Graph_Op<string mnemonic, string operands_format> : Op<Graph_Dialect, mnemonic, [Pure]> {
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = operands_format # " attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+  let extraClassDefinition = "::mlir::LogicalResult $cppClass::verify() { return verify_node(*this); }";
+}
+
+def Graph_InputOp : Graph_Op<"input", ""> {
+  let summary = "The graph's input at a position.";
+  let arguments = (ins I64Attr:$position);
+  let assemblyFormat = "$position attr-dict `:` type($result)";
+}
+
+def Graph_OutputOp : Op<Graph_Dialect, "output"> {
+  let summary = "The graph's outputs, in order.";
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Graph_ConstantOp : Op<Graph_Dialect, "constant", [Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "A constant whose elements are written out.";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = "attr-dict $value";
+}
+
+def Graph_WeightOp : Graph_Op<"weight", ""> {
+  let summary = "A constant that is kept outside the IR. Weights with one key are equal.";
+  let arguments = (ins StrAttr:$key);
+  let assemblyFormat = "$key attr-dict `:` type($result)";
+}
+
+def Graph_PointwiseOp : Graph_Op<"pointwise", "$inputs $chain"> {
+  let summary = "A chain for each element of its inputs, which broadcast as in NumPy.";
+  let description = [{ SiLU: `graph.pointwise %x [<sigmoid(0) : f32>, <multiply(0, 1) : f32>]` }];
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, Graph_ChainAttr:$chain);
+}
+
+def Graph_ReduceOp : Graph_Op<"reduce", "$inputs `along` $axes $chain"> {
+  let summary = "A chain whose steps may also reduce along `axes`.";
+  let description = [{
+    The inputs broadcast to a domain. The result has its shape, or that shape with size 1 along `axes`.
+    `graph.reduce %x along [1] [<sum(0) : f32>, <divide(0, 1) : f32>]` divides each row by its sum.
+  }];
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$axes, Graph_ChainAttr:$chain);
+}
+
+def Graph_DotOp : Graph_Op<"dot", "$a `,` $b (`,` $extras^)? (`then` $chain^)?"> {
+  let summary = "A matrix product, whose leading dimensions broadcast, and its epilogue.";
+  let description = [{
+    `a` is converted to the type of `b`, and floats are summed in fp32. The chain's inputs are that sum and then
+    `extras`: `graph.dot %x, %w, %bias then [<add(0, 1) : f32>]`.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$a, AnyStaticShapeTensor:$b, Variadic<AnyStaticShapeTensor>:$extras,
+                       OptionalAttr<Graph_ChainAttr>:$chain);
+}
+
+def Graph_GatherOp : Graph_Op<"gather", "$source `,` $indices `axis` $axis"> {
+  let summary = "Replaces an axis by the dimensions of `indices`. A negative index counts from the end.";
+  let arguments = (ins AnyStaticShapeTensor:$source, AnyStaticShapeTensor:$indices, I64Attr:$axis);
+}
+
+def Graph_ConcatOp : Graph_Op<"concat", "$parts `axis` $axis"> {
+  let summary = "Its parts, one after another along an axis.";
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$parts, I64Attr:$axis);
+}
+
+def Graph_SliceOp : Graph_Op<"slice", "$source `axis` $axis `from` $start (`step` $step^)?"> {
+  let summary = "As many elements along an axis as the result has. If it lacks that axis, one.";
+  let arguments = (ins AnyStaticShapeTensor:$source, I64Attr:$axis, I64Attr:$start,
+                       DefaultValuedAttr<I64Attr, "1">:$step);
+}
+
+def Graph_ReshapeOp : Graph_Op<"reshape", "$source"> {
+  let summary = "The same elements in row-major order.";
+  let arguments = (ins AnyStaticShapeTensor:$source);
+}
+
+def Graph_TransposeOp : Graph_Op<"transpose", "$source $permutation"> {
+  let summary = "Dimension i of the result is dimension `permutation[i]` of the source.";
+  let arguments = (ins AnyStaticShapeTensor:$source, DenseI64ArrayAttr:$permutation);
+}
+
+def Graph_BroadcastOp : Graph_Op<"broadcast", "$source"> {
+  let summary = "Repeats the source as NumPy does.";
+  let arguments = (ins AnyStaticShapeTensor:$source);
+}
+
+#endif

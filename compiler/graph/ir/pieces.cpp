@@ -1,0 +1,154 @@
+// What the rewrites are built from: pieces of tensors, and pieces of chains.
+#include <numeric>
+
+#include "compiler/graph/ir/rewrites.h"
+
+namespace kiln::graph::ir {
+namespace {
+
+/// The shape that an operand of a pointwise operation on `piece` has among the dimensions of the source.
+Shape aligned_shape(Value operand, const Piece& piece) {
+  Shape shape = padded(shape_of(operand), shape_of(piece.source).size() - (piece.dropped ? 1 : 0));
+  if (piece.dropped) shape.insert(shape.begin() + piece.axis, 1);
+  return shape;
+}
+
+}  // namespace
+
+std::optional<Piece> Piece::of(Value value) {
+  auto slice = value.getDefiningOp<SliceOp>();
+  if (!slice || slice.getStep() != 1) return std::nullopt;
+  const bool dropped = slice.getType().getRank() < slice.getSource().getType().getRank();
+  const auto axis = static_cast<std::int64_t>(slice.getAxis());
+  return Piece{slice.getSource(), axis, static_cast<std::int64_t>(slice.getStart()),
+               dropped ? 1 : slice.getType().getDimSize(axis), dropped};
+}
+
+bool is_uniform(Value operand, const Piece& piece) { return aligned_shape(operand, piece)[piece.axis] == 1; }
+
+Value Mover::slice(const Piece& piece) const {
+  Shape shape = shape_of(piece.source);
+  if (!piece.dropped && piece.length == shape[piece.axis]) return piece.source;
+  shape[piece.axis] = piece.length;
+  if (piece.dropped) shape.erase(shape.begin() + piece.axis);
+  return make(builder, location, {Kind::slice, dtype_of(piece.source), shape, {piece.axis, piece.start, 1}},
+              piece.source);
+}
+
+Value Mover::reshape(Value value, const Shape& shape) const {
+  return shape == shape_of(value) ? value
+                                  : make(builder, location, {Kind::reshape, dtype_of(value), shape}, value);
+}
+
+Value Mover::broadcast(Value value, const Shape& shape) const {
+  return shape == shape_of(value) ? value
+                                  : make(builder, location, {Kind::broadcast, dtype_of(value), shape}, value);
+}
+
+Value Mover::concat(ValueRange parts, std::int64_t axis) const {
+  if (parts.size() == 1) return parts[0];
+  Shape shape = shape_of(parts[0]);
+  for (const Value part : parts.drop_front()) shape[axis] += shape_of(part)[axis];
+  return make(builder, location, {Kind::concat, dtype_of(parts[0]), shape, {axis}}, parts);
+}
+
+Value Mover::constant(const ConstantPointer& constant) const {
+  return make(builder, location, {Kind::constant, constant->dtype(), constant->shape(), {}, {}, constant},
+              {});
+}
+
+Value Mover::stack(const Piece& first, std::int64_t count, std::int64_t axis) const {
+  Shape shape = shape_of(first.source);
+  shape[first.axis] = count;
+  if (!first.dropped) shape.insert(shape.begin() + first.axis + 1, first.length);
+  const Value counted = reshape(slice({first.source, first.axis, first.start, count * first.length}), shape);
+  if (axis == first.axis) return counted;
+  Node node{Kind::transpose, dtype_of(counted), {}, Shape(shape.size())};
+  std::iota(node.numbers.begin(), node.numbers.end(), 0);
+  node.numbers.erase(node.numbers.begin() + first.axis);
+  node.numbers.insert(node.numbers.begin() + axis, first.axis);
+  for (const std::int64_t from : node.numbers) node.shape.push_back(shape[from]);
+  return make(builder, location, node, counted);
+}
+
+Value Mover::aligned(Value operand, const Piece& piece) const {
+  return !piece.dropped || shape_of(operand).empty() ? operand
+                                                     : reshape(operand, aligned_shape(operand, piece));
+}
+
+Value Mover::spread(ValueRange constants, ArrayRef<Piece> pieces, const Piece& range) const {
+  if (llvm::all_equal(constants) && is_uniform(constants[0], pieces[0]))
+    return aligned(constants[0], pieces[0]);
+  Shape shape;
+  for (const auto& [constant, piece] : llvm::zip(constants, pieces)) {
+    Shape own = aligned_shape(constant, piece);
+    own[range.axis] = 1;
+    shape = broadcast_shape(shape, own).value();
+  }
+  SmallVector<Value> parts;
+  std::int64_t end = range.start;
+  const auto fill_up_to = [&](std::int64_t start) {
+    shape[range.axis] = start - end;
+    if (start > end) parts.push_back(constant(Constant::filled(dtype_of(constants[0]), shape, 1)));
+  };
+  for (const auto& [constant, piece] : llvm::zip(constants, pieces)) {
+    fill_up_to(piece.start);
+    shape[range.axis] = piece.length;
+    parts.push_back(broadcast(aligned(constant, piece), shape));
+    end = piece.end();
+  }
+  fill_up_to(range.end());
+  return concat(parts, range.axis);
+}
+
+Splice::Term Splice::input(Value value) {
+  // Equal constants stay apart, or siblings whose constants happen to agree would get chains of their own.
+  const auto found = is_constant(value) ? entries_.end() : std::ranges::find(entries_, value, &Entry::input);
+  if (found != entries_.end()) return static_cast<Term>(found - entries_.begin());
+  entries_.push_back({value});
+  return static_cast<Term>(entries_.size()) - 1;
+}
+
+Splice::Term Splice::step(Function function, DType dtype, ArrayRef<Term> arguments) {
+  entries_.push_back({{}, {function, dtype, arguments.vec()}});
+  return static_cast<Term>(entries_.size()) - 1;
+}
+
+Splice::Term Splice::append(const Chain& chain, ArrayRef<Term> inputs) {
+  SmallVector<Term> terms(inputs);
+  for (const Step& next : chain)
+    terms.push_back(step(next.function, next.dtype,
+                         llvm::map_to_vector(next.arguments, [&](int at) { return terms[at]; })));
+  return terms.back();
+}
+
+LogicalResult Splice::finish(Term result, Node& node, SmallVector<Value>& operands,
+                             std::optional<Term> first) const {
+  std::vector<Term> inputs;
+  std::vector<Term> steps;
+  std::vector<bool> seen(entries_.size());
+  const auto visit = [&](Term term, const auto& again) -> void {
+    if (seen[term]) return;
+    seen[term] = true;
+    for (const Term argument : entries_[term].step.arguments) again(argument, again);
+    (entries_[term].input ? inputs : steps).push_back(term);
+  };
+  if (first) visit(*first, visit);
+  visit(result, visit);
+  if (steps.size() > most_steps || inputs.size() > most_operands) return failure();
+
+  std::vector<int> numbers(entries_.size());
+  int next = 0;
+  for (const Term term : inputs) {
+    numbers[term] = next++;
+    if (term != first) operands.push_back(entries_[term].input);
+  }
+  node.chain.clear();
+  for (const Term term : steps) {
+    numbers[term] = next++;
+    for (int& argument : node.chain.emplace_back(entries_[term].step).arguments) argument = numbers[argument];
+  }
+  return success();
+}
+
+}  // namespace kiln::graph::ir

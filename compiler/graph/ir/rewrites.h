@@ -1,0 +1,124 @@
+// The rewrites of a graph, and what they are built from. Each file opens with a before and after.
+#pragma once
+
+#include "compiler/graph/ir/dialect.h"
+
+namespace kiln::graph::ir {
+
+using Patterns = mlir::RewritePatternSet;
+
+// Each adds its patterns. `batch_dots` also reads the module, and reorders it.
+void simplify(Patterns& patterns, ModuleOp module);
+void narrow_dots(Patterns& patterns, ModuleOp module);
+void fuse_pointwise(Patterns& patterns, ModuleOp module);
+void widen_dots(Patterns& patterns, ModuleOp module);
+void batch_dots(Patterns& patterns, ModuleOp module);
+void hoist(Patterns& patterns, ModuleOp module);
+void fuse_epilogues(Patterns& patterns, ModuleOp module);
+void fuse_rows(Patterns& patterns, ModuleOp module);
+void absorb_casts(Patterns& patterns, ModuleOp module);
+
+struct Rewrite {
+  const char* name;
+  void (*add)(Patterns&, ModuleOp);
+};
+
+inline constexpr std::array<Rewrite, 9> all_rewrites{{{"simplify", simplify},
+                                                      {"narrow-dots", narrow_dots},
+                                                      {"fuse-pointwise", fuse_pointwise},
+                                                      {"widen-dots", widen_dots},
+                                                      {"batch-dots", batch_dots},
+                                                      {"hoist", hoist},
+                                                      {"fuse-epilogues", fuse_epilogues},
+                                                      {"fuse-rows", fuse_rows},
+                                                      {"absorb-casts", absorb_casts}}};
+
+/// Applies these rewrites, and `simplify`, until none fires. With `explain`, it then records the near misses.
+void apply(ModuleOp module, ArrayRef<void (*)(Patterns&, ModuleOp)> rewrites, bool explain = false);
+
+/// All rewrites that the session's options ask for.
+void apply_all(ModuleOp module);
+
+using Text = llvm::function_ref<std::string()>;
+
+/// Counts a rewrite. `event` is called only for the first few.
+void fired(Operation* op, std::string_view rewrite, Text event = nullptr);
+/// Records why a rewrite did not fire, once that is final, and returns `failure()`.
+LogicalResult missed(Operation* op, std::string_view rewrite, Text reason);
+
+/// The user's names for an operation, in quotes.
+std::string title(Operation* op);
+std::string title(ArrayRef<Operation*> ops);
+Location joint_location(ArrayRef<Operation*> ops);
+
+/// The operation that has all uses of `value`, if there is one.
+Operation* only_user(Value value);
+
+/// A slice with step 1.
+struct Piece {
+  Value source;
+  std::int64_t axis = 0;
+  std::int64_t start = 0;
+  std::int64_t length = 0;
+  bool dropped = false;  ///< The result lacks the axis.
+
+  static std::optional<Piece> of(Value value);
+
+  [[nodiscard]] std::int64_t end() const { return start + length; }
+  [[nodiscard]] bool follows(const Piece& before) const {
+    return source == before.source && axis == before.axis && dropped == before.dropped &&
+           start == before.end();
+  }
+};
+
+/// Makes views and concatenations. It leaves out those that would change nothing, and folds constants.
+struct Mover {
+  mlir::OpBuilder& builder;
+  Location location;
+
+  [[nodiscard]] Value slice(const Piece& piece) const;
+  [[nodiscard]] Value reshape(Value value, const Shape& shape) const;
+  [[nodiscard]] Value broadcast(Value value, const Shape& shape) const;
+  [[nodiscard]] Value concat(ValueRange parts, std::int64_t axis) const;
+  [[nodiscard]] Value constant(const ConstantPointer& constant) const;
+
+  /// `count` pieces like `first`, each following the last, as one view with a new axis that counts them.
+  [[nodiscard]] Value stack(const Piece& first, std::int64_t count, std::int64_t axis) const;
+
+  /// An operand of a pointwise operation on `piece`, aligned to the dimensions of the piece's source.
+  [[nodiscard]] Value aligned(Value operand, const Piece& piece) const;
+
+  /// One operand for a range, from the constant that each piece of it has. Between the pieces it holds ones.
+  [[nodiscard]] Value spread(ValueRange constants, ArrayRef<Piece> pieces, const Piece& range) const;
+};
+
+/// Whether an operand of a pointwise operation on `piece` has one value along the piece's axis.
+bool is_uniform(Value operand, const Piece& piece);
+
+// Bounds on what one kernel holds. They also keep the fusing of a long chain linear in its length.
+inline constexpr std::size_t most_steps = 96;
+inline constexpr std::size_t most_operands = 32;
+
+/// Joins chains. A term is an input or a step.
+class Splice {
+ public:
+  using Term = int;
+
+  Term input(Value value);
+  Term step(Function function, DType dtype, ArrayRef<Term> arguments);
+  Term append(const Chain& chain, ArrayRef<Term> inputs);
+
+  /// Puts what `result` needs into `node` and `operands`, in an order that depends only on what it computes.
+  /// `first` becomes input 0, and is no operand. Fails if that is more than one kernel should hold.
+  LogicalResult finish(Term result, Node& node, SmallVector<Value>& operands,
+                       std::optional<Term> first = std::nullopt) const;
+
+ private:
+  struct Entry {
+    Value input;
+    Step step;
+  };
+  std::vector<Entry> entries_;
+};
+
+}  // namespace kiln::graph::ir

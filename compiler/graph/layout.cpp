@@ -1,0 +1,216 @@
+// Views cost nothing: a consumer reads through them. Going backward, a producer also writes through them,
+// straight into the output, the concatenation or the reshaped tensor that wants its result. Only what is left
+// is copied.
+#include "compiler/graph/layout.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/graph/constant.h"
+
+namespace kiln::graph {
+namespace {
+
+constexpr std::size_t most_copies = 24;
+constexpr std::size_t buffer_alignment = 256;
+constexpr int pitch_alignment = 16;
+
+bool same_place(const Slot& a, const Slot& b) { return a.buffer == b.buffer && a.view.same_as(b.view); }
+
+/// Copies share a launch if one loop over the largest sizes wastes little on each.
+bool are_alike(const Shape& a, const Shape& b) {
+  if (a.size() != b.size()) return false;
+  int differences = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) differences += a[i] != b[i];
+  return differences <= 1;
+}
+
+class Planner {
+ public:
+  Planner(const Listing& listing, std::span<const View> inputs)
+      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()) {}
+
+  Layout run() {
+    std::vector<Slot> outputs;
+    for (const int output : listing_.outputs) {
+      const Node& node = listing_.nodes[output];
+      outputs.push_back(
+          {add({Buffer::Role::output, outputs.size()}), node.dtype, View::row_major(node.shape)});
+      steer(output, outputs.back());
+    }
+    for (int i = static_cast<int>(slots_.size()); i-- > 0;) steer_operands(i);
+    for (int i = 0; i < std::ssize(slots_); ++i) place(i);
+    open_copies_ = layout_.tasks.size();
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Node& node = listing_.nodes[listing_.outputs[i]];
+      if (count_of(node.shape) > 0) copy(*slots_[listing_.outputs[i]], outputs[i], node);
+    }
+    pack_scratch();
+    return std::move(layout_);
+  }
+
+ private:
+  int add(Buffer buffer) {
+    layout_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(layout_.buffers.size()) - 1;
+  }
+
+  Slot scratch(const Node& node) {
+    return {add({.bytes = static_cast<std::size_t>(count_of(node.shape)) * size_of(node.dtype)}), node.dtype,
+            View::row_major(node.shape)};
+  }
+
+  /// Has whatever computes a node's elements write them to `slot`, if it can and has no place yet.
+  void steer(int index, Slot slot) {
+    for (;; index = listing_.nodes[index].operands[0]) {
+      const Node& node = listing_.nodes[index];
+      if (node.kind == Kind::transpose) {
+        Shape inverse(node.numbers.size());
+        for (std::int64_t i = 0; i < std::ssize(inverse); ++i) inverse[node.numbers[i]] = i;
+        slot.view = slot.view.permuted(inverse);
+      } else if (node.kind == Kind::reshape) {
+        const auto view = slot.view.reshaped(listing_.nodes[node.operands[0]].shape);
+        if (!view) return;
+        slot.view = *view;
+      } else {
+        if (node.kind > Kind::constant && !is_view(node.kind) && !slots_[index]) slots_[index] = slot;
+        return;
+      }
+    }
+  }
+
+  template <class Visit>
+  void for_parts(int index, Visit visit) {
+    const Node& node = listing_.nodes[index];
+    const Slot whole = *slots_[index];
+    const std::int64_t axis = node.numbers[0];
+    std::int64_t start = 0;
+    for (const int part : node.operands) {
+      const std::int64_t length = listing_.nodes[part].shape[axis];
+      visit(part, Slot{whole.buffer, whole.dtype, whole.view.sliced(axis, start, length)});
+      start += length;
+    }
+  }
+
+  void steer_operands(int index) {
+    const Node& node = listing_.nodes[index];
+    if (node.kind == Kind::concat) {
+      if (!slots_[index]) slots_[index] = scratch(node);
+      for_parts(index, [&](int part, const Slot& slot) { steer(part, slot); });
+    }
+    if (node.kind != Kind::reshape) return;
+    const Node& source = listing_.nodes[node.operands[0]];
+    if (source.kind != Kind::transpose) return;
+    const View transposed =
+        View::row_major(listing_.nodes[source.operands[0]].shape).permuted(source.numbers);
+    if (!transposed.reshaped(node.shape)) steer(index, scratch(node));
+  }
+
+  /// `inner` is dense, and rows along it start at multiples of `alignment` bytes.
+  Slot constant(const ConstantPointer& constant, std::size_t inner, int alignment) {
+    Shape sizes = constant->shape();
+    View view = View::row_major(sizes);
+    if (!sizes.empty()) {
+      const std::int64_t multiple = std::max(1, alignment / size_of(constant->dtype()));
+      std::swap(sizes[inner], sizes.back());
+      sizes.back() = (sizes.back() + multiple - 1) / multiple * multiple;
+      view.strides = View::row_major(sizes).strides;
+      std::swap(view.strides[inner], view.strides.back());
+    }
+    const auto bytes = static_cast<std::size_t>(count_of(sizes)) * size_of(constant->dtype());
+    return {add({Buffer::Role::constant, 0, bytes, constant, view}), constant->dtype(), view};
+  }
+
+  void copy(const Slot& from, const Slot& to, const Node& node) {
+    if (same_place(from, to)) return;
+    const auto has_room = [&](const Task& task) {
+      return task.results.size() < most_copies && are_alike(task.results[0].view.sizes, to.view.sizes) &&
+             are_alike(task.results.back().view.sizes, to.view.sizes);
+    };
+    auto task = std::find_if(layout_.tasks.begin() + static_cast<std::ptrdiff_t>(open_copies_),
+                             layout_.tasks.end(), has_room);
+    if (task == layout_.tasks.end()) task = layout_.tasks.emplace(task);
+    task->operands.push_back(from);
+    task->results.push_back(to);
+    for (const std::string& name : node.names)
+      if (std::ranges::count(task->names, name) == 0) task->names.push_back(name);
+  }
+
+  void place(int index) {
+    const Node& node = listing_.nodes[index];
+    std::optional<Slot>& slot = slots_[index];
+    open_copies_ = layout_.tasks.size();
+    if (node.kind == Kind::input) {
+      const auto position = static_cast<std::size_t>(node.numbers[0]);
+      slot = {add({Buffer::Role::input, position}), node.dtype, inputs_[position]};
+    } else if (node.kind == Kind::constant) {
+      slot = constant(node.constant, node.shape.size() - 1, 1);
+    } else if (node.kind == Kind::concat) {
+      for_parts(index, [&](int part, const Slot& to) { copy(*slots_[part], to, node); });
+    } else if (is_view(node.kind)) {
+      const Slot& source = *slots_[node.operands[0]];
+      if (const auto view = source.view.through(node)) {
+        slot = {source.buffer, node.dtype, *view};
+      } else {
+        slot = scratch(node);
+        copy(source, {slot->buffer, node.dtype, View::row_major(source.view.sizes)}, node);
+      }
+    } else {
+      if (!slot) slot = scratch(node);
+      Task task{&node, {}, {*slot}, node.names};
+      for (const int operand : node.operands) {
+        // A weight is packed along K, where TMA and vector loads both want it.
+        const ConstantPointer& weight = listing_.nodes[operand].constant;
+        const std::size_t side = task.operands.size();
+        task.operands.push_back(node.kind == Kind::dot && side < 2 && weight
+                                    ? constant(weight, weight->shape().size() - 1 - side, pitch_alignment)
+                                    : *slots_[operand]);
+      }
+      layout_.tasks.push_back(std::move(task));
+    }
+  }
+
+  /// A buffer lives from the first launch that touches it to the last, and takes the first gap that fits.
+  void pack_scratch() {
+    std::vector<std::size_t> uses(layout_.buffers.size());
+    const auto for_scratch = [&](const Task& task, auto visit) {
+      for (const auto* slots : {&task.operands, &task.results})
+        for (const Slot& slot : *slots)
+          if (layout_.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
+    };
+    for (const Task& task : layout_.tasks) for_scratch(task, [&](int buffer) { ++uses[buffer]; });
+    std::vector<bool> placed(uses.size());
+    std::map<std::size_t, std::size_t> taken;
+    for (const Task& task : layout_.tasks) {
+      for_scratch(task, [&](int index) {
+        if (placed[index]) return;
+        placed[index] = true;
+        Buffer& buffer = layout_.buffers[index];
+        const std::size_t bytes = (buffer.bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+        for (const auto& [start, end] : taken) {
+          if (buffer.position + bytes <= start) break;
+          buffer.position = end;
+        }
+        taken[buffer.position] = buffer.position + bytes;
+        layout_.scratch_bytes = std::max(layout_.scratch_bytes, buffer.position + bytes);
+      });
+      for_scratch(task, [&](int index) {
+        if (--uses[index] == 0) taken.erase(layout_.buffers[index].position);
+      });
+    }
+  }
+
+  const Listing& listing_;
+  std::span<const View> inputs_;
+  std::vector<std::optional<Slot>> slots_;
+  std::size_t open_copies_ = 0;  ///< The tasks from this one on are copies that may take more.
+  Layout layout_;
+};
+
+}  // namespace
+
+Layout lay_out(const Listing& listing, std::span<const View> inputs) {
+  return Planner(listing, inputs).run();
+}
+
+}  // namespace kiln::graph

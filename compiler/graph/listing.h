@@ -1,0 +1,130 @@
+// A graph as plain data. The builder makes one, the rewrites turn it into another, and the executor runs
+// that.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/tensor.h"
+
+namespace kiln::graph {
+
+class Constant;
+using ConstantPointer = std::shared_ptr<const Constant>;
+
+enum class Function : std::uint8_t {
+  // Of two arguments.
+  add,
+  subtract,
+  multiply,
+  divide,
+  remainder,
+  minimum,
+  maximum,
+  power,
+  bit_and,
+  bit_or,
+  bit_xor,
+  less,
+  less_equal,
+  equal,
+  // Of three.
+  where,
+  // Of one.
+  cast,
+  negate,
+  abs,
+  floor,
+  round,
+  exp,
+  log,
+  sqrt,
+  sin,
+  cos,
+  tanh,
+  erf,
+  sigmoid,
+  // Of one, along the node's axes.
+  sum,
+  product,
+  largest,
+  smallest,
+};
+
+std::string_view name_of(Function function);
+std::optional<Function> find_function(std::string_view name);
+constexpr bool is_reduction(Function function) { return function >= Function::sum; }
+
+/// One function of a chain. Its result is rounded to `dtype`, so that fusing changes no rounding.
+struct Step {
+  Function function = Function::cast;
+  DType dtype = fp32;
+  std::vector<int> arguments;  ///< A chain numbers its inputs first, and then its steps.
+};
+
+/// The last step is the result.
+using Chain = std::vector<Step>;
+
+/// The operations of graph.td, which describes them.
+enum class Kind : std::uint8_t {
+  input,
+  constant,
+  pointwise,
+  reduce,
+  dot,
+  gather,
+  concat,
+  slice,
+  reshape,
+  transpose,
+  broadcast,
+};
+
+std::string_view name_of(Kind kind);
+constexpr bool is_view(Kind kind) { return kind >= Kind::slice; }
+
+struct Node {
+  Kind kind = Kind::input;
+  DType dtype = fp32;
+  Shape shape;
+  /// input: its position. reduce: the axes. gather, concat: the axis. slice: the axis, the start and the
+  /// step. transpose: the permutation.
+  Shape numbers;
+  Chain chain;
+  ConstantPointer constant;
+  std::vector<int> operands;
+  std::vector<std::string> names;  ///< Of the user's nodes that this one holds.
+
+  /// Such as "fp32[2,3]".
+  [[nodiscard]] std::string type() const;
+};
+
+/// Each node comes after its operands.
+struct Listing {
+  std::vector<Node> nodes;
+  std::vector<int> outputs;
+
+  /// For each node, whether one of `roots` needs it.
+  [[nodiscard]] std::vector<bool> needed_by(std::span<const int> roots) const;
+};
+
+std::int64_t count_of(const Shape& shape);
+
+/// The shape to which both broadcast, if there is one.
+std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);
+
+/// What is wrong with a node that has these operands, or an empty string.
+std::string fault_of(const Node& node, std::span<const Node> operands);
+
+/// The first few names, in quotes.
+std::string name_list(std::span<const std::string> names, std::size_t most = 4);
+
+/// Such as "add, sigmoid, multiply".
+std::string function_list(const Chain& chain);
+
+}  // namespace kiln::graph

@@ -1,0 +1,30 @@
+// What a `Graph` refers to: nodes that were built in C++, or an ONNX model.
+#pragma once
+
+#include "compiler/graph/evaluate.h"
+#include "kiln/graph.h"
+
+namespace kiln::graph {
+
+/// A graph has at most this many nodes.
+inline constexpr std::size_t most_nodes = 1'000'000;
+
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// The nodes for inputs of these shapes, which fit `inputs`. `values` has those that give a shape.
+  [[nodiscard]] virtual Listing specialize(std::span<const Shape> shapes,
+                                           const std::map<int, HostTensor>& values) const = 0;
+
+  /// Whether no node can be added any more.
+  [[nodiscard]] virtual bool is_final() const { return true; }
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+/// Throws `UserError`.
+std::shared_ptr<Source> read_onnx(const std::filesystem::path& path);
+
+}  // namespace kiln::graph
