@@ -185,7 +185,7 @@ class Timetable {
       };
       return fmt::format("{} stays apart from {}: {}", title(dot), title(other),
                          weight_of(other)
-                             ? fmt::format("their shapes differ: {}, and {}", shapes(dot), shapes(other))
+                             ? fmt::format("their shapes or types differ: {}, and {}", shapes(dot), shapes(other))
                              : "the weights of that one are not constant");
     });
   }
