@@ -79,10 +79,20 @@ TEST_CASE_METHOD(Script, "a user's space is tried as given, and an exhaustive on
   estimates = {{"stages=3", 1000}};
   times[3] = 1;
   for (int group = 1; group <= 40; ++group) estimates["stages=2 group=" + std::to_string(group)] = group;
-  CHECK(kernel.tune(a, b, c).rows.size() == 12);
+  CHECK(kernel.tune(a, b, c).rows.size() == 12 + 4);
   const Tuning all = kernel.tune({.exhaustive = true}, a, b, c);
   CHECK(all.rows.size() == 41);
   CHECK(all.chosen == "stages=3");
+}
+
+TEST_CASE_METHOD(Script, "a neighbour of the winner can win, although the model ranks it last") {
+  estimates = {{"stages=3 warps=4", 1000}, {"stages=3 warps=8 group=9", 999}};
+  times[3] = 1;
+  for (int tile = 1; tile <= 20; ++tile) estimates["tile=" + std::to_string(tile) + " stages=2"] = 100 + tile;
+  estimates["stages=2 warps=4"] = 1;
+  const Tuning tuning = kernel.tune(a, b, c);
+  CHECK(tuning.rows.size() == 13);
+  CHECK(tuning.chosen == "stages=3 warps=4");
 }
 
 #ifdef KILN_MOCK_CUBLAS
