@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "compiler/tune/shortlist.h"
 #include "runtime/notice.h"
 
 namespace kiln::detail {
@@ -127,10 +128,11 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
   std::vector<const Schedule*> tried;
   for (const compiler::Candidate& candidate : candidates) {
     const Schedule& schedule = candidate.schedule;
-    // Schedules that differ only in such keys as the raster group would spill alike.
+    // Schedules of one tile would spill alike, except that a split needs more registers than a whole tile.
     if (std::ranges::any_of(tried, [&](const Schedule* other) {
           return other->tile == schedule.tile && other->warps == schedule.warps &&
-                 other->work == schedule.work && other->specialize == schedule.specialize;
+                 other->specialize == schedule.specialize &&
+                 (splits_reduction(schedule) || !splits_reduction(*other));
         }))
       continue;
     if (tried.size() == most_attempts) break;

@@ -62,19 +62,39 @@ __device__ __forceinline__ Vector<T, N> load_unaligned(const T* from, int count)
   for (int i = 0; i <= N / 2; ++i) {
     const bool low = 2 * i < end && (i > 0 || !odd), high = 2 * i + 1 < end;
     unsigned both = 0, half = 0;
-    if (i == 1) {
-      // A later step wants the rest of the row, and then waits only for L2.
-      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.L2::256B.b32 %0, [%1]; }"
-                   : "+r"(both) : "l"(from + 2), "r"((int)high) : "memory");
-    } else if (i < N / 2 && low && high) {
-      both = ((const unsigned*)from)[i];
-    }
+    if (i < N / 2 && low && high) both = ((const unsigned*)from)[i];
     if (low != high) half = from[2 * i + (i == 0 ? odd : 0)];
     word[i] = both | (i == 0 ? half << 16 * odd : half);
   }
   Vector<T, N> v;
 #pragma unroll
   for (int i = 0; i < N / 2; ++i) v.word[i] = __funnelshift_r(word[i], word[i + 1], 16 * odd);
+  return v;
+})"};
+
+const Wrapper load_around{
+    "load_around",
+    R"(// Reads the two aligned vectors that hold the first `count` 16-bit elements, and shifts those into place.
+template <int N, class T>
+__device__ __forceinline__ Vector<T, N> load_around(const T* from, int count) {
+  const int skip = (unsigned long long)from / 2 % 8;
+  const int end = count > 0 ? skip + min(count, 8) : 0;
+  unsigned word[8] = {};
+  // No branch, so that the loads of several calls are in flight together.
+#pragma unroll
+  for (int i = 0; i < 8; i += 4)
+    asm volatile("{ .reg .pred p; setp.gt.s32 p, %5, %6; @p ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(word[i]), "+r"(word[i + 1]), "+r"(word[i + 2]), "+r"(word[i + 3])
+                 : "l"(from - skip + 2 * i), "r"(end), "r"(2 * i));
+#pragma unroll
+  for (int i = 0; i < 6; ++i) word[i] = skip & 4 ? word[i + 2] : word[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) word[i] = skip & 2 ? word[i + 1] : word[i];
+  const int bits = 16 * min(count, 8);
+  Vector<T, N> v;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    v.word[i] = __funnelshift_r(word[i], word[i + 1], 16 * skip) & __funnelshift_lc(~0u, 0, max(bits - 32 * i, 0));
   return v;
 })"};
 
@@ -192,14 +212,32 @@ Lowering::Address Lowering::address(const TensorAccess& access, const Registers&
   return result;
 }
 
-Value Lowering::load_run(const TensorAccess& access, Value fill, const Registers& at, int length) {
+void Lowering::by_surroundings(const TensorAccess& access, int length, llvm::function_ref<void(bool)> body) {
+  const auto* rows = llvm::find_if(access.indices, [&](Value index) {
+    return range_axis(index) && range_axis(index) != access.dense_axis();
+  });
+  const bool shifts = length > 1 && length * element_bytes(access.type()) > access.row_alignment();
+  if (!shifts || rows == access.indices.end() || access.type().getWritable()) return body(false);
+  // Rows that lie end to end surround each other, except for the first and the last.
+  const auto dimension = static_cast<int>(rows - access.indices.begin());
+  const Int first = index(start_of(*rows));
+  const Int width = index(access.limits[access.type().getDense()]);
+  const Int last = index(access.limits[dimension]) - element_count(source_, rows->getType());
+  when(
+      stride(access.view, dimension) == width.widened() && width > 7 && first > 0 && first < last,
+      [&] { body(true); }, [&] { body(false); });
+}
+
+Value Lowering::load_run(const TensorAccess& access, Value fill, const Registers& at, int length,
+                         bool surrounded) {
   const Address from = address(access, at, length);
   const Type type = vector_type(access.type().getElement(), length);
   const int bytes = length * element_bytes(access.type());
   const auto load = [&](const Wrapper& wrapper, ArrayRef<Input> inputs) {
     return call(length == 1 ? use(wrapper) : fmt::format("{}<{}>", use(wrapper), length), inputs, type);
   };
-  if (length > 1 && bytes > access.row_alignment()) return load(load_unaligned, {from.pointer, from.count});
+  if (length > 1 && bytes > access.row_alignment())
+    return load(surrounded ? load_around : load_unaligned, {from.pointer, from.count});
   if (!access.whole_vectors(bytes)) return load(load_part, {from.pointer, from.count, scalar(fill)});
   return load(length == 1 ? load_one : load_whole, {from.pointer, truth(from.inside), scalar(fill)});
 }
@@ -213,12 +251,12 @@ void Lowering::lower_load(tile::LoadOp load) {
   }
   const Runs runs = runs_of(access, number_of(load.getFill()) == 0.0);
   const Value array = new_array(load.getType(), name + "_tile");
-  for_each(
-      layout_of(load.getType()),
-      [&](const Registers& at) {
-        unpack(array, load.getType(), at, runs, load_run(access, load.getFill(), at, runs.run));
-      },
-      runs);
+  by_surroundings(access, runs.run, [&](bool surrounded) {
+    const auto read = [&](const Registers& at) {
+      unpack(array, load.getType(), at, runs, load_run(access, load.getFill(), at, runs.run, surrounded));
+    };
+    for_each(layout_of(load.getType()), read, runs);
+  });
   arrays_[load] = array;
 }
 

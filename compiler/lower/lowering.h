@@ -112,7 +112,11 @@ class Lowering : public Code {
   Value vector(Value tile, const Registers& at, const Runs& runs);
   void unpack(Value array, Type type, const Registers& at, const Runs& runs, Value packed);
   Address address(const TensorAccess& access, const Registers& at, int length);
-  Value load_run(const TensorAccess& access, Value fill, const Registers& at, int length);
+  /// With `surrounded`, the 16 bytes on either side of each row may be read too.
+  Value load_run(const TensorAccess& access, Value fill, const Registers& at, int length,
+                 bool surrounded = false);
+  /// Calls `body` for the tiles that are `surrounded` and for the others, if that makes a difference.
+  void by_surroundings(const TensorAccess& access, int length, llvm::function_ref<void(bool)> body);
   Value load_vector(Value pointer, Type element, int length);
   void store_vector(Value pointer, Value packed);
   static Runs runs_of(const TensorAccess& access, bool loading);

@@ -137,15 +137,15 @@ void Lowering::lower_thread_copy(sched::CopyOp copy, bool asynchronous) {
   };
   // A loop that stays rolled needs few registers, but cannot index an array of them.
   const bool may_roll = llvm::all_of(access.indices, [](Value index) { return start_of(index) != nullptr; });
-  const auto through_registers = [&] {
-    // Warps that only load have few registers.
-    const int batch = std::gcd(count, bytes == 16 && roles_.size() > 1 ? 4 : 8);
+  const auto through_registers = [&](bool surrounded) {
+    const int batch = std::gcd(count, bytes == 16 ? 4 : 8);
     repeat(
         count / batch, "i",
         [&](const Int& i) {
           SmallVector<Value> runs;
           for (int j = 0; j < batch; ++j)
-            runs.push_back(named(load_run(access, copy.getFill(), registers_at(i * batch + j), run), "run"));
+            runs.push_back(
+                named(load_run(access, copy.getFill(), registers_at(i * batch + j), run, surrounded), "run"));
           for (int j = 0; j < batch; ++j) store_shared(destination(registers_at(i * batch + j)), runs[j]);
         },
         may_roll ? 1 : 0);
@@ -162,7 +162,8 @@ void Lowering::lower_thread_copy(sched::CopyOp copy, bool asynchronous) {
         },
         may_roll && count > 8 ? 4 : 0);
   };
-  when(is_owner(layout), [&] { asynchronous ? directly() : through_registers(); });
+  when(is_owner(layout),
+       [&] { asynchronous ? directly() : by_surroundings(access, run, through_registers); });
 }
 
 }  // namespace kiln::compiler

@@ -27,6 +27,7 @@ constexpr double padding_rate = 18;       // at which TMA fills rows that lie ou
 constexpr double piece_latency = 3400;
 constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
 constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
+constexpr double lockstep = 1.01;     // of CTAs that wait for each other's slots
 constexpr double lone_warpgroup = 1.02;
 constexpr double slot_write_share = 0.3;  // of shared memory's time, against a read
 constexpr double repack_traffic = 2.2;
@@ -37,7 +38,7 @@ constexpr double l2_rate = 56;    // for each SM, when all of them read
 // The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
 constexpr double first_readers = 4;
 constexpr double first_reads_rate = 30;
-constexpr double l2_share = 0.04;  // of its time that shows even where L2 is no bottleneck, as power
+constexpr double l2_share = 0.06;  // of its time that shows even where L2 is no bottleneck, as power
 constexpr double l2_bytes = 30e6;
 constexpr double tma_store_rate = 20;
 constexpr double direct_store_rate = 16;
@@ -117,7 +118,7 @@ class Model {
                                 std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
                                 dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
-    clocks += l2_share * l2;
+    clocks = (clocks * (choice_.tiles() > 1 ? lockstep : 1)) + (l2_share * l2);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);

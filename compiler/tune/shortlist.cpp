@@ -31,10 +31,6 @@ int distance(const Schedule& a, const Schedule& b) {
   return std::max(1, static_cast<int>(std::ranges::count_if(words(left), differs)));
 }
 
-bool splits_reduction(const Schedule& schedule) {
-  return schedule.work == Schedule::Work::splitk || schedule.work == Schedule::Work::streamk;
-}
-
 }  // namespace
 
 std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t count) {

@@ -86,13 +86,13 @@ TEST_CASE_METHOD(Script, "a user's space is tried as given, and an exhaustive on
 }
 
 TEST_CASE_METHOD(Script, "a neighbour of the winner can win, although the model ranks it last") {
-  estimates = {{"stages=3 warps=4", 1000}, {"stages=3 warps=8 group=9", 999}};
+  estimates = {{"tile=99 stages=3 warps=4", 1000}, {"tile=99 stages=2 warps=4", 1}};
   times[3] = 1;
-  for (int tile = 1; tile <= 20; ++tile) estimates["tile=" + std::to_string(tile) + " stages=2"] = 100 + tile;
-  estimates["stages=2 warps=4"] = 1;
+  for (int tile = 1; tile <= 20; ++tile)
+    estimates["tile=" + std::to_string(tile) + " stages=2 warps=8"] = 100 + tile;
   const Tuning tuning = kernel.tune(a, b, c);
   CHECK(tuning.rows.size() == 13);
-  CHECK(tuning.chosen == "stages=3 warps=4");
+  CHECK(tuning.chosen == "tile=99 stages=3 warps=4");
 }
 
 #ifdef KILN_MOCK_CUBLAS

@@ -92,6 +92,29 @@ TEST_CASE("a pitch or a base that is no multiple of 16 bytes is exact") {
   });
 }
 
+TEST_CASE("odd rows that lie end to end are exact, and their neighbours' elements count for nothing") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    for (const int k : {7, 9, 147}) {
+      const Array a = Array::integers(fp16, {200, k}, 2, 1, rig.device);
+      const Guarded b = rig.input(fp16, {k, 24});
+      const Guarded c = rig.output(fp32, {200, 24});
+      const Kernel kernel = plain_gemm().with("tile=64x32x64 repack=off");
+      CHECK(fault_of([&] { kernel(a, b, c); }, c, product_of(a, b)) == "");
+      const Guarded sums = rig.output(fp32, {200});
+      const Kernel add_up = jit([](In x, Out y) {
+        const Axis n = axis(256);
+        for (auto m : tiles(x.size(0))) y(m) = sum(x.fill(0)(m, n), n);
+      });
+      const auto expected = [k, host = a.download()](const Coordinates& at) {
+        double total = 0;
+        for (int i = 0; i < k; ++i) total += host(at[0], i);
+        return total;
+      };
+      CHECK(fault_of([&] { add_up.with("tile=16")(a, sums); }, sums, expected) == "");
+    }
+  });
+}
+
 TEST_CASE("a choice between narrow values is stored in its own width") {
   const Kernel kernel = jit([](In x, Out y) {
     for (auto [m, n] : tiles(y)) y(m, n) = where(m < n, x(m, n), cast(0, x.dtype()));
