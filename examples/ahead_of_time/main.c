@@ -11,7 +11,8 @@ static void* filled(size_t count, uint16_t bits) {
   static uint16_t host[M * N];
   void* memory = NULL;
   for (size_t i = 0; i < count; ++i) host[i] = bits;
-  if (cudaMalloc(&memory, 2 * count) == cudaSuccess) cudaMemcpy(memory, host, 2 * count, cudaMemcpyHostToDevice);
+  if (cudaMalloc(&memory, 2 * count) == cudaSuccess)
+    cudaMemcpy(memory, host, 2 * count, cudaMemcpyHostToDevice);
   return memory;
 }
 

@@ -67,7 +67,8 @@ static kiln_status check_tensor(const struct parameter* wanted, const kiln_tenso
 static kiln_status check_layout(const struct parameter* wanted, const kiln_tensor* tensor) {
   const char* name = wanted->name;
   const int unit = wanted->alignment / wanted->element_bytes;
-  if (wanted->mappable && is_empty(tensor)) REFUSE("%s is empty, and the kernel was not built for that", name);
+  if (wanted->mappable && is_empty(tensor))
+    REFUSE("%s is empty, and the kernel was not built for that", name);
   if ((uintptr_t)tensor->data % (uintptr_t)wanted->alignment != 0)
     REFUSE("%s has a pointer that is not a multiple of %d bytes", name, wanted->alignment);
   for (int i = 0; i < tensor->rank; ++i) {

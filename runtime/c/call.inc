@@ -46,15 +46,16 @@ struct record {
 
 WORD int64_t checked(struct call* call, int overflow, int64_t value) {
   if (overflow && !call->status)
-    call->status = fail(KILN_BAD_ARGUMENT, "the arguments are too large: a number computed from them overflows");
+    call->status =
+        fail(KILN_BAD_ARGUMENT, "the arguments are too large: a number computed from them overflows");
   return overflow ? 0 : value;
 }
 
-#define CHECKED_WORD(name, builtin)                           \
+#define CHECKED_WORD(name, builtin)                            \
   WORD int64_t name(struct call* call, int64_t a, int64_t b) { \
-    int64_t result = 0;                                       \
-    const int overflow = builtin(a, b, &result);              \
-    return checked(call, overflow, result);                   \
+    int64_t result = 0;                                        \
+    const int overflow = builtin(a, b, &result);               \
+    return checked(call, overflow, result);                    \
   }
 CHECKED_WORD(plus, __builtin_add_overflow)
 CHECKED_WORD(minus, __builtin_sub_overflow)
@@ -76,7 +77,7 @@ WORD void require(struct call* call, int64_t left, int64_t right, const char* st
     call->status = fail(KILN_BAD_ARGUMENT, "%s%" PRId64 "%s%" PRId64 "%s", start, left, middle, right, end);
 }
 
-#define PASS(member, value)                                               \
+#define PASS(member, value)                                              \
   (call->pointers[call->value_count] = &call->values[call->value_count], \
    call->values[call->value_count++].member = (value))
 
@@ -117,8 +118,8 @@ WORD void pass_map(struct call* call, int index, int swizzle, uint32_t pixels, i
   const int result =
       pixels > 0 ? driver.encode_im2col(map, parameter->map_type, (uint32_t)rank, base, sizes, strides + 1,
                                         lower, upper, box[0], pixels, steps, 0, swizzle, PROMOTE_256_BYTES, 0)
-                 : driver.encode_tiled(map, parameter->map_type, (uint32_t)rank, base, sizes, strides + 1, box,
-                                       steps, 0, swizzle, PROMOTE_256_BYTES, 0);
+                 : driver.encode_tiled(map, parameter->map_type, (uint32_t)rank, base, sizes, strides + 1,
+                                       box, steps, 0, swizzle, PROMOTE_256_BYTES, 0);
   call->status = check(result, "encoding a tensor map");
   // Drivers up to CUDA 13.1 may set bit 85 for a tensor under 128 KiB, which makes Blackwell fault.
   if (call->mends_maps && extent + bytes < (128U << 10)) map->bytes[85 / 8] &= (unsigned char)~(1 << 85 % 8);

@@ -1,4 +1,5 @@
-// Finds the GPU, picks the code for it, and launches. The tables `parameters`, `codes` and `records` are above.
+// Finds the GPU, picks the code for it, and launches. The tables `parameters`, `codes` and `records` are
+// above.
 
 // A context is known by its id, which unlike its handle changes when the device is reset.
 struct gpu {
@@ -18,7 +19,8 @@ static void* primary_context;
 
 // A cubin also runs on later minor versions of its architecture, unless it is specific to one.
 static int runs_on(const struct code* code, const struct gpu* gpu) {
-  return code->major == gpu->major && (code->specific ? code->minor == gpu->minor : code->minor <= gpu->minor);
+  return code->major == gpu->major &&
+         (code->specific ? code->minor == gpu->minor : code->minor <= gpu->minor);
 }
 
 static kiln_status examine(struct gpu* gpu) {
@@ -95,10 +97,15 @@ static int choose_code(const struct gpu* gpu, const struct argument* arguments) 
 
 static struct launch_config configure(const struct code* code, int ctas, int dependent, void* stream,
                                       struct launch_attribute attributes[2]) {
-  struct launch_config config = {
-      {(unsigned)ctas, 1, 1}, {(unsigned)code->threads, 1, 1}, (unsigned)code->shared_bytes, stream, attributes, 0};
+  struct launch_config config = {{(unsigned)ctas, 1, 1},
+                                 {(unsigned)code->threads, 1, 1},
+                                 (unsigned)code->shared_bytes,
+                                 stream,
+                                 attributes,
+                                 0};
   if (code->cluster > 1)
-    attributes[config.attribute_count++] = (struct launch_attribute){LAUNCH_CLUSTER, {(unsigned)code->cluster, 1, 1}};
+    attributes[config.attribute_count++] =
+        (struct launch_attribute){LAUNCH_CLUSTER, {(unsigned)code->cluster, 1, 1}};
   if (dependent) attributes[config.attribute_count++] = (struct launch_attribute){LAUNCH_DEPENDENT, {1}};
   return config;
 }
@@ -108,12 +115,14 @@ static kiln_status load_code(struct gpu* gpu, int index) {
   void *module = NULL, *function = NULL;
   int resident = 0;
   if (code->shared_bytes > gpu->shared_bytes) {
-    return fail(KILN_UNKNOWN_DEVICE, "its %s code needs %d bytes of shared memory, and %s has %d; build it for that GPU",
+    return fail(KILN_UNKNOWN_DEVICE,
+                "its %s code needs %d bytes of shared memory, and %s has %d; build it for that GPU",
                 code->target, code->shared_bytes, gpu->name, gpu->shared_bytes);
   }
   const int result = driver.load_module(&module, code->cubin);
   if (result == RESULT_INVALID_IMAGE) {
-    return fail(KILN_DRIVER_FAILED, "the driver for CUDA %d.%d is too old for this cubin, or the cubin is damaged",
+    return fail(KILN_DRIVER_FAILED,
+                "the driver for CUDA %d.%d is too old for this cubin, or the cubin is damaged",
                 driver.version / 1000, driver.version % 1000 / 10);
   }
   TRY(check(result, "loading a kernel"));
@@ -130,7 +139,8 @@ static kiln_status load_code(struct gpu* gpu, int index) {
               "computing occupancy"));
     resident *= gpu->sms;
   }
-  if (resident < 1) return fail(KILN_UNKNOWN_DEVICE, "a cluster of %d CTAs does not fit %s", code->cluster, gpu->name);
+  if (resident < 1)
+    return fail(KILN_UNKNOWN_DEVICE, "a cluster of %d CTAs does not fit %s", code->cluster, gpu->name);
   if (code->sms > 0) resident = (int)smaller(larger(code->sms / code->cluster, 1), resident);
   gpu->resident[index] = resident;
   gpu->functions[index] = function;
@@ -148,7 +158,8 @@ static kiln_status ensure_loaded(struct gpu* gpu, int index) {
 }
 
 // A kernel that is given a host pointer faults, and takes the whole context with it.
-static kiln_status check_reachable(const struct gpu* gpu, const char* name, const void* memory, void* stream) {
+static kiln_status check_reachable(const struct gpu* gpu, const char* name, const void* memory,
+                                   void* stream) {
   unsigned long long value = 0;
   int capturing = 0;
   if (driver.pointer_attribute(&value, POINTER_ON_DEVICE, (uintptr_t)memory) != RESULT_INVALID_VALUE)
@@ -163,17 +174,19 @@ static kiln_status check_reachable(const struct gpu* gpu, const char* name, cons
   return KILN_OK;
 }
 
-static kiln_status check_memory(const struct gpu* gpu, const struct code* code, const struct argument* arguments,
-                                void* stream) {
+static kiln_status check_memory(const struct gpu* gpu, const struct code* code,
+                                const struct argument* arguments, void* stream) {
   for (int i = 0; i < PARAMETER_COUNT; ++i) {
     const kiln_tensor* tensor = arguments[i].tensor;
     if (!tensor || is_empty(tensor)) continue;
     TRY(check_reachable(gpu, parameters[i].name, tensor->data, stream));
     for (int j = 0; j < PARAMETER_COUNT && parameters[i].written; ++j) {
       const int bytes = parameters[i].element_bytes, other_bytes = parameters[j].element_bytes;
-      if (j == i || !arguments[j].tensor || !overlap(tensor, bytes, arguments[j].tensor, other_bytes)) continue;
+      if (j == i || !arguments[j].tensor || !overlap(tensor, bytes, arguments[j].tensor, other_bytes))
+        continue;
       if (!code->in_place(i, j) || bytes != other_bytes || !same_view(tensor, arguments[j].tensor))
-        REFUSE("the output %s overlaps %s; give it memory of its own", parameters[i].name, parameters[j].name);
+        REFUSE("the output %s overlaps %s; give it memory of its own", parameters[i].name,
+               parameters[j].name);
     }
   }
   return KILN_OK;

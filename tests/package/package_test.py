@@ -30,10 +30,11 @@ void _ZN4mlir11MLIRContextC1ENS0_9ThreadingE() { std::abort(); }
 
 class Outside(unittest.TestCase):
     folder: Path
+    prefix_of_folder = "kiln-"
 
     @classmethod
     def setUpClass(cls) -> None:
-        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="kiln package ")))
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix=cls.prefix_of_folder)))
 
     @classmethod
     def call(cls, *command: str | Path, status: Any = 0, **variables: str) -> str:
@@ -57,6 +58,7 @@ class Outside(unittest.TestCase):
 
 class PackageTest(Outside):
     prefix: Path
+    prefix_of_folder = "kiln with spaces "
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -132,7 +134,17 @@ class SourceTest(Outside):
     def test_pip_makes_a_wheel_from_a_git_url_that_passes_the_python_tests(self) -> None:
         self.call(sys.executable, "-m", "venv", "venv")
         pip, python = self.folder / "venv/bin/pip", self.folder / "venv/bin/python"
-        self.call(pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}", **CLANG)
+        # With its build folder where the checkout has it, ccache may know the objects.
+        places = {"TMPDIR": str(self.folder), "CCACHE_BASEDIR": str(self.folder)}
+        self.call(
+            pip,
+            "wheel",
+            "--no-deps",
+            "--config-settings=build-dir=build",
+            f"git+{ROOT.as_uri()}",
+            **places,
+            **CLANG,
+        )
         (wheel,) = self.folder.glob("kiln-*.whl")
         print(f"{wheel.name} has {wheel.stat().st_size} bytes")
         self.assertLess(wheel.stat().st_size, MOST_BYTES)

@@ -54,6 +54,11 @@ class TorchTest(unittest.TestCase):
             torch.testing.assert_close(norm(x, w, *eps), expected.bfloat16())
         torch.library.opcheck(norm, (x, w), test_utils=("test_schema", "test_faketensor"))
 
+    def test_output_sizes_may_be_derived(self) -> None:
+        conv = custom_op("kiln_test::conv", kiln.stock("conv2d", stride=2, padding=1))
+        with torch.device("meta"):
+            self.assertEqual(conv(torch.empty(2, 9, 7, 64), torch.empty(16, 3, 3, 64)).shape, (2, 5, 4, 16))
+
     def test_an_operation_may_update_a_tensor_or_leave_its_sizes_to_the_caller(self) -> None:
         kernels = Path(__file__).with_name("kernels.cpp")
         accumulate = custom_op("kiln_test::accumulate", kiln.load(kernels, "accumulate"))
