@@ -26,7 +26,7 @@ struct Track {
         marks(entries.begin() + 2, std::ranges::find(entries.subspan(2), 0)) {}
 
   [[nodiscard]] double clocks_to(std::uint64_t mark) const {
-    return static_cast<double>(static_cast<std::int64_t>((mark & ~0xFFULL) - (marks[0] & ~0xFFULL)) / 256);
+    return static_cast<double>(static_cast<std::int64_t>((mark & ~0xFFULL) - (marks[0] & ~0xFFULL))) / 256;
   }
 
   std::uint64_t start;  ///< In nanoseconds.

@@ -1,4 +1,5 @@
 #include <charconv>
+#include <memory>
 
 #include "kiln/kiln.h"
 
@@ -6,17 +7,23 @@ namespace kiln {
 namespace {
 
 void conv2d(Window2d window, In x, In weight, Out y) {
-  window.size = {weight.fixed_size(1), weight.fixed_size(2)};
+  const auto [rows, columns] = window.size = {weight.fixed_size(1), weight.fixed_size(2)};
   require_equal(y.size(1), window.places(0, x.size(1)), "y needs a row for each place of the filter");
   require_equal(y.size(2), window.places(1, x.size(2)), "y needs a column for each place of the filter");
   const Out pixels = y.flatten(0, 2);
   for (auto [m, k] : tiles(pixels)) {
     const Patches patches = im2col(x, m, window);
     Tile acc = zeros({m, k}, fp32);
-    for (auto r : each(window.size[0])) {
-      for (auto s : each(window.size[1])) {
-        for (auto c : reduction(x.size(3))) acc = mma(patches(r, s, c), transpose(weight(k, r, s, c)), acc);
-      }
+    const auto add = [&](const Tile& r, const Tile& s, const Tile& c) {
+      acc = mma(patches(r, s, c), transpose(weight(k, r, s, c)), acc);
+    };
+    // With as few channels as a photograph has, several taps share a block.
+    if (const int few = weight.fixed_size(3); few > 0 && few < 8) {
+      for (auto i : reduction(rows * columns * few, "c")) add(i / few / columns, i / few % columns, i % few);
+    } else {
+      for (auto r : each(rows))
+        for (auto s : each(columns))
+          for (auto c : reduction(x.size(3))) add(r, s, c);
     }
     pixels(m, k) = acc;
   }
@@ -48,8 +55,8 @@ std::array<int, 2> parse_sides(const Settings& settings, const std::string& opti
   const std::size_t cross = text.find('x');
   const auto side = [&](std::string_view part) {
     int number = -1;
-    const char* const end = part.data() + part.size();
-    if (std::from_chars(part.data(), end, number).ptr != end || number < least) {
+    const char* const end = std::to_address(part.end());
+    if (std::from_chars(std::to_address(part.begin()), end, number).ptr != end || number < least) {
       throw UserError("conv2d: " + option + " takes a whole number from " + std::to_string(least) +
                       ", or two as in 2x1");
     }

@@ -73,9 +73,13 @@ void flatten(tile::KernelOp kernel, ArrayRef<scf::ForOp> nest) {
   const Int step(builder, inner.getStep());
   const Int blocks = ((Int(builder, inner.getUpperBound()) + (step - 1)) / step).named("blocks");
   Int rounds = 1;
-  for (scf::ForOp outer : nest.drop_front()) rounds = rounds * Int(builder, outer.getUpperBound());
+  Formula repeats;
+  for (scf::ForOp outer : nest.drop_front()) {
+    rounds = rounds * Int(builder, outer.getUpperBound());
+    const Formula count = formula_of(outer.getUpperBound()).value_or(Formula());
+    repeats = repeats.steps.empty() ? count : formula(Formula::Op::multiply, repeats, count);
+  }
   const Formula extent = formula_of(inner.getUpperBound()).value_or(Formula());
-  const Formula repeats = formula_of(rounds.value(builder)).value_or(Formula());
   inner->setAttr("extent", encode(kernel.getContext(), extent));
   inner->setAttr("rounds", encode(kernel.getContext(), repeats));
   require_short(kernel, inner, repeats, extent);
