@@ -237,10 +237,11 @@ TEST_CASE("a load that feeds math between two MMAs comes through a ring of its o
         }
       },
       "biased(q, k, bias, o)");
-  on_each(generations(), [&](Rig& rig) {
+  const DType dtype = GENERATE(bf16, boolean, int64);
+  on_each(dtype == bf16 ? generations() : std::vector{dtype == boolean ? sm_90a : sm_80}, [&](Rig& rig) {
     const Guarded q = rig.input(bf16, {140, 32});
     const Guarded k = rig.input(bf16, {200, 32});
-    const Guarded bias = rig.input(bf16, {140, 200});
+    const Guarded bias = rig.input(dtype, {140, 200});
     const Guarded o = rig.output(fp32, {140, 32});
     const Array weights = table(rig, {140, 200},
                                 [scores = product_of(q, k.transposed()),
