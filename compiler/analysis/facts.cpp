@@ -73,7 +73,7 @@ class Survey {
     // Unpacked elements are scaled in pairs, with no conversions.
     for (auto unpack : unpacks) {
       int& instructions = math(unpack, unpack.getType()).instructions;
-      instructions = std::max(instructions / 3, 3);
+      instructions = std::max(instructions / 3, 4);
     }
     add_split();
     add_spread();

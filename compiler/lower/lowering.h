@@ -92,7 +92,10 @@ class Lowering : public Code {
   Value packed_word(Value tile, const Registers& at, StringRef axis);
   Value exact_pair(Value tile, DType dtype, const Registers& at, StringRef axis);
   Value field_pair(tile::MapOp unpack, const Registers& at, StringRef axis);
-  /// The names of functions: from two fp8 to two fp16, and from two fp32 to two fp8.
+  /// Whether the MMA or the write that takes a masked tile applies the mask, to two elements at a time.
+  static bool masks_words(tile::MaskOp mask);
+  Value masked_word(Value whole, tile::MaskOp mask, const Registers& at, StringRef axis);
+  /// The names of functions: from two fp8 to two fp16, and from an fp32 to an fp8.
   std::string emulate_widening(DType from);
   std::string emulate_narrowing(DType to);
 
@@ -183,9 +186,8 @@ class Lowering : public Code {
 
   // mma_sync.cpp, wgmma.cpp and tcgen05.cpp
   Value left_words(tile::MmaOp mma);
-  Value packed_words(Value tile, StringRef m, StringRef k);
-  /// Whether `left_words` applies this mask, to the packed words.
-  static bool masks_left_words(tile::MaskOp mask);
+  /// Those of one of `parts` equal runs of steps along k.
+  Value packed_words(Value tile, StringRef m, StringRef k, const Int& part = 0, int parts = 1);
   void load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
                      ArrayRef<Value> words);
   void lower_fma(tile::MmaOp mma);

@@ -54,37 +54,29 @@ Wrapper widened_instruction(DType a, DType b, const std::array<std::string, 3>& 
 
 }  // namespace
 
-bool Lowering::masks_left_words(tile::MaskOp mask) {
-  auto mma = mask->hasOneUse() ? dyn_cast<tile::MmaOp>(*mask->user_begin()) : tile::MmaOp();
-  const auto fill = number_of(mask.getFill());
-  return mma && mma.getA() == mask && mma->getBlock() == mask->getBlock() &&
-         element_bytes(mask.getType()) == 2 && fill == 0.0 && !std::signbit(fill.value_or(0));
-}
-
-Value Lowering::packed_words(Value tile, StringRef m, StringRef k) {
+Value Lowering::packed_words(Value tile, StringRef m, StringRef k, const Int& part, int parts) {
   const Layout layout = layout_of(tile.getType());
   const int per_word = 4 / element_bytes(tile.getType());
   const int blocks = layout.at(m).registers() / 2;
-  const int steps = layout.at(k).registers() / per_word / 2;
+  const int steps = layout.at(k).registers() / per_word / 2 / parts;
   const Value words = variable("left", builder.getI32Type(), {steps, blocks, 4});
   const auto assign_words = [&](llvm::function_ref<Value(const Registers&, ArrayRef<Int>)> make) {
     repeat(steps, "step", [&](const Int& step) {
       repeat(blocks, "i", [&](const Int& block) {
         repeat(4, "j", [&](const Int& j) {
-          const Registers at{{m.str(), block * 2 + j % 2}, {k.str(), (step * 2 + j / 2) * per_word}};
+          const Registers at{{m.str(), block * 2 + j % 2},
+                             {k.str(), ((part * steps + step) * 2 + j / 2) * per_word}};
           set(words, {step, block, j}, make(at, {step, block, j}));
         });
       });
     });
   };
   auto mask = tile.getDefiningOp<tile::MaskOp>();
-  if (mask && !masks_left_words(mask)) mask = {};
+  if (mask && !masks_words(mask)) mask = {};
   assign_words([&](const Registers& at, auto) { return word(mask ? mask.getValue() : tile, at, k); });
   when(mask ? index(mask.getInterior()) == 0 : Int(0), [&] {
     assign_words([&](const Registers& at, ArrayRef<Int> place) {
-      return expression(
-          builder.getI32Type(), "$0 & (($1 ? 0xffff : 0) | ($2 ? ~0xffff : 0))",
-          {get(words, place), element(mask.getKeep(), at), element(mask.getKeep(), shifted(at, k, 1))});
+      return masked_word(get(words, place), mask, at, k);
     });
   });
   return words;

@@ -129,7 +129,27 @@ Value Lowering::exact_pair(Value tile, DType dtype, const Registers& at, StringR
                {exact_pair(inputs[1], dtype, at, axis), constant(-1), first});
 }
 
+bool Lowering::masks_words(tile::MaskOp mask) {
+  const auto fill = number_of(mask.getFill());
+  if (!mask->hasOneUse() || element_bytes(mask.getType()) != 2 || fill != 0.0 ||
+      std::signbit(fill.value_or(0)))
+    return false;
+  Operation* user = *mask->user_begin();
+  if (user->getBlock() != mask->getBlock()) return false;
+  auto write = dyn_cast<sched::WriteOp>(user);
+  if (!write) return isa<tile::MmaOp>(user);
+  return mask.getType().getLayout().at(write.getBuffer().getType().getColumnAxis().strref()).vector() % 2 ==
+         0;
+}
+
+Value Lowering::masked_word(Value whole, tile::MaskOp mask, const Registers& at, StringRef axis) {
+  return expression(builder.getI32Type(), "$0 & (($1 ? 0xffff : 0) | ($2 ? ~0xffff : 0))",
+                    {whole, element(mask.getKeep(), at), element(mask.getKeep(), shifted(at, axis, 1))});
+}
+
 Value Lowering::packed_word(Value tile, const Registers& at, StringRef axis) {
+  if (auto mask = tile.getDefiningOp<tile::MaskOp>(); mask && masks_words(mask))
+    return masked_word(word(mask.getValue(), at, axis), mask, at, axis);
   const DType dtype = dtype_of(tile.getType());
   auto rounding = map_of(tile, Fn::cast);
   if (!rounding || size_of(dtype) != 2 || arrays_.contains(tile)) return {};

@@ -110,9 +110,15 @@ void Lowering::lower_write(sched::WriteOp write) {
   const Layout layout = write.getValue().getType().getLayout();
   const AxisLayout& rows = layout.at(buffer.getRowAxis().strref());
   const AxisLayout& columns = layout.at(buffer.getColumnAxis().strref());
+  const auto write_all = [&](Value tile) {
+    write_shared(tile, index(write.getBuffer()), shared_layout_of(buffer), {&rows, 0, rows.registers()},
+                 {&columns, 0, columns.registers()});
+  };
+  auto mask = write.getValue().getDefiningOp<tile::MaskOp>();
   when(is_owner(layout), [&] {
-    write_shared(write.getValue(), index(write.getBuffer()), shared_layout_of(buffer),
-                 {&rows, 0, rows.registers()}, {&columns, 0, columns.registers()});
+    when(
+        mask && masks_words(mask) ? index(mask.getInterior()) : Int(0), [&] { write_all(mask.getValue()); },
+        [&] { write_all(write.getValue()); });
   });
 }
 

@@ -166,7 +166,7 @@ void Lowering::lower_map(tile::MapOp map) {
 }
 
 void Lowering::lower_mask(tile::MaskOp mask) {
-  if (masks_left_words(mask)) return;
+  if (masks_words(mask)) return;
   const Value array = take_array(mask.getValue(), mask);
   when(index(mask.getInterior()) == 0, [&] {
     for_each(mask.getType().getLayout(), [&](const Registers& at) {

@@ -1,4 +1,7 @@
 // Hopper's warpgroup MMA. Each operation becomes one commit group.
+#include <numeric>
+
+#include "compiler/analysis/scalars.h"
 #include "compiler/lower/instruction_text.h"
 #include "compiler/lower/lowering.h"
 
@@ -113,7 +116,6 @@ void Lowering::lower_wgmma(tile::MmaOp mma) {
                     is_tile(mma.getA()),     is_transposed(mma.getA(), k),   is_transposed(mma.getB(), k)};
   const bool from_zero = number_of(mma.getAcc()) == 0.0;
   const Value acc = from_zero ? new_array(mma.getType(), "product") : take_array(mma.getAcc(), mma);
-  const Value held = shape.a_in_registers ? left_words(mma) : Value();
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
     const SharedLayout shared = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
     return descriptor(buffer, k, wgmma_descriptor(shared, !is_transposed(buffer, k), extent), mn, step);
@@ -123,16 +125,28 @@ void Lowering::lower_wgmma(tile::MmaOp mma) {
                         .named(rows.axis + "_warpgroup"));
   }));
 
-  if (held) pin(held);
-  if (!from_zero) pin(acc);
-  call(wgmma_begin);
-  repeat(size_of_axis(source_, k) * size_of(shape.a) / 32, "step", [&](const Int& step) {
-    repeat(rows.registers() / 2, "i", [&](const Int& i) {
-      const Value a =
-          held ? reference(held, {step, i}) : named(slice(mma.getA(), 64, first_row + i * 64, step), "left");
-      const Value b = named(slice(mma.getB(), shape.n, warp_part(columns), step), "right");
-      call(wrapper_of(shape),
-           {reference(acc, i * 2), reference(acc, i * 2 + 1), a, b, truth(from_zero ? step > 0 : Int(1))});
+  // An operand that is made of fetched loads is made in parts, each while the tensor cores work on the last.
+  const int steps = size_of_axis(source_, k) * size_of(shape.a) / 32;
+  const auto is_fetched = [](Value value) { return value.getDefiningOp<sched::FetchOp>() != nullptr; };
+  const bool in_parts =
+      shape.a_in_registers && !arrays_.contains(mma.getA()) && depends_on(mma.getA(), is_fetched);
+  const int parts = in_parts ? std::gcd(steps, 4) : 1;
+  repeat(parts, "part", [&](const Int& part) {
+    const Value held = in_parts               ? packed_words(mma.getA(), mma.getM(), k, part, parts)
+                       : shape.a_in_registers ? left_words(mma)
+                                              : Value();
+    if (held) pin(held);
+    if (!from_zero) when(part == 0, [&] { pin(acc); });
+    call(wgmma_begin);
+    repeat(steps / parts, "step", [&](const Int& within) {
+      const Int step = part * (steps / parts) + within;
+      repeat(rows.registers() / 2, "i", [&](const Int& i) {
+        const Value a = held ? reference(held, {within, i})
+                             : named(slice(mma.getA(), 64, first_row + i * 64, step), "left");
+        const Value b = named(slice(mma.getB(), shape.n, warp_part(columns), step), "right");
+        call(wrapper_of(shape),
+             {reference(acc, i * 2), reference(acc, i * 2 + 1), a, b, truth(from_zero ? step > 0 : Int(1))});
+      });
     });
   });
   call(wgmma_commit);
