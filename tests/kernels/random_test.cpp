@@ -81,6 +81,15 @@ class Chain {
   std::vector<std::pair<int, int>> steps_;
 };
 
+/// Element `position` of an axis that is packed into integers of `bytes`.
+double field_of(double packed, std::int64_t position, Field field, int bytes) {
+  const int bits = field == Field::uint2 ? 2 : 4;
+  const auto code = static_cast<std::int64_t>(packed) >> (position * bits % (8L * bytes)) & ((1 << bits) - 1);
+  if (field == Field::e2m1)
+    return std::array{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0}.at(code % 8) * (code < 8 ? 1 : -1);
+  return static_cast<double>(field == Field::int4 && code >= 8 ? code - 16 : code);
+}
+
 /// Sum, maximum or minimum.
 struct Fold {
   int kind = 0;
@@ -105,9 +114,10 @@ class Trial {
         story_(fmt::format("case {} on {}", number, name_of(rig_.target))) {}
 
   std::string run() {
-    const auto kind = dice_.among({&Trial::elementwise, &Trial::rows, &Trial::gemm, &Trial::gemm,
-                                   &Trial::gemm, &Trial::two_gemms, &Trial::two_gemms, &Trial::indexed,
-                                   &Trial::indexed, &Trial::rearranged, &Trial::convolution});
+    const auto kind =
+        dice_.among({&Trial::elementwise, &Trial::rows, &Trial::gemm, &Trial::gemm, &Trial::gemm,
+                     &Trial::two_gemms, &Trial::two_gemms, &Trial::indexed, &Trial::indexed,
+                     &Trial::rearranged, &Trial::convolution, &Trial::packed, &Trial::block_scaled});
     const std::string fault = (this->*kind)();
     return fault.empty() ? fault : story_ + ": " + fault;
   }
@@ -230,8 +240,7 @@ class Trial {
 
   std::string gemm() {
     const Shape shape{dice_.size(300), dice_.size(300), dice_.size(400)};
-    const bool has_fp8 = rig_.device->info().major > 8 || rig_.device->info().minor == 9;
-    const DType dtype = dice_.among({bf16, bf16, bf16, fp16, tf32, fp32, int8, has_fp8 ? e4m3 : fp16});
+    const DType dtype = dice_.among({bf16, bf16, bf16, fp16, tf32, fp32, int8, e4m3, e5m2});
     const std::array computed{dice_.one_in(5), dice_.one_in(5)};
     const Guarded a = tensor(dtype, {shape[0], shape[2]});
     const Guarded b = tensor(dtype, {shape[2], shape[1]});
@@ -434,6 +443,98 @@ class Trial {
       return sum;
     };
     return fault(kernel, true, out, expected, x, w);
+  }
+
+  Guarded random_bits(DType dtype, const Shape& sizes) {
+    Guarded made = tensor(dtype, sizes);
+    const double span = std::ldexp(1, 8 * size_of(dtype));
+    made.upload([&](const Coordinates&) {
+      return std::fmod((dice_.below(1 << 16) * 65536.0) + dice_.below(1 << 16), span) -
+             (dtype == uint8 ? 0 : span / 2);
+    });
+    return made;
+  }
+
+  /// Weights are unpacked, scaled by groups and rounded to the MMA's type. Each block's product may be scaled
+  /// too.
+  std::string packed() {
+    const Shape shape{dice_.size(dice_.among({20, 150})), dice_.size(200), dice_.size(600)};
+    const DType dtype = dice_.among({bf16, bf16, fp16, int8, e4m3});
+    const DType container = dice_.among({uint8, uint8, int8, int32});
+    const Field field =
+        dice_.among({Field::uint2, Field::uint4, Field::int4, dtype == int8 ? Field::int4 : Field::e2m1});
+    const int fields = size_of(container) * (field == Field::uint2 ? 4 : 2);
+    const int group = dice_.among({1, 4, 32, 48, 128, 512});
+    const int band = dice_.among({1, 1, 2, 64});
+    const int block = dice_.among({0, 0, 64, 128});
+    const bool shifted = dice_.one_in(2);
+    const bool left = dice_.one_in(4);
+    story_ += fmt::format(", field {}, group {}, band {}, block {}, shifted {}, left {}",
+                          static_cast<int>(field), group, band, block, shifted, left);
+    const Guarded a = tensor(dtype, {shape[0], shape[2]});
+    const Guarded w = random_bits(container, {(shape[2] + fields - 1) / fields, shape[1]});
+    const Guarded scale =
+        tensor(dice_.one_in(4) ? any_type() : dtype, {(shape[2] / group) + 1, (shape[1] / band) + 1});
+    const Guarded factor = tensor(any_type(), {shape[0], (shape[2] / 64) + 1});
+    const Guarded out = tensor(result_type(), {shape[0], shape[1]}, true);
+    const Kernel kernel = jit([&](In p, In q, In s, In f, Out z) {
+      for (auto [m, n] : tiles(z)) {
+        const DType sum = dtype == int8 && block == 0 ? int32 : fp32;
+        Tile acc = left ? zeros({n, m}, sum) : zeros({m, n}, sum);
+        for (auto k : block == 0 ? reduction(p.size(1)) : reduction(p.size(1)).by(block)) {
+          const Tile step = s(k / group, n / band);
+          const Tile level = unpack(q(k / fields, n), k, field) * step;
+          const Tile weights = cast(shifted ? level + step : level, dtype);
+          const Tile x = left ? transpose(weights) : p(m, k);
+          const Tile y = left ? transpose(p(m, k)) : weights;
+          acc = block == 0 ? mma(x, y, acc) : acc + mma(x, y) * f(m, k.first() / block);
+        }
+        z(m, n) = acc;
+      }
+    });
+    const Array rows = transformed({shape[0], shape[2]},
+                                   [&, p = a.download(), f = factor.download()](const Coordinates& at) {
+                                     return p[at] * (block == 0 ? 1 : f(at[0], at[1] / block));
+                                   });
+    const Array weights =
+        transformed({shape[2], shape[1]}, [&, q = w.download(), s = scale.download()](const Coordinates& at) {
+          const double level = field_of(q(at[0] / fields, at[1]), at[0], field, size_of(container));
+          return round_to(dtype, (level + (shifted ? 1 : 0)) * s(at[0] / group, at[1] / band));
+        });
+    return fault(kernel, true, out, product_of(rows, weights), a, w, scale, factor);
+  }
+
+  std::string block_scaled() {
+    if (!rig_.has_tcgen05()) return packed();
+    const Shape shape{dice_.size(300), dice_.size(300), dice_.size(400)};
+    const int block = dice_.among({32, 16, 8});
+    const int per_byte = block == 32 ? 1 : 2;
+    const auto operand = [&](std::int64_t rows) {
+      const Guarded x = per_byte == 1 ? tensor(dice_.among({e4m3, e5m2}), {rows, shape[2]})
+                                      : random_bits(uint8, {rows, shape[2]});
+      const Guarded scales = tensor(block == 8 ? e4m3 : uint8, {rows, (shape[2] + block - 1) / block});
+      scales.upload([&](const Coordinates&) { return dice_.below(3) + (block == 8 ? 1 : 127); });
+      const Array values = transformed(
+          {rows, shape[2] * per_byte}, [&, p = x.download(), s = scales.download()](const Coordinates& at) {
+            const double stored = p(at[0], at[1] / per_byte);
+            const double scale = s(at[0], at[1] / per_byte / block);
+            return (per_byte == 1 ? stored : field_of(stored, at[1], Field::e2m1, 1)) *
+                   (block == 8 ? scale : std::exp2(scale - 127));
+          });
+      return std::array<Array, 3>{x, scales, values};
+    };
+    const auto a = operand(shape[0]);
+    const auto b = operand(shape[1]);
+    const Guarded out = tensor(result_type(), {shape[0], shape[1]}, true);
+    const Kernel kernel = jit([&](In p, In r, In q, In s, Out z) {
+      for (auto [m, n] : tiles(z)) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(p.size(1)))
+          acc = mma(p(m, k), r(m, k / block), transpose(q(n, k)), s(n, k / block), acc);
+        z(m, n) = acc;
+      }
+    });
+    return fault(kernel, true, out, product_of(a[2], b[2].transposed()), a[0], a[1], b[0], b[1]);
   }
 
   Dice dice_;
