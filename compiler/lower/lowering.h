@@ -236,8 +236,9 @@ class Lowering : public Code {
   thread::KernelOp target_;
   std::vector<DeclaredParameter> parameters_;
   llvm::DenseMap<Value, Value> scalars_;
-  llvm::DenseMap<Value, Value> arrays_;   ///< Also the variables of scalars that control flow assigns.
-  llvm::DenseMap<Value, Value> fetched_;  ///< Arrays that hold each repeated element once.
+  llvm::DenseMap<Value, Value> arrays_;    ///< Also the variables of scalars that control flow assigns.
+  llvm::DenseMap<Value, Value> fetched_;   ///< Arrays that hold each repeated element once.
+  SmallVector<Value> unrounded_operands_;  ///< Of wgmmas in flight.
   Int shared_;
   Int warp_;
   Int tensor_memory_;

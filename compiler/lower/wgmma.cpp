@@ -136,6 +136,7 @@ void Lowering::lower_wgmma(tile::MmaOp mma) {
                        : shape.a_in_registers ? left_words(mma)
                                               : Value();
     if (held) pin(held);
+    if (held && shape.a == tf32 && held == arrays_.lookup(mma.getA())) unrounded_operands_.push_back(held);
     if (!from_zero) when(part == 0, [&] { pin(acc); });
     call(wgmma_begin);
     repeat(steps / parts, "step", [&](const Int& within) {
@@ -155,6 +156,12 @@ void Lowering::lower_wgmma(tile::MmaOp mma) {
 
 void Lowering::lower_mma_wait(sched::MmaWaitOp wait) {
   call(fmt::format("{}<{}>", use(wgmma_wait), wait.getPending()));
+  // No instruction packs tf32, so the next operand could otherwise be made in the registers of this one.
+  if (wait.getPending() == 0) {
+    for (Value held : std::exchange(unrounded_operands_, {})) {
+      if (held.getParentRegion()->isAncestor(builder.getBlock()->getParent())) pin(held);
+    }
+  }
   for (auto [before, after] : llvm::zip(wait.getValues(), wait.getResults())) {
     const Value array = arrays_[before];
     arrays_[after] = array;

@@ -29,8 +29,8 @@ constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighb
 constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
 constexpr double lockstep = 1.01;     // of CTAs that wait for each other's slots
 constexpr double lone_warpgroup = 1.02;
-constexpr double lockstep = 1.5;  // of math on fetched loads, in warps that also wait for each other and load
-constexpr double slot_write_share = 0.3;  // of shared memory's time, against a read
+constexpr double unspecialized_fetch = 1.5;  // of math on fetched loads, in warps that also load them
+constexpr double slot_write_share = 0.3;     // of shared memory's time, against a read
 constexpr double repack_traffic = 2.2;
 constexpr double lanes = 128;
 constexpr double shared_rate = 128;
@@ -219,7 +219,7 @@ class Model {
     const bool fetches =
         !math.loops.empty() && std::ranges::any_of(facts_.transfers, &TransferFacts::fetched);
     demand.math += count * std::max(choice_.elements(math.axes), threads) * math.instructions / lanes *
-                   (fetches && !choice_.specialize ? lockstep : 1);
+                   (fetches && !choice_.specialize ? unspecialized_fetch : 1);
     demand.math += count * math.reductions * 16 * threads / lanes;
     demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
   }

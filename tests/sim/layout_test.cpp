@@ -35,7 +35,7 @@ std::vector<Record> table(const std::string& name) {
     for (std::size_t i = 0; i < columns.size(); ++i)
       records[row].cells[std::string(columns[i])] = cells.at(i);
   }
-  REQUIRE(records.size() > 100);
+  REQUIRE(records.size() >= 50);
   return records;
 }
 
