@@ -290,11 +290,12 @@ class Writer {
   }
 
   void vector(const Indices& at, const Axis& n) const {
-    // The epilogue's loads start first, so that nothing waits for them at the end.
+    // The weights and the epilogue's operands are on their way before the previous kernel ends.
     Terms known = epilogue(at);
-    for (int extra = 1; extra + 1 < operands_; ++extra) static_cast<void>(known[extra]);
+    for (int i = 2; i < operands_; ++i)
+      if (recipe_.parameters[i].access == Access::in) known.set(i - 1, prefetch(load(i, at)));
     const auto product = [&](const Axis& k) {
-      const Tile weights = factor(1, at, k);
+      const Tile weights = prefetch(factor(1, at, k));
       return sum(weights * factor(0, at, k), k);
     };
     if (recipe_.depth > 0) {

@@ -38,6 +38,33 @@ __device__ __forceinline__ void await_previous_kernel() {
 })",
     Feature::dependent_launch};
 
+const Wrapper prefetch_to_l2{"prefetch_to_l2",
+                             R"(// L2 is coherent, so this may come before the previous kernel's writes.
+__device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside) {
+  if (inside) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+})"};
+
+/// The loads that a kernel of one role prefetches before it awaits the previous kernel, after what their
+/// addresses are computed by.
+llvm::SetVector<Operation*> prefetches(ArrayRef<sched::RoleOp> roles, const Schedule& schedule) {
+  llvm::SetVector<Operation*> ops;
+  sched::RoleOp role = roles[0];
+  if (roles.size() > 1 || schedule.dependent != true) return ops;
+  const auto add_operands = [&](Operation* op, const auto& again) -> bool {
+    return llvm::all_of(op->getOperands(), [&](Value operand) {
+      Operation* maker = operand.getDefiningOp();
+      if (!maker || ops.contains(maker)) return !llvm::isa_and_present<tile::LoadOp>(maker);
+      const bool early = !isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp>(maker) &&
+                         maker->getNumRegions() == 0 && mlir::isMemoryEffectFree(maker) &&
+                         again(maker, again);
+      return early && ops.insert(maker);
+    });
+  };
+  for (tile::LoadOp load : role.getBody()->getOps<tile::LoadOp>())
+    if (load->hasAttr("prefetch") && add_operands(load, add_operands)) ops.insert(load);
+  return ops;
+}
+
 Wrapper set_registers(bool more) {
   const std::string name = more ? "take_registers" : "give_up_registers";
   return {name,
@@ -204,7 +231,7 @@ void Lowering::begin_kernel() {
       tensor_memory_ = integer(load_shared(word, shared_ + number("tensor_address"))).named("tensor_memory");
     }
   }
-  if (schedule_.dependent == true) call(await_previous_kernel);
+  if (schedule_.dependent == true && prefetches(roles_, schedule_).empty()) call(await_previous_kernel);
 }
 
 void Lowering::end_kernel() {
@@ -266,6 +293,20 @@ void Lowering::lower_role(sched::RoleOp role) {
     const bool in_turns = schedule_.turns == true && role == roles_[0];
     const int last_group = static_cast<int>(role.getWarps()) - warpgroup_warps;
     if (in_turns) when(Int(last_group) <= warp_in_role(), [&] { signal_turn(false); });
+    const auto early = prefetches(roles_, schedule_);
+    for (Operation* op : early) {
+      if (!isa<tile::LoadOp>(op)) {
+        lower(op);
+        continue;
+      }
+      const TensorAccess access = TensorAccess::of(op);
+      const auto ask = [&](const Registers& at) {
+        const Address from = address(access, at, 1);
+        call(prefetch_to_l2, {from.pointer, truth(from.inside)});
+      };
+      is_tile(op->getResult(0)) ? for_each(layout_of(access.shape), ask, runs_of(access, false)) : ask({});
+    }
+    if (!early.empty()) call(await_previous_kernel);
     lower_block(*role.getBody());
     if (in_turns) when(warp_in_role() < warpgroup_warps, [&] { signal_turn(true); });
     finish_tma_stores();

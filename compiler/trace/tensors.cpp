@@ -220,6 +220,15 @@ void Place::atomic_max(const Operand& value) const { Tracer::store(*this, value,
 void Place::atomic_min(const Operand& value) const { Tracer::store(*this, value, MathFunction::minimum); }
 Place::operator Tile() const { return Tracer::load(*this); }
 
+Tile prefetch(const Operand& loaded) {
+  Tracer& tracer = Tracer::at(loaded.here());
+  const compiler::Traced value = tracer.read(loaded);
+  const auto load = value.value.getDefiningOp<compiler::tile::LoadOp>();
+  if (!load) tracer.refuse("prefetch: it takes a load, as in prefetch(w(n, k))");
+  load->setAttr("prefetch", tracer.builder().getUnitAttr());
+  return tracer.make(value);
+}
+
 int detail::View::rank() const { return Tracer::at({}).rank(*this); }
 void detail::View::join(int first, int last, const Here& here) { Tracer::at(here).join(*this, first, last); }
 DType detail::View::dtype() const { return compiler::dtype_of(Tracer::at({}).view_type(*this)); }

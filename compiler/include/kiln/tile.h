@@ -183,6 +183,10 @@ Tile mma(const Operand& a, const Operand& b);
 Tile mma(const Operand& a, const Operand& a_scale, const Operand& b, const Operand& b_scale,
          const Operand& acc);
 
+/// Gives back a tile that was just loaded, and asks L2 for it while the previous kernel is still running. It
+/// is a hint, taken for a load that stands in no loop but `tiles` and whose indices need no other load.
+Tile prefetch(const Operand& loaded);
+
 /// Prints a line for each element, with its coordinates.
 void print(std::string_view label, const Operand& x);
 /// Prints `message` and ends the launch with a device error if any element of `condition` is false.
