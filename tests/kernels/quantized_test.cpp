@@ -130,7 +130,7 @@ TEST_CASE("unpack gives each field of bytes and of words") {
   const auto expected = [&, x = packed.download()](const Coordinates& at) -> double {
     if (at[0] == 0) return field_of(x(at[1] / (2L * nibbles)), at[1], 2, 2 * nibbles);
     const int code = field_of(x(at[1] / nibbles), at[1], 4, nibbles);
-    return at[0] == 1 ? code : at[0] == 2 ? code - (code / 8 * 16) : e2m1_values.at(code);
+    return at[0] == 1 ? code : at[0] == 2 ? (code ^ 8) - 8.0 : e2m1_values.at(code);
   };
   CHECK(fault_of([&] { kernel(packed, out); }, out, expected) == "");
 }
