@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/plan/partition.h"
 
@@ -211,6 +212,18 @@ class Model {
     }
   }
 
+  /// How many threads compute each element. A tile such as 2 x 2304 divides evenly among only a few.
+  [[nodiscard]] double copies(double elements) const {
+    if (!facts_.mmas.empty()) return 1;
+    const int threads = warp_size * choice_.warps;
+    int vector = 1;
+    for (const TransferFacts& transfer : facts_.transfers)
+      vector = std::max(vector, transfer.alignment / transfer.element_bytes);
+    while (vector > 1 && elements < threads * vector) vector /= 2;
+    if (elements < threads) return 1;
+    return static_cast<double>(threads) / std::gcd(static_cast<int>(elements) / vector, threads);
+  }
+
   void add(const MathFacts& math) {
     Demand& demand = part(math.loops);
     const double count = trips(math.loops);
@@ -218,7 +231,8 @@ class Model {
     // A tile with fewer elements than threads still costs each warp its instructions.
     const bool fetches =
         !math.loops.empty() && std::ranges::any_of(facts_.transfers, &TransferFacts::fetched);
-    demand.math += count * std::max(choice_.elements(math.axes), threads) * math.instructions / lanes *
+    const double elements = choice_.elements(math.axes);
+    demand.math += count * std::max(elements * copies(elements), threads) * math.instructions / lanes *
                    (fetches && !choice_.specialize ? unspecialized_fetch : 1);
     demand.math += count * math.reductions * 16 * threads / lanes;
     demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
@@ -260,7 +274,7 @@ class Model {
     if (transfer.store) {
       demand.port += moved / (tma ? tma_store_rate : facts_.mmas.empty() ? port_rate : direct_store_rate);
     } else {
-      demand.port += moved / (choice_.pair ? share : 1) / port_rate;
+      demand.port += moved * copies(choice_.elements(transfer)) / (choice_.pair ? share : 1) / port_rate;
       if (tma) demand.port += std::max(bytes - moved, 0.0) / padding_rate;
       if (staged) demand.shared += slot_write_share * bytes / (choice_.pair ? share : 1) / shared_rate;
       if (staged && !transfer.loops.empty()) {
