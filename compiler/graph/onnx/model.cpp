@@ -13,7 +13,7 @@
 namespace kiln::graph {
 namespace {
 
-/// Before it, operators broadcast by rules of their own.
+/// Before it, operators broadcast by rules of their own, and Dropout trains by default.
 constexpr std::int64_t oldest_opset = 7;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -95,7 +95,7 @@ class OnnxModel final : public Source {
         in_quotes(is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
     const Operator* known = is_standard(node.domain()) ? find_operator(node.op_type()) : nullptr;
     if (!known) return type;
-    if (opset_ < oldest_opset)
+    if (opset_ < oldest_opset && (node.input_size() > 1 || node.op_type() == "Dropout"))
       return fmt::format("{} of opset {}, which is older than {}", type, opset_, oldest_opset);
     for (const auto& attribute : node.attribute()) {
       if (std::ranges::count(words(known->attributes), attribute.name()) == 0)

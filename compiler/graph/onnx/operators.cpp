@@ -36,7 +36,19 @@ Value wide(const Value& x) { return x.dtype() == fp16 || x.dtype() == bf16 ? cas
 
 int narrowed(std::int64_t axis) { return static_cast<int>(std::clamp<std::int64_t>(axis, -1024, 1024)); }
 
-Value softplus(const Value& x) { return relu(x) + log(exp(-abs(x)) + 1); }
+/// Precise for a small `x` too: the quotient undoes the rounding of the sum.
+Value log_of_one_plus(const Value& x) {
+  const Value sum = x + 1;
+  return where(equal(sum, 1) | equal(sum, HUGE_VAL), x, log(sum) * (x / (sum - 1)));
+}
+
+/// The same, for the rounding of the power.
+Value exp_less_one(const Value& x) {
+  const Value power = exp(x);
+  return where(equal(power, 1), x, where(abs(x) < 1, (power - 1) * (x / log(power)), power - 1));
+}
+
+Value softplus(const Value& x) { return relu(x) + log_of_one_plus(exp(-abs(x))); }
 Value clamp_to_unit(const Value& x) { return minimum(maximum(x, 0), 1); }
 Value is_nan(const Value& x) { return !equal(x, x); }
 
@@ -77,9 +89,11 @@ Value range(const Site& site) {
 }
 
 Value gemm(const Site& site) {
+  if (site[1].rank() != 2) site.builder.refuse("B must be a matrix, not {}", type_of(site[1]));
   const auto matrix = [&](std::size_t input, std::string_view flag) {
-    if (site[input].rank() != 2) site.builder.refuse("it needs matrices, not {}", type_of(site[input]));
-    return site.integer(flag, 0) != 0 ? transpose(site[input], {1, 0}) : site[input];
+    Shape order = axes_from(0, site[input].rank());
+    if (site.integer(flag, 0) != 0 && order.size() > 1) std::swap(order.back(), order.end()[-2]);
+    return transpose(site[input], order);
   };
   const auto scaled = [&](const Value& x, std::string_view name) {
     return site.real(name, 1) == 1 ? x : x * site.real(name, 1);
@@ -196,15 +210,16 @@ Value tile(const Site& site) {
   if (repeats.size() != sizes.size())
     site.builder.refuse("it needs a count for each axis of {}", type_of(site[0]));
   site.builder.check(repeats);
-  Shape spaced;
-  Shape repeated;
-  Shape result;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    spaced.insert(spaced.end(), {1, sizes[i]});
-    repeated.insert(repeated.end(), {repeats[i], sizes[i]});
-    result.push_back(repeats[i] * sizes[i]);
+  // All axes at once would take twice the dimensions, which is more than a kernel may have.
+  Value x = site[0];
+  for (std::int64_t axis = std::ssize(sizes); axis-- > 0;) {
+    Shape repeated = x.shape();
+    Shape joined = repeated;
+    repeated.insert(repeated.begin() + axis, repeats[axis]);
+    joined[axis] *= repeats[axis];
+    x = reshape(expand(unsqueeze(x, {axis}), repeated), joined);
   }
-  return reshape(expand(reshape(site[0], spaced), repeated), result);
+  return x;
 }
 
 Value triangle(const Site& site) {
@@ -235,7 +250,10 @@ Value softmax_of(const Site& site, const Value& x) {
 Value log_softmax(const Site& site, const Value& x) {
   const Shape axes = softmax_axes(site);
   const Value shifted = x - reduce_max(x, axes);
-  return shifted - log(reduce_sum(exp(shifted), axes));
+  // The largest term is 1, beside which the others would be rounded away.
+  const Value is_top = equal(shifted, 0);
+  const Value ties = reduce_sum(cast(is_top, x.dtype()), axes) - 1;
+  return shifted - log_of_one_plus(reduce_sum(where(is_top, 0, exp(shifted)), axes) + ties);
 }
 
 Value log_sum_exp(const Value& x, const Shape& axes) {
@@ -357,6 +375,8 @@ class Table {
     one("CastLike", [](const Site& site) { return cast(site[0], site[1].dtype()); }, "saturate round_mode");
     one("Ceil", [](const Site& site) { return -floor(-site[0]); });
     one("Clip", clip, "min max");
+    composite("Expm1", [](const Site&, const Value& x) { return exp_less_one(x); });
+    composite("Log1p", [](const Site&, const Value& x) { return log_of_one_plus(x); });
     one("Gemm", gemm, "alpha beta transA transB");
     one("IsInf", is_inf, "detect_negative detect_positive");
     one("IsNaN", [](const Site& site) { return is_nan(site[0]); });
