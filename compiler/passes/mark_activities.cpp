@@ -1,9 +1,9 @@
 // For a timeline: marks where each role turns from one activity to another, and adds the tensor that takes
 // the records.
 //
-//   %from = sched.wait %ring         sched.mark "wait: a_b to fill"
+//   %from = sched.wait %ring         sched.mark 2    ("wait: a_b to fill")
 //   tile.mma %from, ...              %from = sched.wait %ring
-//                                    sched.mark "mma: gemm.cpp:9"
+//                                    sched.mark 3    ("mma: gemm.cpp:9")
 //                                    tile.mma %from, ...
 #include "compiler/passes/passes.h"
 
@@ -15,7 +15,11 @@ std::string activity_of(Operation* op) {
   if (isa<sched::WaitOp, sched::AcquireOp>(op))
     return "wait: " + channel_of(op).getTitle().str() + (isa<sched::WaitOp>(op) ? " to fill" : " to drain");
   if (isa<sched::MmaWaitOp>(op)) return "wait: mma";
-  if (isa<sched::ArriveOp, sched::SavePartialOp, sched::LoadPartialOp>(op)) return "join: pieces of a split";
+  if (isa<sched::ReceiveOp>(op)) return "wait: the cluster";
+  if (auto fence = dyn_cast<sched::FenceOp>(op); fence && fence.getKind() == sched::FenceKind::take_turn)
+    return "wait: its turn";
+  if (isa<sched::ArriveOp, sched::SavePartialOp, sched::LoadPartialOp, sched::SendOp>(op))
+    return "join: pieces of a split";
   const auto at_line = [&](const std::string& kind) { return kind + ": " + line_of(op->getLoc()); };
   if (isa<tile::MmaOp, sched::MmaIntoOp>(op)) return at_line("mma");
   if (isa<tile::StoreOp, sched::WriteOp>(op)) return at_line("store");
@@ -24,7 +28,7 @@ std::string activity_of(Operation* op) {
       (llvm::none_of(op->getResults(), is_tile) && llvm::none_of(op->getOperands(), is_tile))) {
     return {};
   }
-  if (isa<tile::LoadOp, sched::ReadOp>(op)) return at_line("load");
+  if (isa<tile::LoadOp, sched::ReadOp, sched::FetchOp>(op)) return at_line("load");
   // Coordinates are computed where they are used.
   const bool coordinates = isa<tile::MapOp>(op) && !is_float(dtype_of(op->getResult(0).getType()));
   return coordinates || op->hasTrait<mlir::OpTrait::IsTerminator>() ? "" : "math";
