@@ -29,7 +29,7 @@ void cross_entropy(In x, In weight, In labels, Out loss, InOut mean) {
 
 int main() try {
   const bool small = default_device()->info().simulated;
-  const int tokens = small ? 70 : 1000, words = small ? 301 : 3001, width = 136;
+  const int tokens = small ? 70 : 300, words = small ? 301 : 3001, width = 136;
   const Array x = Array::random(bf16, {tokens, width}, 1);
   const Array weight = Array::random(bf16, {words, width}, 2);
   const Array labels(int64, {tokens}), loss(fp32, {tokens});

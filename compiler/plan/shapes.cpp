@@ -24,7 +24,8 @@ std::vector<int> powers_of_two(int from, int to) {
 }
 
 /// The instruction's columns, rows and depth. An axis that plays two parts follows the first.
-Knobs mma_knobs(const KernelFacts& facts, const Choice& choice, bool thorough) {
+Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
+  const KernelFacts& facts = problem.facts;
   Knobs knobs;
   auto& [columns, rows, depth] = knobs;
   int bytes = 4;
@@ -49,7 +50,13 @@ Knobs mma_knobs(const KernelFacts& facts, const Choice& choice, bool thorough) {
            transfer.element_bytes < bytes;
   };
   if (std::ranges::any_of(facts.transfers, is_packed)) depth.sizes.push_back(2 * depth.sizes.back());
-  if (thorough) depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
+  // A short axis that a loop covers many times, as a few channels under each tap, would pay for padding each
+  // time.
+  const auto is_short = [&](int axis) {
+    return problem.rounds[axis] > 1 && problem.extents[axis] < depth.sizes[0];
+  };
+  if (thorough || std::ranges::all_of(depth.axes, is_short))
+    depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
   return knobs;
 }
 
@@ -94,7 +101,7 @@ std::vector<std::vector<int>> tile_shapes(const Problem& problem, const Choice& 
                                           const std::vector<int>& given, bool thorough) {
   const KernelFacts& facts = problem.facts;
   std::vector<std::vector<int>> shapes{given};
-  for (Knob& knob : facts.mmas.empty() ? streaming_knobs(problem) : mma_knobs(facts, choice, thorough)) {
+  for (Knob& knob : facts.mmas.empty() ? streaming_knobs(problem) : mma_knobs(problem, choice, thorough)) {
     std::erase_if(knob.axes, [&](int axis) { return shapes[0][axis] != 0; });
     if (knob.axes.empty()) continue;
     std::int64_t extent = 16;

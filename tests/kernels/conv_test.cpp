@@ -106,6 +106,14 @@ TEST_CASE("conv2d loads by TMA where there is one, and its taps share one loop")
   CHECK(ir.find("scf.for") == ir.rfind("scf.for"));
 }
 
+TEST_CASE("a few channels get a short block") {
+  const Rig rig(Target::sm_90a, 0, 132);
+  const Array x(bf16, {8, 64, 64, 16}, rig.device);
+  const Array weight(bf16, {64, 3, 3, 16}, rig.device);
+  const Array y(bf16, {8, 64, 64, 64}, rig.device);
+  CHECK(stock("conv2d", "padding=1").candidates(x, weight, y).front().schedule.tile.back() == 16);
+}
+
 TEST_CASE("patches read the tensor's fill in the padding, as pooling needs") {
   const Kernel pool = jit([](In x, Out y) {
     const Out pixels = y.flatten(0, 2);
