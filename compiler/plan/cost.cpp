@@ -22,9 +22,10 @@ constexpr double reduction_latency = 250;
 constexpr double slot_latency = 750;  // from the release of a slot to the first bytes of its next load
 constexpr double mma_step = 14;
 constexpr double barrier_step = 80;
-constexpr double copy_instructions = 16;  // for each vector that a thread moves
-constexpr double batch_latency = 1350;    // of the vectors that a thread has in flight on their way to a slot
-constexpr double padding_rate = 18;       // at which TMA fills rows that lie outside the tensor
+constexpr double copy_instructions = 16;     // for each vector that a thread moves
+constexpr double thread_instructions = 250;  // that a thread without loops costs at least
+constexpr double batch_latency = 1350;  // of the vectors that a thread has in flight on their way to a slot
+constexpr double padding_rate = 18;     // at which TMA fills rows that lie outside the tensor
 constexpr double piece_latency = 3400;
 constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
 constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
@@ -88,6 +89,8 @@ class Model {
     for (const MmaFacts& mma : facts_.mmas) add(mma);
     for (const MathFacts& math : facts_.math) add(math);
     for (std::size_t i = 0; i < facts_.transfers.size(); ++i) add(facts_.transfers[i], i);
+    if (facts_.mmas.empty() && looped_.math == 0)
+      once_.math = std::max(once_.math, thread_instructions * warp_size * choice.warps / lanes);
     if (choice.spread > 1) once_.stall += mailbox_latency + (mailbox_bytes(problem, choice) / mailbox_rate);
   }
 

@@ -48,11 +48,20 @@ graph::Graph towers(int count, std::int64_t batch, const Shape& widths, std::uin
 class Towers {
  public:
   Towers(std::int64_t batch, std::int64_t k, const GraphBench& bench)
-      : bench_(bench), name_(fmt::format("towers batch={} K={}", batch, k)), widths_{k, 256, 128, 1}, batch_(batch),
-        graph_(towers(8, batch, widths_, bench.seed)), weights_(8.0 * (256 * k + 128 * 256 + 128)) {
+      : bench_(bench),
+        name_(fmt::format("towers batch={} K={}", batch, k)),
+        widths_{k, 256, 128, 1},
+        batch_(batch),
+        graph_(towers(8, batch, widths_, bench.seed)),
+        weights_(8.0 * (256 * k + 128 * 256 + 128)) {
     // As in the peers' script, the copies are too many to stay in the L2 cache.
     const int copies = std::min(48, static_cast<int>(160e6 / (2 * weights_)) + 1);
-    for (int i = 0; i < copies; ++i) inputs_.push_back(Array::random(fp16, {batch, k}, bench.seed + i, device_));
+    for (int i = 0; i < copies; ++i)
+      inputs_.push_back(Array::random(fp16, {batch, k}, bench.seed + i, device_));
+    const Tensor rows = sample(inputs_[0]).tensor();
+    const graph::Model few(batch == 1 ? graph_ : towers(8, rows.sizes[0], widths_, bench.seed),
+                           {.device = device_});
+    expected_ = few.plan().reference({&rows, 1})[0];
   }
 
   bool measure() {
@@ -64,7 +73,9 @@ class Towers {
       right = add_row("kiln untuned", options);
       for (const Tuning& tuning : plan.tune({&x, 1}, {.exhaustive = bench_.search == Search::exhaustive})) {
         const bool wrong = std::ranges::any_of(tuning.rows, &Tuning::Row::wrong);
-        if (wrong || bench_.tables) bench_.note(fmt::format("{}, launch {}: {}", name_, options.schedules.size(), trimmed(tuning.str())));
+        if (wrong || bench_.tables)
+          bench_.note(
+              fmt::format("{}, launch {}: {}", name_, options.schedules.size(), trimmed(tuning.str())));
         options.schedules.emplace(options.schedules.size(), tuning.chosen);
         right = right && !wrong;
       }
@@ -75,7 +86,8 @@ class Towers {
  private:
   bool add_row(const std::string& row, const graph::Options& options) const {
     std::vector<Instance> instances;
-    for (const Array& x : inputs_) instances.emplace_back(graph::Model(graph_, options).plan(), std::vector{x.tensor()}, device_);
+    for (const Array& x : inputs_)
+      instances.emplace_back(graph::Model(graph_, options).plan(), std::vector{x.tensor()}, device_);
     instances[0].plan.load();
     parallel_for(instances.size(), [&](std::size_t i) { instances[i].plan.load(); });
     instances[0].run(nullptr);
@@ -86,18 +98,22 @@ class Towers {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
     std::string schedules = fmt::format("{} launches", instances[0].plan.launches().size());
     for (const graph::Launch& launch : instances[0].plan.launches())
-      schedules += fmt::format("\n      {}: {}", launch.kernel.declaration().name, launch.kernel.schedule(launch.arguments));
-    bench_.row({name_, row, microseconds_of(instances, *device_), 2 * static_cast<double>(batch_) * weights_, 2 * weights_, schedules});
+      schedules += fmt::format("\n      {}: {}", launch.kernel.declaration().name,
+                               launch.kernel.schedule(launch.arguments));
+    bench_.row({name_, row, microseconds_of(instances, *device_), 2 * static_cast<double>(batch_) * weights_,
+                2 * weights_, schedules});
     return true;
   }
 
   /// The host is slow, so it computes a few rows.
+  [[nodiscard]] Array sample(const Array& rows) const {
+    return rows.slice(0, 0, batch_, std::max<std::int64_t>((batch_ - 1) / 3, 1));
+  }
+
   [[nodiscard]] Comparison check(const Instance& instance) const {
-    const std::int64_t step = std::max<std::int64_t>((batch_ - 1) / 3, 1);
-    const Tensor rows = instance.inputs[0].slice(0, 0, batch_, step);
-    const graph::Model model(towers(8, rows.sizes[0], widths_, bench_.seed), {.device = device_});
-    const HostArray expected = model.plan().reference({&rows, 1})[0];
-    return compare(instance.results[0].slice(0, 0, batch_, step).download(), [&](const Coordinates& at) { return expected[at]; }, 4 * tolerance_of(fp16));
+    return compare(
+        sample(instance.results[0]).download(), [&](const Coordinates& at) { return expected_[at]; },
+        4 * tolerance_of(fp16));
   }
 
   const GraphBench& bench_;
@@ -108,13 +124,15 @@ class Towers {
   graph::Graph graph_;
   double weights_;
   std::vector<Array> inputs_;
+  HostArray expected_;
 };
 
 /// The best of three, for about that many nodes: four to a layer.
 double rewrite_seconds(int count, int layers) {
   const graph::Graph model = towers(count, 1, Shape(layers + 1, 16), 0);
   double best = HUGE_VAL;
-  for (int i = 0; i < 3; ++i) best = std::min(best, graph::Model(model, {.device = make_simulator()}).plan().rewrite_seconds());
+  for (int i = 0; i < 3; ++i)
+    best = std::min(best, graph::Model(model, {.device = make_simulator()}).plan().rewrite_seconds());
   return best;
 }
 
@@ -122,14 +140,17 @@ double rewrite_seconds(int count, int layers) {
 
 bool measure_graphs(const GraphBench& bench) {
   bool right = true;
-  for (const auto& [batch, k] : {std::pair(1, 2112), {1, 5536}, {256, 5536}}) right = Towers(batch, k, bench).measure() && right;
+  for (const auto& [batch, k] : {std::pair(1, 2112), {1, 5536}, {256, 5536}})
+    right = Towers(batch, k, bench).measure() && right;
   return right;
 }
 
 std::vector<std::string> measure_rewrites() {
   std::vector<std::string> lines;
   const auto add = [&](std::string_view shape, double small, double large) {
-    lines.push_back(fmt::format("rewriting {}: 1,000 nodes in {:.0f} ms, 10,000 in {:.0f} ms, {:.1f} times as long", shape, small * 1e3, large * 1e3, large / small));
+    lines.push_back(
+        fmt::format("rewriting {}: 1,000 nodes in {:.0f} ms, 10,000 in {:.0f} ms, {:.1f} times as long",
+                    shape, small * 1e3, large * 1e3, large / small));
   };
   add("towers of 5 layers", rewrite_seconds(56, 5), rewrite_seconds(556, 5));
   add("8 deep towers", rewrite_seconds(8, 32), rewrite_seconds(8, 320));
