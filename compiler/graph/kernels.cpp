@@ -182,9 +182,9 @@ class Writer {
       for (int d = 0; d < outer; ++d) {
         Tile index = *group;
         for (int later = outer - 1; later > d; --later) index = index / size(later);
-        at.emplace_back(d == 0 ? index : index % size(d));
+        at.push_back(d == 0 ? index : index % size(d));
       }
-      for (const Axis& axis : axes) at.emplace_back(axis);
+      for (const Axis& axis : axes) at.push_back(axis);
       body(at, axes);
     };
     Tile groups = size(0);

@@ -38,10 +38,14 @@ __device__ __forceinline__ void await_previous_kernel() {
 })",
     Feature::dependent_launch};
 
-const Wrapper prefetch_to_l2{"prefetch_to_l2",
-                             R"(// L2 is coherent, so this may come before the previous kernel's writes.
+const Wrapper prefetch_to_l2{
+    "prefetch_to_l2",
+    R"(// L2 is coherent, so this may come before the previous kernel's writes. A prefetch is not coalesced, so of the
+// 16-byte runs in a row only one in 64 bytes asks.
+template <bool InRow>
 __device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside) {
-  if (inside) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+  if (inside && (!InRow || (unsigned long long)from % 64 == 0))
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 })"};
 
 /// The loads that a kernel of one role prefetches before it awaits the previous kernel, after what their
@@ -300,11 +304,14 @@ void Lowering::lower_role(sched::RoleOp role) {
         continue;
       }
       const TensorAccess access = TensorAccess::of(op);
+      const Runs runs = is_tile(op->getResult(0)) ? runs_of(access, false) : Runs();
+      const bool in_row = runs.run * element_bytes(access.type()) == 16;
       const auto ask = [&](const Registers& at) {
         const Address from = address(access, at, 1);
-        call(prefetch_to_l2, {from.pointer, truth(from.inside)});
+        call(fmt::format("{}<{}>", use(prefetch_to_l2), in_row), {from.pointer, truth(from.inside)});
       };
-      is_tile(op->getResult(0)) ? for_each(layout_of(access.shape), ask, runs_of(access, false)) : ask({});
+      const Layout layout = is_tile(op->getResult(0)) ? layout_of(access.shape) : Layout();
+      when(is_owner(layout), [&] { layout.empty() ? ask({}) : for_each(layout, ask, runs); });
     }
     if (!early.empty()) call(await_previous_kernel);
     lower_block(*role.getBody());

@@ -68,8 +68,8 @@ TEST_CASE("a prefetch comes before the wait for the previous kernel, unless its 
 
   const Compiled compiled = kernel.compile(Target::sm_90a, w, rows, x, y);
   const std::string& source = compiled.binary.source;
-  CHECK(source.find("prefetch_to_l2(w + ") < source.rfind("await_previous_kernel();"));
-  CHECK(source.find("prefetch_to_l2(x") == std::string::npos);
+  CHECK(source.find("prefetch_to_l2<true>(w + ") < source.rfind("await_previous_kernel();"));
+  CHECK(source.find("prefetch_to_l2<true>(x") == std::string::npos);
   // A row of 2304 divides among 32 threads, so each warp should have a row of its own.
   CHECK(compiled.schedule.tile[0] >= compiled.schedule.warps);
 }
