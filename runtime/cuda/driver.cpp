@@ -20,6 +20,9 @@ std::string_view advice_for(CUresult result) {
       return "; any earlier kernel may be the cause, and the process must restart to use the GPU again";
     case CUDA_ERROR_NOT_INITIALIZED: return "; CUDA does not survive fork(), so start workers with spawn";
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: return "; reboot, so that the kernel's module matches libcuda";
+    case CUDA_ERROR_UNKNOWN:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+      return "; nvidia-smi shows whether the GPU's compute mode allows its use";
     case CUDA_ERROR_CONTEXT_IS_DESTROYED: return "; the device was reset, so call gpu() again";
     case CUDA_ERROR_INVALID_HANDLE: return "; a stream must be alive, and of the kernel's device";
     case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
