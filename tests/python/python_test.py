@@ -1,6 +1,7 @@
 """The Python package on NumPy arrays, which run in the simulator."""
 
 import concurrent.futures
+import importlib.util
 import tempfile
 import unittest
 from pathlib import Path
@@ -115,6 +116,32 @@ class KernelTest(unittest.TestCase):
                 action()
             self.assertIn(cause, str(raised.exception))
         self.assertTrue((c == 7).all())
+
+
+@unittest.skipUnless(importlib.util.find_spec("onnx"), "needs onnx to write a model")
+class ModelTest(unittest.TestCase):
+    def test_a_model_runs_at_any_batch_into_new_or_given_arrays(self) -> None:
+        import onnx
+
+        model = onnx.parser.parse_model("""
+            <ir_version: 8, opset_import: ["" : 17]>
+            layer (float[batch, 16] x) => (float[batch, 8] y) { p = MatMul(x, w)  y = Relu(p) }""")
+        w = integers(16, 8, dtype=np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "layer.onnx"
+        onnx.save(model, path)
+
+        layer = kiln.Model(path)
+        self.assertEqual([(port.name, port.shape) for port in layer.inputs], [("x", [-1, 16])])
+        for batch in (1, 5):
+            x = integers(batch, 16, dtype=np.float32)
+            np.testing.assert_array_equal(layer({"x": x})["y"], np.maximum(x @ w, 0))
+        y = np.empty((5, 8), np.float32)
+        layer({"x": x}, {"y": y})
+        np.testing.assert_array_equal(y, np.maximum(x @ w, 0))
+        self.assertIn("launches: 1", layer.explain({"x": x}))
+        with self.assertRaisesRegex(kiln.UserError, r"inputs are \['x'\], not \['z'\]"):
+            layer({"z": x})
 
 
 if __name__ == "__main__":

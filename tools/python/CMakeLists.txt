@@ -18,7 +18,7 @@ if(NOT nanobind_FOUND)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/kiln)
-nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS borrowed.cpp module.cpp)
+nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS borrowed.cpp model.cpp module.cpp)
 target_link_libraries(kiln_python PRIVATE kiln)
 target_compile_definitions(kiln_python PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 set_target_properties(kiln_python PROPERTIES

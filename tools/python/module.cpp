@@ -151,6 +151,8 @@ void define_kernel(nb::module_& module) {
 
 }  // namespace
 
+void define_model(nb::module_& module);
+
 }  // namespace kiln::python
 
 NB_MODULE(_core, module) {
@@ -165,4 +167,5 @@ NB_MODULE(_core, module) {
   const nb::exception<HazardError> hazard_error(module, "HazardError", device_error);
   module.attr("__version__") = KILN_VERSION;
   python::define_kernel(module);
+  python::define_model(module);
 }

@@ -16,9 +16,11 @@ from ._core import (
     InternalError,
     Kernel,
     Parameter,
+    Port,
     UserError,
     __version__,
 )
+from ._model import Model
 
 __all__ = [
     "Comparison",
@@ -27,7 +29,9 @@ __all__ = [
     "HazardError",
     "InternalError",
     "Kernel",
+    "Model",
     "Parameter",
+    "Port",
     "UserError",
     "__version__",
     "load",
