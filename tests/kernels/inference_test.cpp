@@ -1,5 +1,6 @@
 // The stock kernels beyond GEMM against their float64 references, on sizes that fill no tile.
 
+#include "kiln/attention.h"
 #include "tests/kernels/rig.h"
 
 namespace kiln::test {
@@ -77,7 +78,7 @@ TEST_CASE("attention takes any lengths, masks and groups of heads") {
   on_each(generations(), [](Rig& rig) {
     for (const Case& one : {Case{"", {2, 2, 9, 64}, {2, 1, 150, 64}},
                             Case{"causal=on window=20", {1, 1, 140, 128}, {1, 1, 133, 128}},
-                            Case{"window=9", {1, 4, 7, 256}, {1, 2, 70, 256}}}) {
+                            Case{"window=9 softcap=2", {1, 4, 7, 256}, {1, 2, 70, 256}}}) {
       INFO(one.options);
       const Guarded o = rig.output(bf16, one.queries);
       CHECK(stock("attention", one.options)
@@ -143,6 +144,18 @@ TEST_CASE("the last query stands at the last key, and one that sees none gives z
   const Array o(bf16, {1, 1, 5, 64});
   stock("attention", "causal=on window=2")(q, q.slice(2, 0, 3), v, o);
   CHECK(o.select(3, 63).download().values() == std::vector<double>{0, 0, 2, 3, 6});
+}
+
+TEST_CASE("a user's function of the scores sees each one's head and positions") {
+  const Array q = Array::full(bf16, {1, 2, 2, 64}, 1);
+  const Array v(bf16, {1, 1, 5, 64});
+  v.upload([](const Coordinates& at) { return 2 << at[2]; });
+  const Array o(bf16, {1, 2, 2, 64});
+  const auto one_key = [](const Tile& scores, const Attention::Place& at) {
+    return where(at.key == at.query - 2 * at.head, scores, -infinity);
+  };
+  jit(Attention{.scores = one_key})(q, Array::full(bf16, {1, 1, 5, 64}, 0), v, o);
+  CHECK(o.select(3, 63).download().values() == std::vector<double>{16, 32, 4, 8});
 }
 
 TEST_CASE("causal tiles are left to the hardware's queue, in bands of heads") {

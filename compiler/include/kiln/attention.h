@@ -1,0 +1,28 @@
+// The stock attention kernel, for callers that change its scores.
+#pragma once
+
+#include <functional>
+
+#include "kiln/language.h"
+
+namespace kiln {
+
+/// `o[b,h,s,e]` from `q[b,h,s,d]`, `k[b,kv,t,d]` and `v[b,kv,t,e]`. Give it to `jit`.
+struct Attention {
+  /// Where the scores stand. A query's position counts from the end, so that the last is at the last key.
+  struct Place {
+    Tile batch;
+    Tile head;
+    Tile query;
+    Tile key;
+  };
+
+  bool causal = false;
+  int window = 0;  ///< Keys at this distance or more are hidden; 0 hides none.
+  /// Takes q k' / sqrt(d), and gives what the masks and the softmax get.
+  std::function<Tile(const Tile& scores, const Place& at)> scores;
+
+  void operator()(In q, In k, In v, Out o) const;
+};
+
+}  // namespace kiln
