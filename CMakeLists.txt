@@ -4,6 +4,7 @@ project(Kiln VERSION 0.1.0 LANGUAGES C CXX)
 option(KILN_BUILD_COMPILER "Build the compiler, which needs MLIR" ON)
 option(KILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_FUZZ "Build the fuzzers, which need clang" OFF)
+option(KILN_PRECOMPILE "Precompile the standard library's headers, which hides a missing #include" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -25,12 +26,20 @@ if(KILN_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
+set(standard_headers <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <optional> <span>
+                     <string> <vector> <fmt/format.h>)
+
 include(third_party/dependencies.cmake)
 include(tools/cmake/KilnKernel.cmake)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)
 add_subdirectory(tools)
+foreach(target kiln_runtime kiln_sim kiln_jit kiln_graph kiln)
+  if(KILN_PRECOMPILE AND TARGET ${target})
+    target_precompile_headers(${target} PRIVATE ${standard_headers})
+  endif()
+endforeach()
 if(TARGET kiln AND PROJECT_IS_TOP_LEVEL)
   include(tools/cmake/package.cmake)
 endif()

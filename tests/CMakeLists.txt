@@ -4,11 +4,23 @@ target_link_libraries(kiln_test_main PUBLIC Catch2::Catch2 kiln_runtime_headers 
 target_compile_options(kiln_test_main PUBLIC -O0)
 target_compile_definitions(kiln_test_main PUBLIC KILN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
+if(KILN_PRECOMPILE)
+  # Programs and libraries can share a precompiled header only if all are position-independent alike.
+  target_compile_options(kiln_test_main PUBLIC -fPIC)
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(kiln_test_headers STATIC ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(kiln_test_headers PRIVATE kiln_test_main)
+  target_precompile_headers(kiln_test_headers PRIVATE catch.h ${standard_headers})
+endif()
+
 # kiln_test(NAME SOURCES ... LIBRARIES ...) builds one Catch2 program. Exit status 77 reports it skipped.
 function(kiln_test name)
   cmake_parse_arguments(TEST "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${TEST_SOURCES})
   target_link_libraries(${name} PRIVATE kiln_test_main ${TEST_LIBRARIES})
+  if(KILN_PRECOMPILE)
+    target_precompile_headers(${name} REUSE_FROM kiln_test_headers)
+  endif()
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()

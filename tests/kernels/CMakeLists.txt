@@ -4,7 +4,7 @@ kiln_test(driver_test SOURCES driver_test.cpp LIBRARIES kiln kiln_cuda_headers)
 # The references and the sweep of partitions are too slow without optimization.
 add_library(kiln_test_rig STATIC rig.cpp)
 target_link_libraries(kiln_test_rig PUBLIC kiln kiln_test_main)
-set_source_files_properties(rig.cpp partition_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(rig.cpp partition_test.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 
 kiln_test(quantized_test SOURCES quantized_test.cpp LIBRARIES kiln_test_rig)
 kiln_test(planner_test SOURCES planner_test.cpp partition_test.cpp LIBRARIES kiln_test_rig)

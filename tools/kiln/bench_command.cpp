@@ -165,8 +165,7 @@ class Bench {
   static void ignoring_errors(const std::function<void()>& action) {
     try {
       action();
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): it comes again, and is shown, in its workload's row.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again in its workload's row.
     }
   }
 
