@@ -62,8 +62,8 @@ class Printer {
 
   std::string function(const std::string& entry) {
     const auto ctas = kernel_->getAttrOfType<mlir::IntegerAttr>("ctas");
-    std::string text = fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {})",
-                                   kernel_.getThreads(), ctas ? ctas.getInt() : 1);
+    std::string text = fmt::format("extern \"C\" __global__ void __launch_bounds__({}{})",
+                                   kernel_.getThreads(), ctas ? fmt::format(", {}", ctas.getInt()) : "");
     if (kernel_.getCluster() > 1) text += fmt::format(" __cluster_dims__({}, 1, 1)", kernel_.getCluster());
     Lines parameters;
     for (auto parameter : kernel_.getBody()->getOps<thread::ParameterOp>()) {

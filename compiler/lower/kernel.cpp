@@ -336,6 +336,9 @@ void Lowering::finish() {
     definitions.push_back(wrapper.definition);
     if (wrapper.feature) features.insert(static_cast<int>(*wrapper.feature));
   }
+  // Told that one CTA on an SM is enough, ptxas takes all the registers that it can use.
+  if (roles_.size() > 1 || schedule_.mma.value_or(Schedule::Mma::sync) != Schedule::Mma::sync)
+    target_->setAttr("ctas", builder.getI32IntegerAttr(1));
   target_.setPreludeAttr(builder.getStrArrayAttr(definitions));
   target_.setFeatures(SmallVector<int>(features.begin(), features.end()));
 }

@@ -41,10 +41,11 @@ constexpr double l2_rate = 56;    // for each SM, when all of them read
 // The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
 constexpr double first_readers = 4;
 constexpr double first_reads_rate = 30;
-constexpr double l2_share = 0.06;  // of its time that shows even where L2 is no bottleneck, as power
+constexpr double l2_share = 0.06;      // of its time that shows even where L2 is no bottleneck, as power
+constexpr double chain_share = 0.015;  // the same for the work of one CTA
 constexpr double l2_bytes = 30e6;
 constexpr double tma_store_rate = 20;
-constexpr double direct_store_rate = 16;
+constexpr double direct_store_rate = 18;
 constexpr double partial_rate = 40;
 constexpr double fixup_latency = 2700;
 constexpr double column_exchange = 1400;  // of warps that share the rows of an MMA's result
@@ -113,7 +114,7 @@ class Model {
     const double per_sm =
         choice_.splits_loop()
             ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
-            : std::ceil(tiles_ * choice_.ctas() / problem_.sms);
+            : std::ceil(tiles_ * neighbours / workers_);
     const double crowd = neighbours > 1 ? per_sm * (looped_.busy() + once_.busy()) : 0;
 
     const double per_microsecond = problem_.chip.gigahertz * 1e3;
@@ -123,7 +124,7 @@ class Model {
                                 std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
                                 dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
-    clocks = (clocks * (choice_.tiles() > 1 ? lockstep : 1)) + (l2_share * l2);
+    clocks = (clocks * (choice_.tiles() > 1 ? lockstep : 1)) + (l2_share * l2) + (chain_share * chain);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);

@@ -1,6 +1,5 @@
 // The stock kernels beyond GEMM against their float64 references, on sizes that fill no tile.
 
-#include "kiln/attention.h"
 #include "tests/kernels/rig.h"
 
 namespace kiln::test {
