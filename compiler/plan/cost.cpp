@@ -16,20 +16,19 @@ constexpr double launch_microseconds = 0.9;
 constexpr double load_latency = 950;
 constexpr double cta_start = 400;
 constexpr double specialized_start = 400;
-constexpr double cluster_start = 375;
-constexpr double split_start = 1100;
+constexpr double cluster_start = 650;
+constexpr double split_start = 800;
 constexpr double reduction_latency = 250;
 constexpr double slot_latency = 750;  // from the release of a slot to the first bytes of its next load
-constexpr double mma_step = 14;
+constexpr double mma_step = 28;
 constexpr double barrier_step = 80;
 constexpr double copy_instructions = 16;     // for each vector that a thread moves
 constexpr double thread_instructions = 250;  // that a thread without loops costs at least
 constexpr double batch_latency = 1350;  // of the vectors that a thread has in flight on their way to a slot
-constexpr double padding_rate = 18;     // at which TMA fills rows that lie outside the tensor
+constexpr double padding_rate = 10;     // at which TMA fills rows that lie outside the tensor
 constexpr double piece_latency = 3400;
 constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
 constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
-constexpr double lockstep = 1.01;     // of CTAs that wait for each other's slots
 constexpr double lone_warpgroup = 1.02;
 constexpr double unspecialized_fetch = 1.5;  // of math on fetched loads, in warps that also load them
 constexpr double slot_write_share = 0.3;     // of shared memory's time, against a read
@@ -37,20 +36,21 @@ constexpr double repack_traffic = 2.2;
 constexpr double lanes = 128;
 constexpr double shared_rate = 128;
 constexpr double port_rate = 64;  // from L2 to one SM
-constexpr double l2_rate = 56;    // for each SM, when all of them read
+constexpr double l2_rate = 75;    // for each SM, when all of them read
 // The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
 constexpr double first_readers = 4;
 constexpr double first_reads_rate = 30;
-constexpr double l2_share = 0.06;      // of its time that shows even where L2 is no bottleneck, as power
-constexpr double chain_share = 0.015;  // the same for the work of one CTA
+constexpr double l2_share = 0.15;        // of its time that shows even where L2 is no bottleneck, as power
+constexpr double chain_share = 0.015;    // the same for the work of one CTA
+constexpr double straddled_lines = 1.5;  // of the requests to L2, where rows start inside cache lines
 constexpr double l2_bytes = 30e6;
-constexpr double tma_store_rate = 20;
+constexpr double tma_store_rate = 27;
 constexpr double direct_store_rate = 18;
-constexpr double partial_rate = 40;
+constexpr double partial_rate = 54;
 constexpr double fixup_latency = 2700;
 constexpr double column_exchange = 1400;  // of warps that share the rows of an MMA's result
-constexpr double mailbox_latency = 700;
-constexpr double mailbox_rate = 32;
+constexpr double mailbox_latency = 520;
+constexpr double mailbox_rate = 43;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
 
@@ -124,7 +124,7 @@ class Model {
                                 std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
                                 dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
-    clocks = (clocks * (choice_.tiles() > 1 ? lockstep : 1)) + (l2_share * l2) + (chain_share * chain);
+    clocks += (l2_share * l2) + (chain_share * chain);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -257,10 +257,11 @@ class Model {
       moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
     }
     const int share = sharers(problem_, choice_, transfer);
-    fetched_ += moved / share;
+    const double lines = tma && problem_.straddles[transfer.argument] ? straddled_lines : 1;
+    fetched_ += lines * moved / share;
     if (staged) {
-      first_reads_ += std::min(tiles_ * choice_.ctas() * moved / share,
-                               first_readers * problem_.bytes[transfer.argument]);
+      first_reads_ += lines * std::min(tiles_ * choice_.ctas() * moved / share,
+                                       first_readers * problem_.bytes[transfer.argument]);
     }
     const bool by_registers = !staged || transfer.alignment < 4 || transfer.dense != transfer.contiguous;
     if (!tma) {

@@ -51,6 +51,11 @@ Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
       if (argument.tensor.strides[i] != 0) size *= static_cast<double>(argument.tensor.sizes[i]);
     }
     bytes.push_back(size);
+    const auto off_line = [&](std::int64_t stride) {
+      return stride > 1 && stride * size_of(argument.tensor.dtype) % 128 != 0;
+    };
+    straddles.push_back(
+        std::ranges::any_of(std::span(argument.tensor.strides).first(argument.tensor.rank), off_line));
   }
 }
 

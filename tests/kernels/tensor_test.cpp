@@ -66,7 +66,7 @@ TEST_CASE("a prefetch comes before the wait for the previous kernel, unless its 
       fault_of([&] { kernel(w, rows, x, y); }, y, [&](const Coordinates& at) { return product({at[0], 1}); })
           .empty());
 
-  const Compiled compiled = kernel.compile(Target::sm_90a, w, rows, x, y);
+  const Compiled compiled = kernel.with("sms=4").compile(Target::sm_90a, w, rows, x, y);
   const std::string& source = compiled.binary.source;
   CHECK(source.find("prefetch_to_l2<true>(w + ") < source.rfind("await_previous_kernel();"));
   CHECK(source.find("prefetch_to_l2<true>(x") == std::string::npos);
