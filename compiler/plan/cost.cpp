@@ -40,7 +40,7 @@ constexpr double l2_rate = 75;    // for each SM, when all of them read
 // The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
 constexpr double first_readers = 4;
 constexpr double first_reads_rate = 30;
-constexpr double l2_share = 0.15;        // of its time that shows even where L2 is no bottleneck, as power
+constexpr double l2_share = 0.12;        // of its time that shows even where L2 is no bottleneck, as power
 constexpr double chain_share = 0.015;    // the same for the work of one CTA
 constexpr double straddled_lines = 1.5;  // of the requests to L2, where rows start inside cache lines
 constexpr double l2_bytes = 30e6;
@@ -48,7 +48,7 @@ constexpr double tma_store_rate = 27;
 constexpr double direct_store_rate = 18;
 constexpr double partial_rate = 54;
 constexpr double fixup_latency = 2700;
-constexpr double column_exchange = 1400;  // of warps that share the rows of an MMA's result
+constexpr double column_exchange = 2800;  // of warps that share the rows of an MMA's result
 constexpr double mailbox_latency = 520;
 constexpr double mailbox_rate = 43;
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
@@ -120,11 +120,10 @@ class Model {
     const double per_microsecond = problem_.chip.gigahertz * 1e3;
     const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
     const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
-    double clocks = bottleneck({std::max(chain, crowd),
-                                std::max(l2, first_reads_ / (first_reads_rate * problem_.chip.sms)),
-                                dram_bytes_ / dram_rate}) +
+    const double first_reads = first_reads_ / (first_reads_rate * problem_.chip.sms);
+    double clocks = bottleneck({std::max(chain, crowd), std::max(l2, first_reads), dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
-    clocks += (l2_share * l2) + (chain_share * chain);
+    clocks += (l2_share * (l2 + (first_reads / 2))) + (chain_share * chain);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -162,12 +161,15 @@ class Model {
     const double own = choice_.mma == Schedule::Mma::sync ? issue
                        : choice_.warps == warpgroup_warps ? lone_warpgroup
                                                           : 1;
-    const double exposed = (choice_.warps > warpgroup_warps ? 0.4 : 1) * (choice_.turns     ? 0.45
-                                                                          : choice_.overlap ? 0.5
-                                                                                            : 1);
+    const double exposed = (choice_.warps > 2 * warpgroup_warps ? 0.15
+                            : choice_.warps > warpgroup_warps   ? 0.4
+                                                                : 1) *
+                           (choice_.turns     ? 0.45
+                            : choice_.overlap ? 0.5
+                                              : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
-    const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma ? 2 : 1;
+    const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
     const double ring =
         demand.fills == 0
             ? 0
