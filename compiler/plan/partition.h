@@ -61,7 +61,9 @@ class Partition {
     const Integer wanted = workers / divisor;
     ways_ = max(min(min(wanted, root), blocks), one);
     // Each remainder costs its worker one more piece, which the even share is lengthened to pay for.
-    const Integer spare = pick(ways_ == wanted, workers - ways_ * cut_, Integer(0));
+    // A worker with more than four of them would spend what it gains on starting and saving them.
+    const Integer idle = workers - ways_ * cut_;
+    const Integer spare = pick(ways_ == wanted, pick(idle * 4 < cut_, Integer(0), idle), Integer(0));
     lead_ = lead_of(costs);
     const Integer share = ceil_div((blocks - lead_ + costs.piece) * cut_, workers);
     const Integer rest = blocks - lead_ - ways_ * share;
