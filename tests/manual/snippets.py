@@ -87,7 +87,7 @@ class Page:
         self.cpp: list[Block] = []
         self.python: list[Block] = []
         (folder / "build").symlink_to(build)
-        for name in ("compiler", "dsl_examples", "examples", "tools"):
+        for name in ("compiler", "dsl_examples", "tools"):
             (folder / name).symlink_to(ROOT / name)
         os.environ["PATH"] = f"{build / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "KILN_RECORDS": str(folder / "records.json")}

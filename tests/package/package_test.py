@@ -48,7 +48,7 @@ class Outside(unittest.TestCase):
         return output
 
     def copy(self, example: str) -> Path:
-        return shutil.copytree(ROOT / "examples" / example, self.folder / self.id())
+        return shutil.copytree(ROOT / "dsl_examples" / example, self.folder / self.id())
 
     def build(self, source: Path, *options: str, **variables: str) -> Path:
         self.call("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *options, **variables)
@@ -77,7 +77,7 @@ class PackageTest(Outside):
         self.assertEqual(*files)
         self.assertLess(sum((usr / path).stat().st_size for path in files[0]), MOST_BYTES)
         self.assertNotRegex(self.call("dpkg-deb", "-f", deb, "Depends"), "llvm|mlir|fmt|protobuf")
-        kernel = ROOT / "examples/ahead_of_time/linear.cpp"
+        kernel = ROOT / "dsl_examples/ahead_of_time/linear.cpp"
         self.assertIn("ran linear(", self.call(usr / "bin/kiln", "run", kernel, "64x64x64"))
 
     def test_the_library_needs_no_mlir_and_exports_only_kiln(self) -> None:

@@ -125,7 +125,7 @@ class TorchTest(unittest.TestCase):
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
         variables = {"KILN_CACHE_DIR": str(cache), "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
         result = subprocess.run(
-            [*torchrun, ROOT / "examples/python/tensor_parallel_mlp.py"],
+            [*torchrun, ROOT / "dsl_examples/python/tensor_parallel_mlp.py"],
             env=os.environ | variables,
             capture_output=True,
             text=True,

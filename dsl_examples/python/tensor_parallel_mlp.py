@@ -1,6 +1,6 @@
 """An MLP split over the ranks of torch.distributed. Kiln runs each rank's GEMMs, and NCCL adds the parts.
 
-    torchrun --nproc-per-node 2 examples/python/tensor_parallel_mlp.py
+    torchrun --nproc-per-node 2 dsl_examples/python/tensor_parallel_mlp.py
 
 With fewer GPUs than processes it runs on gloo, with the kernels in the simulator.
 """
