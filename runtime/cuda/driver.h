@@ -6,25 +6,20 @@
 namespace kiln::cuda {
 
 // cuda.h renames many of these to their current versions, in the members as in the calls.
-#define KILN_DRIVER_FUNCTIONS(X)                                                                             \
-  X(cuInit)                                                                                                  \
-  X(cuGetErrorName)                                                                                          \
-  X(cuGetErrorString)                                                                                        \
-  X(cuDeviceGet)                                                                                             \
-  X(cuDeviceGetCount)                                                                                        \
-  X(cuDeviceGetName)                                                                                         \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxGetId) X(cuCtxGetDevice)     \
-      X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemcpyAsync)     \
-          X(cuMemsetD8Async) X(cuPointerGetAttribute) X(cuStreamCreate) X(cuStreamDestroy)                   \
-              X(cuStreamSynchronize) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo) \
-                  X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuGraphRetainUserObject)      \
-                      X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)         \
-                          X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime)          \
-                              X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)                   \
-                                  X(cuFuncGetAttribute) X(cuFuncSetAttribute)                                \
-                                      X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                         \
-                                          X(cuOccupancyMaxActiveClusters) X(cuLaunchKernelEx)                \
-                                              X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+// clang-format off
+#define KILN_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxGetId) X(cuCtxGetDevice) \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemcpyAsync) \
+  X(cuMemsetD8Async) X(cuPointerGetAttribute) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
+  X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo) \
+  X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuGraphRetainUserObject) \
+  X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate) \
+  X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) \
+  X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) X(cuLaunchKernelEx) \
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+// clang-format on
 
 struct Driver {
 #define KILN_MEMBER(name) decltype(&::name) name = nullptr;

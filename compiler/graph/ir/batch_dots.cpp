@@ -184,9 +184,9 @@ class Timetable {
         return type(0) + " by " + type(1);
       };
       return fmt::format("{} stays apart from {}: {}", title(dot), title(other),
-                         weight_of(other)
-                             ? fmt::format("their shapes or types differ: {}, and {}", shapes(dot), shapes(other))
-                             : "the weights of that one are not constant");
+                         weight_of(other) ? fmt::format("their shapes or types differ: {}, and {}",
+                                                        shapes(dot), shapes(other))
+                                          : "the weights of that one are not constant");
     });
   }
 
