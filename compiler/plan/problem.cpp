@@ -21,6 +21,17 @@ MmaKind kind_of(const MmaFacts& mma, const Choice& choice) {
   return choice.mma == Schedule::Mma::wgmma ? MmaKind::wgmma : MmaKind::tcgen05;
 }
 
+/// What a thread needs beside its share of the result.
+int scratch_registers(MmaKind kind) {
+  switch (kind) {
+    case MmaKind::fma: return 96;
+    case MmaKind::sync: return 64;
+    case MmaKind::wgmma: return 40;
+    case MmaKind::tcgen05: return 56;
+  }
+  return 0;
+}
+
 int register_limit(const Problem& problem, const Choice& choice) {
   const int even = registers_per_sm / choice.threads() / 8 * 8;
   if (!choice.specialize || !problem.chip.has(Feature::setmaxnreg)) return std::min(even, 255);
@@ -171,7 +182,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
       result.fixed_bytes += buffer_bytes(product.m * row_bytes);
     }
     if (product.right.transfer < 0) result.fixed_bytes += buffer_bytes(product.n * row_bytes);
-    scratch = std::max(scratch, product.kind == MmaKind::fma ? 96 : product.kind == MmaKind::sync ? 64 : 40);
+    scratch = std::max(scratch, scratch_registers(product.kind));
     if (mma.scale_block > 0)
       result.tensor_columns +=
           ceil_div((product.m + product.n) / 128 * (product.k / mma.scale_block), 32) * 32;

@@ -351,15 +351,12 @@ TEST_CASE("cuBLAS is asked for the right product in every layout") {
     Workspace workspace(gemm.pool(), nullptr);
     gemm.launch(arguments, workspace);
     const HostArray x = a.download(), y = b.download();
-    CHECK(compare(
-              c.download(),
-              [&](const Coordinates& at) {
-                double sum = biased ? 10 * (at[2] + 1) : 0;
-                for (int k = 0; k < 5; ++k) sum += x(at[0], at[1], k) * y(at[0], k, at[2]);
-                return sum;
-              },
-              0)
-              .first_wrong == "");
+    const auto expected = [&](const Coordinates& at) {
+      double sum = biased ? 10 * (at[2] + 1) : 0;
+      for (int k = 0; k < 5; ++k) sum += x(at[0], at[1], k) * y(at[0], k, at[2]);
+      return sum;
+    };
+    CHECK(compare(c.download(), expected, 0).first_wrong == "");
   }
 }
 #endif

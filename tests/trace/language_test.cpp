@@ -99,6 +99,7 @@ TEST_CASE("casts round as documented") {
 
 TEST_CASE("integer math agrees with the host") {
   check_operations<int>(
+      // NOLINTNEXTLINE(bugprone-integer-division): it is what is tested.
       {ALIKE(a + b), ALIKE(a * b - 3), ALIKE(a / (b | 1)), ALIKE(a % (b | 1)), ALIKE(a & b), ALIKE(a ^ b),
        ALIKE(a << (b & 7)), ALIKE(a >> (b & 7)), ALIKE(a == b), ALIKE(a != b), ALIKE(a <= b),
        ALIKE(a > 0 && b > 0), ALIKE(a > 0 || !b), OPERATION(abs(a), std::abs(a)),
