@@ -101,6 +101,8 @@ void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip
     refuse(
         "overlap=on and turns=on need a loop whose last mma takes an earlier one's result; leave them out");
   }
+  if (!uses_tensor_cores(facts))
+    refuse("overlap=on needs tensor cores, which would round fp32; use overlap=off");
   if (request.overlap == false || request.mma.value_or(Mma::wgmma) != Mma::wgmma ||
       request.specialize == false || request.swap == true) {
     refuse("overlap=on goes only with mma=wgmma specialize=on swap=off, and turns=on only with overlap=on");

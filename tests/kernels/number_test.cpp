@@ -84,5 +84,18 @@ TEST_CASE("fp32 operands keep every bit in an MMA") {
   });
 }
 
+TEST_CASE("a comparison allows a row of large values its own errors, and no other row") {
+  const auto expected = [](const Coordinates& at) { return at[1] == 0 ? 0 : at[0] == 0 ? 100.0 : 1.0; };
+  const auto off_in = [&](std::int64_t row) {
+    const Array x(fp32, {4000, 8});
+    x.upload([&](const Coordinates& at) { return expected(at) + (at[0] == row && at[1] == 0 ? 0.5 : 0); });
+    return x.download();
+  };
+  CHECK(compare(off_in(0), expected, 0.01).wrong == 0);
+  CHECK(compare(off_in(1), expected, 0.01).wrong == 1);
+  CHECK(agree(off_in(0), off_in(-1), 0.01));
+  CHECK(!agree(off_in(1), off_in(-1), 0.01));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -84,5 +84,15 @@ TEST_CASE("Stream-K gives no worker much more than its even share") {
   }
 }
 
+TEST_CASE("Stream-K is the even split where few workers are left over for many tiles") {
+  const Partition<Count> streamk(32, 512, 66, 0, {3});
+  const Partition<Count> even(32, 512, 66, 2, {3});
+  for (Count worker = 0; worker < 64; ++worker) {
+    CHECK(streamk.piece(worker, 0).begin == even.piece(worker, 0).begin);
+    CHECK(streamk.piece(worker, 0).end == even.piece(worker, 0).end);
+  }
+  CHECK(streamk.pieces_of(64) == 0);
+}
+
 }  // namespace
 }  // namespace kiln::compiler

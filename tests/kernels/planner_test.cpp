@@ -58,9 +58,19 @@ TEST_CASE("an illegal schedule is refused with what would work") {
   CHECK_THAT(refusal("tile=128x128x64x64"), says("axes are m, n, k"));
   CHECK_THAT(refusal("tile.q=64"), says("axes are m, n, k"));
   CHECK_THAT(refusal("mma=wgmma warps=6"), says("4, 8, 12 or 16"));
+  CHECK_THAT(refusal("turns=on"), says("a loop whose last mma takes an earlier one's result"));
   CHECK_THAT(refusal("cluster=3x1"), says("1x1, 2x1, 1x2"));
   CHECK_THAT(refusal("cluster=2x1 specialize=off"), says("needs specialize=on"));
   CHECK_THAT(refusal("mma=wgmma", Target::sm_90a, fp32), says("tf32"));
+}
+
+TEST_CASE("overlap is refused where the MMAs run on no tensor core") {
+  const Array q(fp32, {1, 1, 8, 64});
+  const Kernel kernel = stock("attention", "dtype=fp32").with("overlap=on");
+  CHECK_THAT(message_of([&] {
+               static_cast<void>(kernel.source(Target::sm_90a, q, q, q, Array(fp32, {1, 1, 8, 64})));
+             }),
+             says("use overlap=off"));
 }
 
 TEST_CASE("a feature that the target lacks is refused, with the targets that have it") {
