@@ -6,6 +6,10 @@ function(kiln_mock name library version)
   target_link_libraries(${name} PUBLIC kiln_cuda_headers kiln_runtime_headers)
   target_link_options(${name} INTERFACE LINKER:--no-as-needed)
   target_compile_options(${name} PRIVATE -O0)
+  if(KILN_SANITIZE MATCHES undefined AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # Callers that do without NVIDIA's headers pass handles as void* and enumerations as int.
+    target_compile_options(${name} PRIVATE -fno-sanitize=function)
+  endif()
 endfunction()
 
 kiln_mock(kiln_mock_driver cuda 1 mock_driver.cpp)
