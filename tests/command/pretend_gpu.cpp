@@ -1,10 +1,15 @@
 // Preloaded into the kiln command, this makes the simulator pass for a GPU, so that `bench` and `tune` can be
 // tested whole on any machine. Kernels really run and are checked. Each recorded launch "takes" 2
 // microseconds.
+#include <cstdlib>
+
 #include "kiln/simulator.h"
 
 namespace kiln {
 namespace {
+
+// The C++ compiler that the command starts could not load a library that is built with sanitizers.
+[[maybe_unused]] const int not_inherited = unsetenv("LD_PRELOAD");
 
 struct Tape final : Recording {
   int launches = 0;
