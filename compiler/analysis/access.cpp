@@ -20,6 +20,7 @@ TensorAccess TensorAccess::of(Operation* op) {
   };
   if (auto load = dyn_cast<tile::LoadOp>(op)) return make(load, load.getType());
   if (auto store = dyn_cast<tile::StoreOp>(op)) return make(store, store.getValue().getType());
+  if (auto prefetch = dyn_cast<sched::PrefetchOp>(op)) return make(prefetch, prefetch.getShape());
   auto copy = llvm::cast<sched::CopyOp>(op);
   return make(copy, copy.getShape());
 }

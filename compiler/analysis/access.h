@@ -11,7 +11,7 @@ struct TensorAccess {
   SmallVector<Value> limits;
   Type shape;  ///< The tile that is moved.
 
-  /// Of a `tile.load`, a `tile.store` or a `sched.copy`.
+  /// Of a `tile.load`, a `tile.store`, a `sched.copy` or a `sched.prefetch`.
   static TensorAccess of(Operation* op);
 
   [[nodiscard]] tile::ViewType type() const { return llvm::cast<tile::ViewType>(view.getType()); }

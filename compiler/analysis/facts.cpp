@@ -4,6 +4,7 @@
 #include "compiler/analysis/chains.h"
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/quotients.h"
+#include "compiler/analysis/rereads.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
 #include "kiln/error.h"
@@ -74,6 +75,10 @@ class Survey {
     for (auto unpack : unpacks) {
       int& instructions = math(unpack, unpack.getType()).instructions;
       instructions = std::max(instructions / 3, 4);
+    }
+    for (Reread& reread : rereads_in(kernel)) {
+      facts_.transfers[transfers_.at(reread.first)].reread = true;
+      for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
     }
     add_split();
     add_spread();

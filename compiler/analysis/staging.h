@@ -31,6 +31,12 @@ inline int warps_along(const AxisLayout& axis) {
   return warps;
 }
 
+/// What the threads of a role hold of a value, copies included.
+inline int held_bytes(Value value, sched::RoleOp role) {
+  return layout_of(value.getType()).registers() * element_bytes(value.getType()) *
+         static_cast<int>(role.getWarps()) * warp_size;
+}
+
 /// A mailbox starts with its barrier.
 inline constexpr int mailbox_header_bytes = 16;
 inline int sent_bytes(tile::KernelOp kernel, Type type) {

@@ -111,6 +111,34 @@ def Sched_CopyOp : Sched_Op<"copy", [SameVariadicOperandSize]> {
   let hasVerifier = 1;
 }
 
+def Sched_PrefetchOp : Sched_Op<"prefetch", [SameVariadicOperandSize]> {
+  let summary = "Asks L2 for what a load or a copy will read. L2 is coherent, so this needs no ordering.";
+  let description = [{
+    `staged` marks that of a copy, which the role that loads makes. With a `buffer`, TMA makes it.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits, TypeAttr:$shape,
+                       UnitAttr:$staged, OptionalAttr<TypeAttrOf<Sched_BufferType>>:$buffer,
+                       DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$multicast);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `below` `[` $limits `]` `as` $shape attr-dict `:`
+    qualified(type($view)) `[` type($indices) `]`
+  }];
+}
+
+def Sched_KeepOp : Sched_Op<"keep"> {
+  let summary = "Puts a tile into one of `slots` in shared memory, where each thread has room of its own.";
+  let description = [{ `shelf` is the number of those slots, and after `allocate-memory` their address. }];
+  let arguments = (ins Tile_TileType:$value, I32:$slot, I32Attr:$slots, I32Attr:$shelf);
+  let assemblyFormat = "$value `on` $shelf `[` $slot `of` $slots `]` attr-dict `:` qualified(type($value))";
+}
+
+def Sched_RecallOp : Sched_Op<"recall"> {
+  let summary = "Reads what `keep` put there.";
+  let arguments = (ins I32:$slot, I32Attr:$shelf);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$shelf `[` $slot `]` attr-dict `:` qualified(type($result))";
+}
+
 def Sched_WriteOp : Sched_Op<"write"> {
   let summary = "Writes a tile from registers into an acquired buffer.";
   let arguments = (ins Tile_TileType:$value, Sched_BufferType:$buffer);
@@ -158,7 +186,7 @@ def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
 }
 
 def Sched_FenceKind : Kiln_Enum<"FenceKind", [
-  "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn"],
+  "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn", "previous_kernel"],
   "::kiln::compiler::sched">;
 
 def Sched_FenceOp : Sched_Op<"fence"> {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "compiler/tune/shortlist.h"
 #include "runtime/notice.h"
 
 namespace kiln::detail {
@@ -132,7 +131,7 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
     if (std::ranges::any_of(tried, [&](const Schedule* other) {
           return other->tile == schedule.tile && other->warps == schedule.warps &&
                  other->specialize == schedule.specialize &&
-                 (splits_reduction(schedule) || !splits_reduction(*other));
+                 (Schedule::splits_loop(schedule.work) || !Schedule::splits_loop(other->work));
         }))
       continue;
     if (tried.size() == most_attempts) break;

@@ -19,11 +19,12 @@ namespace {
 
 struct Count {
   int most;
+  int least = 1;
 
-  [[nodiscard]] std::string legal() const { return fmt::format("a whole number from 1 to {}", most); }
+  [[nodiscard]] std::string legal() const { return fmt::format("a whole number from {} to {}", least, most); }
   bool read(std::string_view text, std::optional<int>& field) const {
     const std::optional<std::int64_t> value = parse_integer(text);
-    if (!value || *value < 1 || *value > most) return false;
+    if (!value || *value < least || *value > most) return false;
     field = static_cast<int>(*value);
     return true;
   }
@@ -99,6 +100,8 @@ void for_each_key(Visit visit) {
   visit("spread", &Schedule::spread, Count{8});
   visit("overlap", &Schedule::overlap, Switch{});
   visit("turns", &Schedule::turns, Switch{});
+  visit("prefetch", &Schedule::prefetch, Count{256, 0});
+  visit("keep", &Schedule::keep, Count{256, 0});
 }
 
 [[noreturn]] void refuse_value(std::string_view key, std::string_view value, const std::string& legal) {

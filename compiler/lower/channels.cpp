@@ -45,13 +45,25 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 })"};
 
-const Wrapper barrier_wait{"barrier_wait",
-                           R"(__device__ __forceinline__ void barrier_wait(int barrier, int phase) {
-  asm volatile("{ .reg .pred done;\n"
-               "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-               "@!done bra again; }" ::"r"(barrier), "r"(phase) : "memory");
+Wrapper barrier_wait(bool from_cluster) {
+  const std::string name = from_cluster ? "cluster_barrier_wait" : "barrier_wait";
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ void {}(int barrier, int phase) {{
+  asm volatile("{{ .reg .pred done;\n"
+               "again: mbarrier.try_wait.parity{}.shared::cta.b64 done, [%0], %1;\n"
+               "@!done bra again; }}" ::"r"(barrier), "r"(phase) : "memory");
+}})",
+                      name, from_cluster ? ".acquire.cluster" : ""),
+          Feature::tma};
+}
+
+const Wrapper await_previous_kernel{
+    "await_previous_kernel",
+    R"(// What comes before this call overlaps the previous kernel, and must not touch global memory.
+__device__ __forceinline__ void await_previous_kernel() {
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 })",
-                           Feature::tma};
+    Feature::dependent_launch};
 
 const Wrapper next_slot{"next_slot", R"(template <int Slots>
 __device__ __forceinline__ void next_slot(int& slot) {
@@ -156,13 +168,17 @@ void Lowering::initialize_barriers() {
   });
 }
 
+void Lowering::await_barrier(const Int& barrier, const Input& phase, bool from_cluster) {
+  call(barrier_wait(from_cluster), {barrier, phase});
+}
+
 void Lowering::lower_acquire(sched::AcquireOp acquire) {
   sched::ChannelOp channel = channel_of(acquire);
   const Cursor at = cursor(channel, "fill");
   if (!channel.getArrivals() && !acquire.getFree()) team_barrier();
   if (channel.getArrivals()) {
     when(acts_for(channel.getWriter()), [&] {
-      call(barrier_wait, {empty_barrier(channel, slot_of(at)), get(at.phase)});
+      await_barrier(empty_barrier(channel, slot_of(at)), get(at.phase));
       if (channel.getWriter() != Agent::tma && channel.getWriter() != Agent::launch_control) return;
       const int ctas = channel.getWriter() == Agent::tma ? cta_group() : 1;
       int bytes = 0;
@@ -194,7 +210,7 @@ void Lowering::lower_wait(sched::WaitOp wait) {
   const Cursor at = cursor(channel, "use");
   if (channel.getArrivals()) {
     when(acts_for(channel.getReader()),
-         [&] { call(barrier_wait, {full_barrier(channel, slot_of(at)), get(at.phase)}); });
+         [&] { await_barrier(full_barrier(channel, slot_of(at)), get(at.phase)); });
   } else {
     if (channel.getWriter() == Agent::cp_async)
       call(fmt::format("{}<{}>", use(wait_for_copies), wait.getAhead()));
@@ -227,6 +243,9 @@ void Lowering::lower_release(sched::ChannelOp channel) {
 void Lowering::fence(sched::FenceKind kind) {
   switch (kind) {
     case sched::FenceKind::team: return team_barrier();
+    case sched::FenceKind::previous_kernel:
+      if (knob() & 3) return call(statement("await_only", "", "griddepcontrol.wait;", ""));
+      return call(await_previous_kernel);
     case sched::FenceKind::take_turn: return signal_turn(true);
     case sched::FenceKind::pass_turn: return signal_turn(false);
     case sched::FenceKind::async_proxy: return call(fence_async_proxy);

@@ -1,6 +1,4 @@
 // What those who share a tile tell each other: CTAs their parts of a reduction, and warpgroups their turn.
-#include <numeric>
-
 #include "compiler/analysis/staging.h"
 #include "compiler/lower/lowering.h"
 
@@ -13,12 +11,6 @@ __device__ __forceinline__ void open_mailbox(int barrier, int bytes) {
                "fence.mbarrier_init.release.cluster;" ::"r"(barrier), "r"(bytes) : "memory");
 })",
                            Feature::multicast};
-
-const Wrapper await_mailbox{"await_mailbox", R"(__device__ __forceinline__ void await_mailbox(int barrier) {
-  asm volatile("{ .reg .pred done;\n"
-               "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;\n"
-               "@!done bra again; }" ::"r"(barrier) : "memory");
-})"};
 
 Wrapper send_words(int count) {
   std::string parameters;
@@ -55,23 +47,19 @@ void Lowering::open_mailboxes() {
   }
 }
 
-void Lowering::for_each_sent(Type type, const Int& slot, int mailbox,
-                             llvm::function_ref<void(const Registers&, const Runs&, const Int&)> body) {
+void Lowering::for_each_sent(Type type, const Int& slot, int mailbox, RunVisitor body) {
   const Layout layout = layout_of(type);
   const Int start = shared_ + (mailbox + mailbox_header_bytes) + slot * sent_bytes(source_, type);
   // Where no two threads hold one element, they go in register order, whose vectors meet no bank conflict.
-  const bool by_register = layout.owners() == team_ && element_count(source_, type) % team_ == 0;
-  Runs runs;
-  if (by_register) runs = {layout.axes().back().axis, std::gcd(layout.axes().back().registers(), 4)};
-  const auto visit = [&](const Registers& at) {
+  if (layout.owners() == team_ && element_count(source_, type) % team_ == 0) {
+    return in_register_order(
+        type, [&](const Registers& at, const Runs& runs, const Int& offset) { body(at, runs, start + offset); });
+  }
+  for_each(layout, [&](const Registers& at) {
     Int flat = 0;
-    for (const AxisLayout& axis : layout.axes()) {
-      flat = by_register ? flat * axis.registers() + at.at(axis.axis)
-                         : flat * axis.size() + coordinate(axis, at);
-    }
-    body(at, runs, start + (by_register ? flat * team_ + thread_ * runs.run : flat) * 4);
-  };
-  for_each(layout, visit, runs);
+    for (const AxisLayout& axis : layout.axes()) flat = flat * axis.size() + coordinate(axis, at);
+    body(at, {}, start + flat * 4);
+  });
 }
 
 void Lowering::lower_send(sched::SendOp send) {
@@ -92,7 +80,7 @@ void Lowering::lower_receive(sched::ReceiveOp receive) {
   const Type type = receive.getType();
   const int mailbox = static_cast<int>(receive.getMailbox());
   const Value array = new_array(type, "received");
-  call(await_mailbox, shared_ + mailbox);
+  await_barrier(shared_ + mailbox, 0, true);
   for_each_sent(type, index(receive.getSlot()), mailbox,
                 [&](const Registers& at, const Runs& runs, const Int& from) {
                   unpack(array, type, at, runs, load_shared(vector_type(element_of(type), runs.run), from));

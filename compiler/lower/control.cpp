@@ -50,6 +50,9 @@ void Lowering::lower(Operation* op) {
         if (channel.getWriter() == sched::Agent::tma) return lower_tma_copy(copy, channel);
         lower_thread_copy(copy, channel.getWriter() == sched::Agent::cp_async);
       })
+      .Case([&](sched::PrefetchOp prefetch) { lower_prefetch(prefetch); })
+      .Case([&](sched::KeepOp keep) { lower_keep(keep); })
+      .Case([&](sched::RecallOp recall) { lower_recall(recall); })
       .Case([&](sched::AcquireOp acquire) { lower_acquire(acquire); })
       .Case<sched::CommitOp, sched::SkipOp>(
           [&](auto) { lower_commit(channel_of(op), isa<sched::CommitOp>(op)); })

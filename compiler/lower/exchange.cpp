@@ -1,30 +1,8 @@
-// Values that cross threads: reductions, changes of layout, and the pieces of a split tile.
-#include <numeric>
-
+// Values that cross threads: reductions and changes of layout.
 #include "compiler/analysis/staging.h"
 #include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
-namespace {
-
-const Wrapper count_piece{
-    "count_piece",
-    R"(// Publishes what this CTA has saved, and tells whether it came last. The counter then wraps to zero.
-__device__ __forceinline__ int count_piece(unsigned* counter, int pieces) {
-  int before;
-  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(pieces - 1) : "memory");
-  return before == pieces - 1;
-})"};
-
-const Wrapper claim_pieces{
-    "claim_pieces", R"(// Tells whether all other pieces are saved already, and if so clears the counter.
-__device__ __forceinline__ int claim_pieces(unsigned* counter, int pieces) {
-  int before;
-  asm volatile("atom.acquire.gpu.global.cas.b32 %0, [%1], %2, 0;" : "=r"(before) : "l"(counter), "r"(pieces - 1) : "memory");
-  return before == pieces - 1;
-})"};
-
-}  // namespace
 
 Int Lowering::scratch_address(Type type, const Registers& at) {
   const Layout layout = layout_of(type);
@@ -110,63 +88,6 @@ void Lowering::lower_convert(tile::ConvertOp convert) {
   });
   if (crosses_threads) team_barrier();
   arrays_[convert] = array;
-}
-
-void Lowering::for_each_partial(Type type, Value slot, int offset,
-                                llvm::function_ref<void(const Registers&, const Runs&, Value)> body) {
-  // Only the same thread of another CTA reads a partial result, so it is kept in register order, coalesced.
-  const Layout layout = layout_of(type);
-  const int bytes = element_bytes(type);
-  Runs runs;
-  if (!layout.empty() && bytes == 4)
-    runs = {layout.axes().back().axis, std::gcd(layout.axes().back().registers(), 4)};
-  const Value partials = workspace(KernelParameter::Kind::partials);
-  const Int start = index(slot).widened() * number("slot_bytes") +
-                    (thread_ * (static_cast<std::int64_t>(runs.run) * bytes) + offset);
-  const Value mine = named(expression(partials.getType(), "$0 + $1", {partials, start}), "partial");
-  for_each(
-      layout,
-      [&](const Registers& at) {
-        Int flat = 0;
-        for (const AxisLayout& axis : layout.axes()) flat = flat * axis.registers() + at.at(axis.axis);
-        body(
-            at, runs,
-            expression(mine.getType(), "$0 + $1", {mine, flat * (static_cast<std::int64_t>(team_) * bytes)}));
-      },
-      runs);
-}
-
-void Lowering::lower_save_partial(sched::SavePartialOp save) {
-  for_each_partial(save.getValue().getType(), save.getSlot(), static_cast<int>(save.getOffset()),
-                   [&](const Registers& at, const Runs& runs, Value to) {
-                     store_vector(to, vector(save.getValue(), at, runs));
-                   });
-}
-
-void Lowering::lower_load_partial(sched::LoadPartialOp load) {
-  const Type type = load.getType();
-  const Value array = new_array(type, "piece_result");
-  for_each_partial(type, load.getSlot(), static_cast<int>(load.getOffset()),
-                   [&](const Registers& at, const Runs& runs, Value from) {
-                     unpack(array, type, at, runs, load_vector(from, element_of(type), runs.run));
-                   });
-  arrays_[load] = array;
-  if (!is_tile(load)) scalars_[load] = get(array);
-}
-
-void Lowering::lower_arrive(sched::ArriveOp arrive) {
-  const Type bits = builder.getI32Type();
-  const Int flag = shared_ + number("scratch");
-  team_barrier();
-  when(is_leader(), [&] {
-    const Value counters = workspace(KernelParameter::Kind::counters);
-    const Value counter = expression(counters.getType(), "$0 + $1", {counters, index(arrive.getCounter())});
-    store_shared(flag, call(use(arrive.getOnlyIfLast() ? claim_pieces : count_piece),
-                            {counter, index(arrive.getPieces())}, bits));
-  });
-  team_barrier();
-  scalars_[arrive] = truth(integer(named(load_shared(bits, flag), "came_last")) == 1);
-  team_barrier();
 }
 
 }  // namespace kiln::compiler

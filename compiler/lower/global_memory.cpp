@@ -131,6 +131,14 @@ __device__ __forceinline__ void store_traded(T* to, int first, int second, bool 
   if (odd ? second_inside : first_inside) *(int2*)(to + odd * 6) = odd ? make_int2(given, second) : make_int2(first, given);
 })"};
 
+const Wrapper prefetch_to_l2{
+    "prefetch_to_l2",
+    R"(// A prefetch is not coalesced, so of a row's runs of `Bytes` only the first, and one in 64 bytes, ask.
+template <int Bytes>
+__device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside, bool first) {
+  if (inside && (first || (unsigned long long)from % 64 < Bytes)) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+})"};
+
 /// Whether the tile lies as an accumulator of 16-bit elements does, in pairs of 8 columns.
 bool fills_half_sectors(const TensorAccess& access) {
   if (!access.dense_axis() || element_bytes(access.type()) != 2 || !access.whole_vectors(8)) return false;
@@ -258,6 +266,24 @@ void Lowering::lower_load(tile::LoadOp load) {
     for_each(layout_of(load.getType()), read, runs);
   });
   arrays_[load] = array;
+}
+
+void Lowering::lower_prefetch(sched::PrefetchOp prefetch) {
+  if (const auto buffer = prefetch.getBuffer())
+    return lower_tma_prefetch(prefetch, llvm::cast<sched::BufferType>(*buffer));
+  const TensorAccess access = TensorAccess::of(prefetch);
+  const Layout layout = layout_of(access.shape);
+  const StringAttr dense = access.dense_axis();
+  const int bytes = element_bytes(access.type());
+  Runs runs;
+  if (dense) runs = {dense.str(), std::gcd(layout.at(dense.strref()).vector(), 64 / bytes)};
+  const auto ask = [&](const Registers& at) {
+    const Address from = address(access, at, 1);
+    const Int first = dense ? coordinate(layout.at(dense.strref()), at) == 0 : Int(1);
+    call(fmt::format("{}<{}>", use(prefetch_to_l2), runs.run * bytes),
+         {from.pointer, truth(from.inside), truth(first)});
+  };
+  when(is_owner(layout), [&] { for_each(layout, ask, runs); });
 }
 
 void Lowering::lower_store(tile::StoreOp store) {

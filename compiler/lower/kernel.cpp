@@ -30,44 +30,7 @@ __device__ __forceinline__ void role_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
 })"};
 
-const Wrapper await_previous_kernel{
-    "await_previous_kernel",
-    R"(// What comes before this call overlaps the previous kernel, and must not touch global memory.
-__device__ __forceinline__ void await_previous_kernel() {
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-})",
-    Feature::dependent_launch};
-
-const Wrapper prefetch_to_l2{
-    "prefetch_to_l2",
-    R"(// L2 is coherent, so this may come before the previous kernel's writes. A prefetch is not coalesced, so of the
-// 16-byte runs in a row only one in 64 bytes asks.
-template <bool InRow>
-__device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside) {
-  if (inside && (!InRow || (unsigned long long)from % 64 == 0))
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
-})"};
-
-/// The loads that a kernel of one role prefetches before it awaits the previous kernel, after what their
-/// addresses are computed by.
-llvm::SetVector<Operation*> prefetches(ArrayRef<sched::RoleOp> roles, const Schedule& schedule) {
-  llvm::SetVector<Operation*> ops;
-  sched::RoleOp role = roles[0];
-  if (roles.size() > 1 || schedule.dependent != true) return ops;
-  const auto add_operands = [&](Operation* op, const auto& again) -> bool {
-    return llvm::all_of(op->getOperands(), [&](Value operand) {
-      Operation* maker = operand.getDefiningOp();
-      if (!maker || ops.contains(maker)) return !llvm::isa_and_present<tile::LoadOp>(maker);
-      const bool early = !isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp>(maker) &&
-                         maker->getNumRegions() == 0 && mlir::isMemoryEffectFree(maker) &&
-                         again(maker, again);
-      return early && ops.insert(maker);
-    });
-  };
-  for (tile::LoadOp load : role.getBody()->getOps<tile::LoadOp>())
-    if (load->hasAttr("prefetch") && add_operands(load, add_operands)) ops.insert(load);
-  return ops;
-}
+const Wrapper trigger{"trigger", R"(__device__ __forceinline__ void trigger() { asm volatile("griddepcontrol.launch_dependents;"); })"};
 
 Wrapper set_registers(bool more) {
   const std::string name = more ? "take_registers" : "give_up_registers";
@@ -210,6 +173,7 @@ void Lowering::team_barrier() {
 
 void Lowering::begin_kernel() {
   const Type word = builder.getI32Type();
+  if (knob() & 1) call(trigger);
   if (number("shared_bytes") > 0) shared_ = integer(apply(word, use(shared_base), {})).named("shared");
   thread_ = integer(expression(word, "(int)threadIdx.x")).named("thread");
   // The shuffle tells the compiler that a warp agrees on this value.
@@ -235,7 +199,9 @@ void Lowering::begin_kernel() {
       tensor_memory_ = integer(load_shared(word, shared_ + number("tensor_address"))).named("tensor_memory");
     }
   }
-  if (schedule_.dependent == true && prefetches(roles_, schedule_).empty()) call(await_previous_kernel);
+  const auto awaits = [](sched::FenceOp op) { return op.getKind() == sched::FenceKind::previous_kernel; };
+  if (schedule_.dependent == true && llvm::none_of(collect<sched::FenceOp>(source_), awaits))
+    fence(sched::FenceKind::previous_kernel);
 }
 
 void Lowering::end_kernel() {
@@ -297,25 +263,9 @@ void Lowering::lower_role(sched::RoleOp role) {
     const bool in_turns = schedule_.turns == true && role == roles_[0];
     const int last_group = static_cast<int>(role.getWarps()) - warpgroup_warps;
     if (in_turns) when(Int(last_group) <= warp_in_role(), [&] { signal_turn(false); });
-    const auto early = prefetches(roles_, schedule_);
-    for (Operation* op : early) {
-      if (!isa<tile::LoadOp>(op)) {
-        lower(op);
-        continue;
-      }
-      const TensorAccess access = TensorAccess::of(op);
-      const Runs runs = is_tile(op->getResult(0)) ? runs_of(access, false) : Runs();
-      const bool in_row = runs.run * element_bytes(access.type()) == 16;
-      const auto ask = [&](const Registers& at) {
-        const Address from = address(access, at, 1);
-        call(fmt::format("{}<{}>", use(prefetch_to_l2), in_row), {from.pointer, truth(from.inside)});
-      };
-      const Layout layout = is_tile(op->getResult(0)) ? layout_of(access.shape) : Layout();
-      when(is_owner(layout), [&] { layout.empty() ? ask({}) : for_each(layout, ask, runs); });
-    }
-    if (!early.empty()) call(await_previous_kernel);
     lower_block(*role.getBody());
     if (in_turns) when(warp_in_role() < warpgroup_warps, [&] { signal_turn(true); });
+    if (knob() & 2) call(trigger);
     finish_tma_stores();
     role_top_->erase();
   };

@@ -125,6 +125,8 @@ class Lowering : public Code {
   static Runs runs_of(const TensorAccess& access, bool loading);
   void lower_load(tile::LoadOp load);
   void lower_store(tile::StoreOp store);
+  void lower_prefetch(sched::PrefetchOp prefetch);
+  int knob() const { return std::max(schedule_.sms.value_or(0) - 1000, 0); }
 
   // shared_memory.cpp
   Value load_shared(Type type, const Int& address);
@@ -144,6 +146,11 @@ class Lowering : public Code {
   SmallVector<int> map_order(const TensorAccess& access);
   Value tensor_map(const TensorAccess& access, StringRef rows, const SharedLayout& box);
   SmallVector<Input> corner(const TensorAccess& access, const Registers& offsets);
+  /// Calls `body` with the place in the buffer, the map and the corner of each box that this CTA fetches, and
+  /// then the mask of the CTAs that get it, if there are several.
+  void for_each_box(const TensorAccess& access, sched::BufferType buffer, ArrayRef<int> multicast,
+                    llvm::function_ref<void(const Int&, ArrayRef<Input>, std::optional<Int>)> body);
+  void lower_tma_prefetch(sched::PrefetchOp prefetch, sched::BufferType buffer);
   void lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel);
   void lower_tma_store(tile::StoreOp store);
   void finish_tma_stores();
@@ -181,6 +188,8 @@ class Lowering : public Code {
   void lower_wait(sched::WaitOp wait);
   void lower_release(sched::ChannelOp channel);
   void fence(sched::FenceKind kind);
+  /// With `from_cluster`, what other CTAs wrote before they signalled is visible after it.
+  void await_barrier(const Int& barrier, const Input& phase, bool from_cluster = false);
   void lower_request(sched::RequestTileOp request);
   void lower_next_tile(sched::NextTileOp next);
 
@@ -205,20 +214,25 @@ class Lowering : public Code {
   void lower_mma_into(sched::MmaIntoOp mma);
   void lower_read(sched::ReadOp read);
 
-  // exchange.cpp: data that crosses threads or CTAs.
+  // exchange.cpp: data that crosses threads.
   Int scratch_address(Type type, const Registers& at);
   void lower_reduce(tile::ReduceOp reduce);
   void lower_convert(tile::ConvertOp convert);
-  void for_each_partial(Type type, Value slot, int offset,
-                        llvm::function_ref<void(const Registers&, const Runs&, Value)> body);
+
+  // saved.cpp: values that the thread which saved them reads back, or its like in another CTA.
+  /// Calls `body` with each run of registers and its offset in bytes. A warp's runs lie side by side.
+  using RunVisitor = llvm::function_ref<void(const Registers&, const Runs&, const Int&)>;
+  void in_register_order(Type type, RunVisitor body);
+  void lower_keep(sched::KeepOp keep);
+  void lower_recall(sched::RecallOp recall);
+  Value partial(Value slot, int offset);
   void lower_save_partial(sched::SavePartialOp save);
   void lower_load_partial(sched::LoadPartialOp load);
   void lower_arrive(sched::ArriveOp arrive);
 
   // cluster.cpp: what the CTAs or the warpgroups that share a tile tell each other.
   void open_mailboxes();
-  void for_each_sent(Type type, const Int& slot, int mailbox,
-                     llvm::function_ref<void(const Registers&, const Runs&, const Int&)> body);
+  void for_each_sent(Type type, const Int& slot, int mailbox, RunVisitor body);
   void lower_send(sched::SendOp send);
   void lower_receive(sched::ReceiveOp receive);
   void signal_turn(bool take);

@@ -86,6 +86,23 @@ bool hoist(Value value, Operation* loop) {
   return true;
 }
 
+Wrapper hinted(Wrapper w, std::string suffix, std::string policy) {
+  std::string& d = w.definition;
+  d.insert(d.find(w.name + "(") + w.name.size(), suffix);
+  w.name += suffix;
+  d.insert(d.find(" [%"), ".L2::cache_hint");
+  d.insert(d.find(";", d.find(".L2::cache_hint")), ", " + policy);
+  return w;
+}
+
+Wrapper tma_prefetch(int rank) {
+  const Coordinates text = coordinates(rank, 1);
+  return {"tma_prefetch", fmt::format(R"(__device__ __forceinline__ void tma_prefetch(const TensorMap& map{}) {{
+  asm volatile("cp.async.bulk.prefetch.tensor.{}d.L2.global [%0, {{{}}}];" ::"l"(&map){});
+}})",
+                                      text.parameters, rank, text.operands, text.constraints)};
+}
+
 Wrapper tma_store(int rank) {
   const Coordinates text = coordinates(rank, 2);
   return {"tma_store",
@@ -169,9 +186,8 @@ bool Lowering::only_describes_copies(Value tile) {
   });
 }
 
-void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
-  const TensorAccess access = TensorAccess::of(copy);
-  const sched::BufferType buffer = copy.getBuffer().getType();
+void Lowering::for_each_box(const TensorAccess& access, sched::BufferType buffer, ArrayRef<int> multicast,
+                            llvm::function_ref<void(const Int&, ArrayRef<Input>, std::optional<Int>)> body) {
   const SharedLayout layout = shared_layout_of(buffer);
 
   // The CTAs that want this tile each fetch a share of its rows for all of them.
@@ -179,7 +195,7 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
   Int share = 0;
   int sharers = 1;
   Int lowest = cluster_rank();
-  for (const int axis : copy.getMulticast()) {
+  for (const int axis : multicast) {
     const int ctas = schedule_.cluster[axis];
     const int spacing = axis == 0 ? 1 : schedule_.cluster[0];
     const bool only = ctas == cluster_size(schedule_);
@@ -206,20 +222,40 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
     repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
       repeat(share_rows / box_rows, "box", [&](const Int& box) {
         const Int row = share * share_rows + box * box_rows;
-        SmallVector<Input> inputs{
-            index(copy.getBuffer()) + panel * layout.panel_bytes() + row * layout.swizzle_bytes,
-            filling_barrier(channel), map};
+        SmallVector<Input> inputs{map};
         const Int down = row + half(buffer.getRowAxis(), layout.rows);
         const Int across = panel * layout.panel_columns() + half(buffer.getColumnAxis(), layout.columns);
         const bool im2col = Im2col::of(access).has_value();
         llvm::append_range(inputs, im2col ? first_pixel(access, down, across, loop)
                                           : corner(access, {{buffer.getRowAxis().str(), down},
                                                             {buffer.getColumnAxis().str(), across}}));
-        if (shares > 1) inputs.push_back(Int(sharers) << lowest);
-        call(tma_load(access.type().getRank(), shares > 1, cta_group() == 2, im2col), inputs);
+        body(panel * layout.panel_bytes() + row * layout.swizzle_bytes, inputs,
+             shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt);
       });
     });
   });
+}
+
+void Lowering::lower_tma_prefetch(sched::PrefetchOp prefetch, sched::BufferType buffer) {
+  const TensorAccess access = TensorAccess::of(prefetch);
+  for_each_box(access, buffer, prefetch.getMulticast(), [&](const Int&, ArrayRef<Input> box, const auto&) {
+    call(tma_prefetch(access.type().getRank()), box);
+  });
+}
+
+void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
+  const TensorAccess access = TensorAccess::of(copy);
+  const auto load = [&](const Int& offset, ArrayRef<Input> box, const std::optional<Int>& sharers) {
+    SmallVector<Input> inputs{index(copy.getBuffer()) + offset, filling_barrier(channel)};
+    llvm::append_range(inputs, box);
+    if (sharers) inputs.push_back(*sharers);
+    Wrapper wrapper = tma_load(access.type().getRank(), sharers.has_value(), cta_group() == 2, Im2col::of(access).has_value());
+    const int argument = std::min<int>(llvm::cast<BlockArgument>(access.view).getArgNumber(), 1);
+    if (knob() >> (2 + argument) & 1) wrapper = hinted(wrapper, "_first", "0x12F0000000000000");
+    else if (knob() >> (5 + argument) & 1) wrapper = hinted(wrapper, "_last", "0x14F0000000000000");
+    call(wrapper, inputs);
+  };
+  for_each_box(access, copy.getBuffer().getType(), copy.getMulticast(), load);
 }
 
 void Lowering::lower_tma_store(tile::StoreOp store) {
@@ -250,7 +286,7 @@ void Lowering::lower_tma_store(tile::StoreOp store) {
             inputs, corner(access, {{rows.axis, warp_part(rows) + rows.register_part(i * box.row_registers)},
                                     {columns.axis,
                                      warp_part(columns) + columns.register_part(j * box.column_registers)}}));
-        call(tma_store(access.type().getRank()), inputs);
+        call(knob() & 16 ? hinted(tma_store(access.type().getRank()), "_first", "0x12F0000000000000") : tma_store(access.type().getRank()), inputs);
       });
       set(buffer, {}, value_of(integer(get(buffer)) ^ StoreBox::max_bytes));
     });

@@ -41,10 +41,8 @@ int allocate_tensor_memory(tile::KernelOp kernel) {
 void allocate_partials(tile::KernelOp kernel) {
   SmallVector<int> offsets{0};
   for (auto save : collect<sched::SavePartialOp>(kernel)) {
-    const Type type = save.getValue().getType();
-    const int bytes = layout_of(type).registers() * element_bytes(type);
     save.setOffset(offsets.back());
-    offsets.push_back(offsets.back() + (static_cast<int>(role_of(save).getWarps()) * warp_size * bytes));
+    offsets.push_back(offsets.back() + held_bytes(save.getValue(), role_of(save)));
   }
   if (offsets.size() == 1) return;
   for (auto load : collect<sched::LoadPartialOp>(kernel)) load.setOffset(offsets[load.getOffset()]);
@@ -90,6 +88,13 @@ void allocate_memory(tile::KernelOp kernel) {
   }
   for (auto receive : collect<sched::ReceiveOp>(kernel))
     receive.setMailbox(mailboxes[static_cast<int>(receive.getMailbox())]);
+  std::map<int, int> shelves;
+  for (auto keep : collect<sched::KeepOp>(kernel)) {
+    const int bytes = static_cast<int>(keep.getSlots()) * held_bytes(keep.getValue(), role_of(keep));
+    const int address = shelves[static_cast<int>(keep.getShelf())] = take(bytes);
+    keep.setShelf(address);
+  }
+  for (auto recall : collect<sched::RecallOp>(kernel)) recall.setShelf(shelves[static_cast<int>(recall.getShelf())]);
   int scratch = 0;
   for (Operation* op : collect<Operation*>(kernel)) scratch = std::max(scratch, scratch_bytes(op));
   if (scratch > 0) set_number(kernel, "scratch", take(scratch));

@@ -16,8 +16,11 @@ std::string activity_of(Operation* op) {
     return "wait: " + channel_of(op).getTitle().str() + (isa<sched::WaitOp>(op) ? " to fill" : " to drain");
   if (isa<sched::MmaWaitOp>(op)) return "wait: mma";
   if (isa<sched::ReceiveOp>(op)) return "wait: the cluster";
-  if (auto fence = dyn_cast<sched::FenceOp>(op); fence && fence.getKind() == sched::FenceKind::take_turn)
-    return "wait: its turn";
+  if (auto fence = dyn_cast<sched::FenceOp>(op)) {
+    if (fence.getKind() == sched::FenceKind::take_turn) return "wait: its turn";
+    if (fence.getKind() == sched::FenceKind::previous_kernel) return "wait: the previous kernel";
+  }
+  if (isa<sched::PrefetchOp>(op)) return "prefetch";
   if (isa<sched::ArriveOp, sched::SavePartialOp, sched::LoadPartialOp, sched::SendOp>(op))
     return "join: pieces of a split";
   const auto at_line = [&](const std::string& kind) { return kind + ": " + line_of(op->getLoc()); };
@@ -28,7 +31,7 @@ std::string activity_of(Operation* op) {
       (llvm::none_of(op->getResults(), is_tile) && llvm::none_of(op->getOperands(), is_tile))) {
     return {};
   }
-  if (isa<tile::LoadOp, sched::ReadOp, sched::FetchOp>(op)) return at_line("load");
+  if (isa<tile::LoadOp, sched::ReadOp, sched::FetchOp, sched::RecallOp>(op)) return at_line("load");
   // Coordinates are computed where they are used.
   const bool coordinates = isa<tile::MapOp>(op) && !is_float(dtype_of(op->getResult(0).getType()));
   return coordinates || op->hasTrait<mlir::OpTrait::IsTerminator>() ? "" : "math";

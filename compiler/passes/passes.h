@@ -21,6 +21,8 @@ void distribute_work(tile::KernelOp kernel);
 void guard_masks(tile::KernelOp kernel);
 void assign_layouts(tile::KernelOp kernel);
 void stage_operands(tile::KernelOp kernel);
+void prefetch_loads(tile::KernelOp kernel);
+void keep_loads(tile::KernelOp kernel);
 void place_accumulators(tile::KernelOp kernel);
 void skew_loops(tile::KernelOp kernel);
 void specialize_warps(tile::KernelOp kernel);
@@ -56,6 +58,8 @@ inline constexpr std::array scheduling_passes{
     Pass{"distribute-work", distribute_work},
     Pass{"assign-layouts", assign_layouts},
     Pass{"stage-operands", stage_operands},
+    Pass{"prefetch-loads", prefetch_loads},
+    Pass{"keep-loads", keep_loads},
     Pass{"place-accumulators", place_accumulators},
     Pass{"skew-loops", skew_loops},
     Pass{"specialize-warps", specialize_warps},

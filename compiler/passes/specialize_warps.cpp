@@ -20,7 +20,10 @@ enum class Job : std::uint8_t { compute, load, mma, everyone };
 Job job_of(Operation* op) {
   if (isa<sched::CopyOp, sched::RequestTileOp>(op)) return Job::load;
   if (isa<sched::MmaIntoOp>(op)) return Job::mma;
-  if (isa<sched::NextTileOp>(op)) return Job::everyone;
+  if (auto prefetch = dyn_cast<sched::PrefetchOp>(op)) return prefetch.getStaged() ? Job::load : Job::compute;
+  auto fence = dyn_cast<sched::FenceOp>(op);
+  if (isa<sched::NextTileOp>(op) || (fence && fence.getKind() == sched::FenceKind::previous_kernel))
+    return Job::everyone;
   sched::ChannelOp channel = channel_of(op);
   if (!channel) return Job::compute;
   const bool answers = channel.getWriter() == sched::Agent::launch_control;
@@ -151,7 +154,7 @@ void specialize_warps(tile::KernelOp kernel) {
   const auto add_role = [&](StringRef title, Job job) {
     const auto owns = [&](Operation* op) {
       if (job_of(op) != job || job != Job::load) return job_of(op) == job;
-      const auto producer = filled_by(op)->getAttrOfType<StringAttr>("producer");
+      const auto producer = (isa<sched::PrefetchOp>(op) ? op : filled_by(op))->getAttrOfType<StringAttr>("producer");
       return title == (producer ? producer.getValue() : loaders[0]);
     };
     if (llvm::none_of(all, owns)) return;

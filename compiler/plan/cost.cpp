@@ -246,7 +246,8 @@ class Model {
 
   void add(const TransferFacts& transfer, std::size_t index) {
     Demand& demand = part(transfer.loops);
-    const double count = trips(transfer.loops);
+    const double kept = transfer.repeated ? std::min(1.0, choice_.keep / trips({transfer.loops.front()})) : 0;
+    const double count = trips(transfer.loops) * (1 - kept);
     const bool staged = transfer.contiguous >= 0;
     const bool tma = goes_by_tma(problem_, choice_, transfer);
     const int run =
@@ -302,7 +303,7 @@ class Model {
     } else if (!staged && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
       const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * moved;
-      dram_bytes_ += problem_.bytes[transfer.argument] * std::min(1.0, std::pow(in_use / l2_bytes, 2));
+      dram_bytes_ += problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
   }
 

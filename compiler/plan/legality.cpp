@@ -334,7 +334,7 @@ void check_request(const Schedule& request, const KernelFacts& facts, const Chip
     if (request.specialize == true) refuse("specialize=on needs a kernel with an mma; use specialize=off");
     if (request.swap == true) refuse("swap=on needs a kernel with an mma; use swap=off");
   }
-  if ((request.work == Work::splitk || request.work == Work::streamk) && facts.split_axis < 0) {
+  if (Schedule::splits_loop(request.work) && facts.split_axis < 0) {
     throw UserError(facts.why_no_split);
   }
   if (request.work.value_or(Work::persistent) != Work::persistent && !facts.countable) {

@@ -162,12 +162,14 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     const double elements = choice.elements(transfer);
     if (transfer.contiguous < 0) {
       largest = std::max(largest, elements);
+      if (transfer.reread) result.kept_bytes += std::max<double>(elements, choice.threads()) * transfer.element_bytes;
       continue;
     }
     const int parts = choice.pair ? sharers(problem, choice, transfer) : 1;
     (transfer.loops.empty() ? result.fixed_bytes : result.stage_bytes) +=
         buffer_bytes(elements * transfer.element_bytes / parts);
   }
+  result.fixed_bytes += choice.keep * result.kept_bytes;
   for (const MathFacts& math : problem.facts.math) largest = std::max(largest, choice.elements(math.axes));
 
   double accumulated = 0;

@@ -42,14 +42,13 @@ struct Choice {
   int spread = 1;
   bool overlap = false;
   bool turns = false;
+  int keep = 0;
 
   /// A cluster's tiles, and its CTAs.
   [[nodiscard]] int tiles() const { return cluster[0] * cluster[1]; }
   [[nodiscard]] int ctas() const { return tiles() * spread; }
   [[nodiscard]] int threads() const { return warp_size * (warps + (specialize ? warpgroup_warps : 0)); }
-  [[nodiscard]] bool splits_loop() const {
-    return work == Schedule::Work::splitk || work == Schedule::Work::streamk;
-  }
+  [[nodiscard]] bool splits_loop() const { return Schedule::splits_loop(work); }
   [[nodiscard]] double elements(const Axes& axes) const;
   /// Those that are moved: along one axis, or in all.
   [[nodiscard]] int elements(const TransferFacts& transfer, int axis) const;
@@ -94,6 +93,7 @@ double mailbox_bytes(const Problem& problem, const Choice& choice);
 struct Footprint {
   double fixed_bytes = 0;
   double stage_bytes = 0;
+  double kept_bytes = 0;  ///< For each trip that is kept; `fixed_bytes` includes them.
   int tensor_columns = 0;
   int held_registers = 0;    ///< Per computing thread: accumulators, or the largest tile.
   int wanted_registers = 0;  ///< With what it takes to compute them.

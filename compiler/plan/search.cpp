@@ -115,22 +115,40 @@ class Search {
       choice.group = request_.group.value_or(square_group(choice));
       for (const Store store : either(request_.store, usual_stores(choice, widely))) {
         choice.store = store;
-        const Footprint footprint = footprint_of(problem_, choice);
-        for (const int stages : either(request_.stages, usual_stages(choice, footprint, widely))) {
-          choice.stages = stages;
-          for (const auto& [work, splits] : distributions(choice, footprint, widely)) {
-            choice.work = work;
-            choice.splits = splits;
-            if (!is_legal(problem_, choice, footprint, objection_)) continue;
-            for (const Overlap& overlap : overlaps(choice, widely)) {
-              choice.overlap = overlap.on;
-              choice.turns = overlap.turns;
-              visit(estimate_microseconds(problem_, choice, footprint));
-            }
-          }
+        for (const int keep : either(request_.keep, usual_keeps(choice))) {
+          choice.keep = keep;
+          vary_loops(choice, widely, visit);
         }
       }
     }
+  }
+
+  template <class Visit>
+  void vary_loops(Choice& choice, bool widely, Visit& visit) {
+    const Footprint footprint = footprint_of(problem_, choice);
+    for (const int stages : either(request_.stages, usual_stages(choice, footprint, widely))) {
+      choice.stages = stages;
+      for (const auto& [work, splits] : distributions(choice, footprint, widely)) {
+        choice.work = work;
+        choice.splits = splits;
+        if (!is_legal(problem_, choice, footprint, objection_)) continue;
+        for (const Overlap& overlap : overlaps(choice, widely)) {
+          choice.overlap = overlap.on;
+          choice.turns = overlap.turns;
+          visit(estimate_microseconds(problem_, choice, footprint));
+        }
+      }
+    }
+  }
+
+  /// None, or all trips of the first pass, as far as they leave room for a second CTA.
+  [[nodiscard]] std::vector<int> usual_keeps(const Choice& choice) const {
+    const auto first = std::ranges::find_if(facts_.transfers, &TransferFacts::reread);
+    if (first == facts_.transfers.end() || !facts_.mmas.empty()) return {0};
+    const auto trips = static_cast<double>(steps_along(problem_, choice, first->loops.front()));
+    const double room = (problem_.chip.shared_bytes / 2.0 - 4096) / footprint_of(problem_, choice).kept_bytes;
+    const int most = static_cast<int>(std::min({trips, room, 256.0}));
+    return most > 0 ? std::vector{0, most} : std::vector{0};
   }
 
   [[nodiscard]] std::vector<Overlap> overlaps(const Choice& choice, bool widely) const {
@@ -174,15 +192,15 @@ class Search {
   }
 
   /// Swapping lets a computed right operand stay in registers, and the rows be the instruction's columns,
-  /// which come in steps of 8. That pays where they are few, or where the tiles must fit a single wave
+  /// which come in steps of 8. That pays where they are few, or where the tiles must fit a wave or two
   /// closely.
   [[nodiscard]] std::vector<bool> usual_swaps() const {
     const auto gains = [&](const MmaFacts& mma) {
       const std::int64_t rows = problem_.extents[mma.m];
       if (thorough_ || mma.b.transfer < 0) return true;
       const std::int64_t columns = problem_.extents[mma.n];
-      const bool one_wave = rows >= 512 && rows * columns < std::int64_t{problem_.sms} * 128 * 128;
-      return !facts_.whole_rows && ((rows < 128 && rows < columns) || one_wave);
+      const bool few_waves = rows >= 512 && rows * columns < std::int64_t{problem_.sms} * 256 * 256;
+      return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves);
     };
     return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
   }
@@ -323,6 +341,9 @@ Schedule schedule_of(const Choice& choice, const Schedule& request, const Proble
     schedule.overlap = choice.overlap;
     schedule.turns = choice.turns;
   }
+  schedule.prefetch = request.prefetch;
+  if (request.keep || std::ranges::any_of(problem.facts.transfers, &TransferFacts::reread))
+    schedule.keep = choice.keep;
   return schedule;
 }
 

@@ -23,6 +23,15 @@ std::vector<int> powers_of_two(int from, int to) {
   return sizes;
 }
 
+/// Odd multiples of 8 store in narrow boxes, and pay only where they cut an axis with next to nothing over.
+void add_tight_columns(Knob& columns, const Problem& problem) {
+  const std::int64_t extent = problem.extents[columns.axes.front()];
+  for (int size = 24; size < 256; size += 16) {
+    if ((size - (extent % size)) % size * 200 <= extent) columns.sizes.push_back(size);
+  }
+  std::ranges::sort(columns.sizes);
+}
+
 /// The instruction's columns, rows and depth. An axis that plays two parts follows the first.
 Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
   const KernelFacts& facts = problem.facts;
@@ -42,7 +51,8 @@ Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
     depth.sizes = {64 / bytes, 128 / bytes};
   } else {
     rows.sizes = choice.mma == Schedule::Mma::wgmma ? std::vector{64, 128, 192, 256} : std::vector{128, 256};
-    columns.sizes = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256};
+    columns.sizes = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256};
+    add_tight_columns(columns, problem);
   }
   // A packed operand's rows are whole lines of memory only in a deeper tile.
   const auto is_packed = [&](const TransferFacts& transfer) {

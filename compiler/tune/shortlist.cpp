@@ -48,7 +48,7 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
   for (std::size_t i = 0; i < ranked.size() && chosen.size() < (count + 1) / 2; ++i) {
     const Schedule& schedule = ranked[i].schedule;
     // The model knows least about the fix-up of a split, so those get more rope.
-    if (ranked[i].microseconds > ranked[0].microseconds * (splits_reduction(schedule) ? 2 : 1.5)) continue;
+    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 2 : 1.5)) continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
           return other.schedule.work == schedule.work &&
                  (other.schedule.spread > 1) == (schedule.spread > 1) &&

@@ -7,10 +7,6 @@
 
 namespace kiln::detail {
 
-inline bool splits_reduction(const Schedule& schedule) {
-  return schedule.work == Schedule::Work::splitk || schedule.work == Schedule::Work::streamk;
-}
-
 /// The `count` schedules most worth measuring, out of `ranked`, which has the fastest first. They are the
 /// model's best, the best of each way to distribute work, and then fast ones that are unlike those taken:
 /// where the model errs on one schedule, it errs on its neighbours too.

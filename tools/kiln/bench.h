@@ -22,6 +22,7 @@ struct Workload {
   std::string kernel;
   std::string settings;
   std::vector<Variant> variants;  ///< If there are none, the command line's.
+  std::vector<std::string> groups;  ///< Each gets a line with its workloads' speed against cuBLAS.
 };
 
 struct Agenda {

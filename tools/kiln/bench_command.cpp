@@ -25,12 +25,19 @@ using detail::Contestant;
 // The column floor_us holds every card against an H100's peaks, as the peers' script does.
 constexpr double peak_flops = 835e12;
 constexpr double peak_bytes = 3.0e12;
+constexpr double rest_seconds = 0.2;
 
 /// The time of the arithmetic at the tensor cores' peak, or of moving each tensor once if that is longer.
 double floor_microseconds(double flops, double bytes, std::span<const Argument> arguments) {
   // The rate follows the width of the first operand.
   const double rate = peak_flops * 2 / size_of(arguments.front().tensor.dtype);
   return std::max(flops / rate, bytes / peak_bytes) * 1e6;
+}
+
+double geometric_mean(std::span<const double> values) {
+  double logs = 0;
+  for (const double value : values) logs += std::log(value);
+  return std::exp(logs / static_cast<double>(values.size()));
 }
 
 struct BenchOptions {
@@ -84,7 +91,7 @@ class Bench {
       note(fmt::format("{}, {} SMs", device_->info().name, device_->info().sms));
       compile_ahead(agenda.workloads);
       for (const Workload& workload : agenda.workloads) measure(workload);
-      summarize_search();
+      summarize();
     }
     if (agenda.graphs) measure_towers();
     if (agenda.rewrites)
@@ -185,6 +192,8 @@ class Bench {
         if (wrong) status_ = Status::failed;
         if (wrong || options_.tables)
           say(fmt::format("{}, {}: {}", workload.name, row.name, trimmed(tuning.str())));
+        // Each schedule has run some fifty times.
+        for (const Tuning::Row& tried : tuning.rows) tuning_load_ += tried.microseconds * 50e-6;
         tried_[variant.label] += tuning.rows.size() - 1;
       }
       row.schedule = kernel.schedule(operands.arguments);
@@ -208,6 +217,19 @@ class Bench {
     return alive;
   }
 
+  /// Kiln and cuBLAS are each timed as the peers' script times them: alone, on a card that has had a rest.
+  /// Schedules that are held against each other take turns instead.
+  void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload) {
+    constexpr int replays = 7;
+    const auto rest = [](double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); };
+    rest(std::min(std::exchange(tuning_load_, 0), 1.0));
+    const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
+    for (std::size_t first = 0; first < field.size(); first += together) {
+      rest(rest_seconds);
+      contest.time(field.subspan(first, together), replays);
+    }
+  }
+
   void measure(const Workload& workload) {
     const Problem problem(workload.kernel, workload.settings);
     const Declaration& declaration = problem.kernel().declaration();
@@ -221,9 +243,7 @@ class Bench {
 
     detail::Contest contest(device_, declaration, operands.arguments);
     contest.check(field);
-    std::this_thread::sleep_for(
-        std::chrono::milliseconds(200));  // The peers' script lets the card cool as long.
-    contest.time(field, 7);
+    time(contest, field, workload);
 
     const double flops = declaration.flops ? declaration.flops(declaration.match(operands.arguments)) : 0;
     const auto bytes = static_cast<double>(contest.bytes());
@@ -244,6 +264,8 @@ class Bench {
                       row.schedule.empty() ? "" : ": ", row.schedule));
       save(Timing{workload.name, row.name, us, flops, bytes}, floor);
     }
+    for (const std::string& group : workload.groups)
+      if (cublas > 0 && rows.back().failure.empty()) ratios_[group].push_back(cublas / rows.back().microseconds);
     note_search(rows);
     note_streamk(workload, rows);
   }
@@ -274,15 +296,17 @@ class Bench {
       if (row.failure.empty()) speeds_[row.name].push_back(best->microseconds / row.microseconds);
   }
 
-  void summarize_search() {
+  void summarize() {
+    for (const auto& [group, ratios] : ratios_) {
+      note(fmt::format("{}: {:.3f}x cuBLAS (geometric mean of {}; the worst is {:.3f}x)", group,
+                       geometric_mean(ratios), ratios.size(), std::ranges::min(ratios)));
+    }
     for (const auto& [name, speeds] : speeds_) {
-      double logs = 0;
-      for (const double speed : speeds) logs += std::log(speed);
       const auto count = static_cast<double>(speeds.size());
       note(fmt::format(
           "{}: {:.1f}% of the exhaustive search's speed (geometric mean of {} shapes; the worst is {:.1f}%), "
           "with {:.0f} schedules timed per shape",
-          name, 100 * std::exp(logs / count), speeds.size(), 100 * std::ranges::min(speeds),
+          name, 100 * geometric_mean(speeds), speeds.size(), 100 * std::ranges::min(speeds),
           static_cast<double>(tried_[name.substr(name.find(' ') + 1)]) / count));
     }
   }
@@ -291,7 +315,9 @@ class Bench {
   std::shared_ptr<Device> device_;
   std::string csv_ = "workload,peer,us,tflops,tb_per_s,floor_us\n";
   std::map<std::string, std::vector<double>> speeds_;
+  std::map<std::string, std::vector<double>> ratios_;
   std::map<std::string, std::size_t> tried_;
+  double tuning_load_ = 0;  ///< Seconds for which tuning has kept the card busy since its last rest.
   Status status_ = Status::success;
 };
 
@@ -301,7 +327,7 @@ void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
   command.option(
       "SUITE", options->agenda,
-      "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, latency, or workloads "
+      "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, random, latency, or workloads "
       "such as: gemm 512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
@@ -310,7 +336,7 @@ void define_bench(Command& command) {
   command.flag("--exhaustive", options->exhaustive, "Tune over every legal schedule");
   command.flag("--tables", options->tables, "Print each tuning's table");
   command.option("--first", options->first, "Measure only this many of the workloads; 0 for all");
-  command.option("--seed", options->seed, "Of the inputs, and of the shapes of 'search'");
+  command.option("--seed", options->seed, "Of the inputs, and of the shapes of 'search' and 'random'");
   command.action([options] { return Bench(*options).run(); });
 }
 

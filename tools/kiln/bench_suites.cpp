@@ -1,6 +1,8 @@
 // The workloads that `kiln bench` knows by name.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -84,13 +86,32 @@ Workloads streamk() {
   return workloads;
 }
 
-/// Sizes are multiples of 8, spread evenly over their logarithms.
+/// A size from `least` to `most`, spread evenly over its logarithm.
+int draw_size(std::mt19937_64& bits, double least, double most) {
+  const double fraction = static_cast<double>(bits() >> 11) * 0x1p-53;
+  return static_cast<int>(least * std::pow(most / least, fraction));
+}
+
+/// Every other shape has its sizes rounded up to multiples of 8.
+Workloads random_shapes(std::uint64_t seed) {
+  std::mt19937_64 bits(seed);
+  Workloads workloads;
+  while (workloads.size() < 50) {
+    std::array<int, 3> sizes{};
+    const int unit = workloads.size() % 2 == 0 ? 8 : 1;
+    for (int& size : sizes) size = (draw_size(bits, 1, 16385) + unit - 1) / unit * unit;
+    Workload workload = plain("gemm", {fmt::format("{}", fmt::join(sizes, "x"))}).front();
+    const bool aligned = std::ranges::all_of(sizes, [](int size) { return size % 8 == 0; });
+    workload.groups = {"random shapes", aligned ? "aligned shapes" : "unaligned shapes"};
+    workloads.push_back(std::move(workload));
+  }
+  return workloads;
+}
+
+/// Sizes are multiples of 8.
 Workloads search(std::uint64_t seed) {
   std::mt19937_64 bits(seed);
-  const auto draw = [&](double least, double most) {
-    const double fraction = static_cast<double>(bits() >> 11) * 0x1p-53;
-    return static_cast<int>(least * std::pow(most / least, fraction)) / 8 * 8;
-  };
+  const auto draw = [&](double least, double most) { return draw_size(bits, least, most) / 8 * 8; };
   Workloads workloads;
   while (workloads.size() < 30) {
     const int m = draw(16, 8192);
@@ -136,6 +157,7 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},
+      {"random", [&] { add(random_shapes(seed)); }},
       {"graph", [&] { agenda.graphs = true; }},
       {"rewrites", [&] { agenda.rewrites = true; }},
       {"latency", [&] { agenda.latency = true; }},

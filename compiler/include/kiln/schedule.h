@@ -34,6 +34,13 @@ struct Schedule {
   std::optional<int> spread;      ///< CTAs of a cluster that share one tile's loops.
   std::optional<bool> overlap;    ///< A loop's last MMA runs during the next iteration's math.
   std::optional<bool> turns;      ///< The warpgroups then issue their MMAs in turn.
+  std::optional<int> prefetch;    ///< Trips of a CTA's first loop whose loads it asks of L2 as it starts.
+  std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
+
+  /// Whether `work` cuts tiles along their reduction.
+  [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {
+    return work == Work::splitk || work == Work::streamk;
+  }
 
   /// Reads `key=value` items. Throws `UserError` with the legal values.
   static Schedule parse(std::string_view text);

@@ -1,0 +1,53 @@
+#include "compiler/analysis/rereads.h"
+
+namespace kiln::compiler {
+namespace {
+
+scf::ForOp loop_of(tile::LoadOp load) { return dyn_cast<scf::ForOp>(load->getParentOp()); }
+
+/// Whether `a` in a trip of the loop `one` is what `b` is in the same trip of `other`.
+bool same(Value a, Value b, scf::ForOp one, scf::ForOp other) {
+  if (a == b || (a == one.getInductionVar() && b == other.getInductionVar())) return true;
+  Operation* left = a.getDefiningOp();
+  Operation* right = b.getDefiningOp();
+  if (left == nullptr || right == nullptr || left->getName() != right->getName() || left->getNumRegions() > 0 ||
+      !mlir::isMemoryEffectFree(left) || left->getAttrDictionary() != right->getAttrDictionary()) {
+    return false;
+  }
+  const auto same_axis = [&](StringAttr x, StringAttr y) {
+    return x == one->getAttr("axis") ? y == other->getAttr("axis") : x == y && y != other->getAttr("axis");
+  };
+  return element_of(a.getType()) == element_of(b.getType()) &&
+         llvm::equal(axes_of(a.getType()), axes_of(b.getType()), same_axis) &&
+         llvm::equal(left->getOperands(), right->getOperands(),
+                     [&](Value x, Value y) { return same(x, y, one, other); });
+}
+
+bool repeats(tile::LoadOp later, tile::LoadOp first) {
+  scf::ForOp one = loop_of(first);
+  scf::ForOp other = loop_of(later);
+  return one != other && one->getBlock() == other->getBlock() && one.getLowerBound() == other.getLowerBound() &&
+         one.getUpperBound() == other.getUpperBound() && same(first, later, one, other);
+}
+
+}  // namespace
+
+SmallVector<Reread> rereads_in(tile::KernelOp kernel) {
+  SmallVector<Reread> rereads;
+  for (auto load : collect<tile::LoadOp>(kernel)) {
+    if (!loop_of(load) || !is_tile(load) || load.getView().getType().getWritable() ||
+        llvm::any_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>)) {
+      continue;
+    }
+    auto* earlier = llvm::find_if(rereads, [&](const Reread& other) { return repeats(load, other.first); });
+    if (earlier == rereads.end()) {
+      rereads.push_back({load, {}});
+    } else {
+      earlier->later.push_back(load);
+    }
+  }
+  llvm::erase_if(rereads, [](const Reread& reread) { return reread.later.empty(); });
+  return rereads;
+}
+
+}  // namespace kiln::compiler
