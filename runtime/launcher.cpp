@@ -111,7 +111,8 @@ Launcher::Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchD
                                   device_->info().name, interface_.kernel, description_.cluster,
                                   description_.threads));
   }
-  if (description_.sms > 0) resident_ = std::clamp(description_.sms / description_.cluster, 1, resident_);
+  if (description_.sms > 0)
+    resident_ = std::clamp(std::min(description_.sms, device_->info().sms) / description_.cluster, 1, resident_);
 }
 
 void Launcher::check_requirements(std::span<const Argument> arguments) const {
@@ -205,8 +206,9 @@ void Launcher::launch(std::span<const Argument> arguments, Workspace& workspace)
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Interface::Parameter& parameter = interface_.parameters[i];
     const Tensor& tensor = arguments[i].tensor;
-    if (parameter.is_tensor && tensor.extent() > 0)
-      memory[ranges++] = {parameter.name, tensor.data, tensor.extent(), parameter.written};
+    if (!parameter.is_tensor || tensor.extent() == 0) continue;
+    const bool unchanging = std::ranges::count(description_.unchanging, static_cast<int>(i)) > 0;
+    memory[ranges++] = {parameter.name, tensor.data, tensor.extent(), parameter.written, unchanging};
   }
   const auto scratch = [&](Workspace::Part part, const char* name, std::size_t bytes) {
     void* data = workspace.take(part, bytes);

@@ -63,6 +63,11 @@ bool is_map_limit(Value limit) {
   return formula_of(limit) && !limit.getDefiningOp<arith::MaxSIOp>();
 }
 
+bool fills_with_zero(tile::LoadOp load) {
+  const auto fill = number_of(load.getFill());
+  return fill == 0.0 && !std::signbit(fill.value_or(0));
+}
+
 bool is_prefetchable(tile::LoadOp load) {
   return !depends_on(load.getResult(), is_computed) && !controlled_by(load, is_computed);
 }
@@ -78,11 +83,20 @@ StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
   return dense && dense == mn && element_bytes(operand.getType()) == 2 ? mn : k;
 }
 
+bool is_shiftable(Value operand, StringRef k) {
+  tile::LoadOp load = staged_load(operand);
+  if (!load || load->hasAttr("channel")) return false;
+  const TensorAccess access = TensorAccess::of(load);
+  const auto beside = [&](Operation* user) { return isa<tile::MmaOp>(user) && user->getBlock() == load->getBlock(); };
+  return access.dense_axis() == k && access.row_alignment() < 8 && fills_with_zero(load) &&
+         llvm::all_of(access.indices, start_of) && llvm::count_if(access.indices, is_tile) == 2 &&
+         known_not_negative(start_of(access.indices[access.type().getDense()])) &&
+         llvm::all_of(load->getUsers(), beside);
+}
+
 bool fits_tma(tile::LoadOp load, StringRef contiguous) {
   const TensorAccess access = TensorAccess::of(load);
-  const auto fill = number_of(load.getFill());
-  return (access.is_box() || Im2col::of(access)) && access.dense_axis() == contiguous && fill && *fill == 0 &&
-         !std::signbit(*fill);
+  return (access.is_box() || Im2col::of(access)) && access.dense_axis() == contiguous && fills_with_zero(load);
 }
 
 }  // namespace kiln::compiler

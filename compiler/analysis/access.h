@@ -34,14 +34,26 @@ StringAttr range_axis(Value index);
 /// A scalar index itself, or the first coordinate of a range; null for any other tile.
 Value start_of(Value index);
 
+/// Whether its fill is the one that the copy engines give.
+bool fills_with_zero(tile::LoadOp load);
+
 /// Whether other threads than those that compute can make this load, and ahead of time.
 bool is_prefetchable(tile::LoadOp load);
 
 /// The load that an MMA's operand can be fetched from straight into shared memory, if any.
 tile::LoadOp staged_load(Value operand);
 
+/// Whether its instruction can take the left operand from registers.
+inline bool takes_registers(tile::MmaOp mma) {
+  return mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
+}
+
 /// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements.
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
+
+/// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought through
+/// a `shifted` buffer into registers.
+bool is_shiftable(Value operand, StringRef k);
 
 /// Whether TMA can fill the buffer of a staged load.
 bool fits_tma(tile::LoadOp load, StringRef contiguous);

@@ -176,6 +176,7 @@ class Survey {
       result.transfer = transfers_.at(load);
       facts_.transfers[result.transfer].contiguous = result.contiguous;
       facts_.transfers[result.transfer].box = fits_tma(load, contiguous);
+      facts_.transfers[result.transfer].shiftable = is_shiftable(load, k);
     } else {
       facts_.whole_rows = true;
     }

@@ -40,9 +40,8 @@ int divisor_along(tile::LoadOp load, StringRef axis) {
 bool is_worth_fetching(tile::LoadOp load) {
   auto loop = dyn_cast<scf::ForOp>(load->getParentOp());
   const tile::ViewType view = load.getView().getType();
-  const auto fill = number_of(load.getFill());
   if (!loop || !loop->hasAttr("axis") || loop.getOps<tile::MmaOp>().empty() || !view.getMappable() ||
-      fill != 0.0 || std::signbit(fill.value_or(0)) || !declared_roles(kernel_of(load)).empty()) {
+      !fills_with_zero(load) || !declared_roles(kernel_of(load)).empty()) {
     return false;
   }
   std::size_t tiled = 0;

@@ -168,6 +168,7 @@ LaunchDescription launch_of(Operation* kernel) {
   for (const Reader& entry : entries.list("in_place")) {
     launch.in_place.emplace_back(entry.integer("output"), entry.integer("input"));
   }
+  for (const Reader& entry : entries.list("unchanging")) launch.unchanging.push_back(entry.integer("input"));
   if (auto lowered = dyn_cast<thread::KernelOp>(kernel)) {
     launch.threads = static_cast<int>(lowered.getThreads());
     launch.cluster = static_cast<int>(lowered.getCluster());
@@ -193,6 +194,7 @@ DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launc
       .list(
           "in_place", launch.in_place,
           [](Writer& entry, const auto& pair) { entry.set("output", pair.first).set("input", pair.second); })
+      .list("unchanging", launch.unchanging, [](Writer& entry, int input) { entry.set("input", input); })
       .done();
 }
 

@@ -17,7 +17,8 @@ def Sched_Agent : Kiln_Enum<"Agent", ["threads", "cp_async", "tma", "wgmma", "tc
                             "::kiln::compiler::sched">;
 
 // How a buffer lies in shared memory: see `SharedLayout`.
-def Sched_Arrangement : Kiln_Enum<"Arrangement", ["swizzled", "plain", "scales"], "::kiln::compiler::sched">;
+def Sched_Arrangement : Kiln_Enum<"Arrangement", ["swizzled", "plain", "scales", "shifted"],
+                                  "::kiln::compiler::sched">;
 
 def Sched_BufferType : TypeDef<Sched_Dialect, "Buffer"> {
   let mnemonic = "buffer";
@@ -157,6 +158,20 @@ def Sched_FetchOp : Sched_Op<"fetch", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Sched_UnshiftOp : Sched_Op<"unshift", [Pure]> {
+  let summary = "A tile in registers from a load that goes through a `shifted` buffer, and later from that buffer.";
+  let description = [{
+    Where a row starts in the buffer follows from its address in `view`. The tile's first element is at `corner`,
+    and its rows run along that tensor's `dimension`.
+  }];
+  let arguments = (ins AnyType:$source, Tile_ViewType:$view, Variadic<I32>:$corner, I32Attr:$dimension);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = [{
+    $source `of` $view `[` $corner `]` `down` $dimension attr-dict `:`
+    type($source) `,` qualified(type($view)) `->` qualified(type($result))
+  }];
+}
+
 def Sched_ReadOp : Sched_Op<"read"> {
   let summary = "Reads an accumulator from tensor memory, or zeros if nothing was `written`.";
   let arguments = (ins Sched_BufferType:$buffer, I1:$written);
@@ -186,11 +201,13 @@ def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
 }
 
 def Sched_FenceKind : Kiln_Enum<"FenceKind", [
-  "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn", "previous_kernel"],
+  "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn", "previous_kernel",
+  "next_kernel"],
   "::kiln::compiler::sched">;
 
 def Sched_FenceOp : Sched_Op<"fence"> {
   let summary = "An ordering that the hardware needs spelled out. `team` is a barrier of the whole role.";
+  let description = [{ `previous_kernel` waits for that kernel's end, and `next_kernel` lets that one start. }];
   let arguments = (ins Sched_FenceKind:$kind);
   let assemblyFormat = "$kind attr-dict";
 }
@@ -229,6 +246,10 @@ def Sched_WorkersOp : Sched_NumberOp<"workers"> {
 
 def Sched_RankOp : Sched_NumberOp<"rank", (ins I32Attr:$axis), "$axis"> {
   let summary = "This CTA's position along one of the cluster's two axes.";
+}
+
+def Sched_PlaceOp : Sched_NumberOp<"place", (ins I32:$position, I32:$count), "$position `of` $count"> {
+  let summary = "`position`, marked as the tile's along one axis of the domain, for `prefetch-loads`.";
 }
 
 def Sched_RequestTileOp : Sched_Op<"request_tile"> {

@@ -291,11 +291,14 @@ class Writer {
 
   void vector(const Indices& at, const Axis& n) const {
     // The weights and the epilogue's operands are on their way before the previous kernel ends.
+    const auto early = [&](int i, const Tile& loaded) {
+      return recipe_.parameters[i].constant ? unchanging(loaded) : prefetch(loaded);
+    };
     Terms known = epilogue(at);
     for (int i = 2; i < operands_; ++i)
-      if (recipe_.parameters[i].access == Access::in) known.set(i - 1, prefetch(load(i, at)));
+      if (recipe_.parameters[i].access == Access::in) known.set(i - 1, early(i, load(i, at)));
     const auto product = [&](const Axis& k) {
-      const Tile weights = prefetch(factor(1, at, k));
+      const Tile weights = early(1, factor(1, at, k));
       return sum(weights * factor(0, at, k), k);
     };
     if (recipe_.depth > 0) {

@@ -83,6 +83,7 @@ class Binder {
   /// Passes slot `i` with the dimensions along which it varies, those of `kept`, and then `own`.
   void add_tensor(std::size_t i, Access access, const Shape& kept = {}, const View& own = {}) {
     Recipe::Parameter& parameter = recipe_.parameters.emplace_back(Recipe::Parameter{access});
+    parameter.constant = recipe_.form == Form::vector && buffers_[slots_[i].buffer].constant != nullptr;
     const View& whole = views_[i];
     Slot slot{slots_[i].buffer, slots_[i].dtype, {.offset = whole.offset}};
     for (int d = 0; d < rank(); ++d) {
@@ -241,7 +242,7 @@ std::string Recipe::key() const {
     text += fmt::format(" {}({}){}", name_of(step.function), fmt::join(step.arguments, ","),
                         kiln::name_of(step.dtype));
   for (const Parameter& parameter : parameters)
-    text += fmt::format(" {}[{}]", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","));
+    text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","), parameter.constant ? "c" : "");
   return text;
 }
 

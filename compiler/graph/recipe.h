@@ -22,6 +22,7 @@ struct Recipe {
     Access access = Access::in;
     /// The dimensions of the domain that index it. A product's or a gather's operand has its own after them.
     std::vector<int> dimensions;
+    bool constant = false;  ///< Set only for a vector product, which loads such an operand early.
   };
 
   Form form = Form::pointwise;

@@ -102,6 +102,7 @@ void for_each_key(Visit visit) {
   visit("turns", &Schedule::turns, Switch{});
   visit("prefetch", &Schedule::prefetch, Count{256, 0});
   visit("keep", &Schedule::keep, Count{256, 0});
+  visit("stream", &Schedule::stream, Switch{});
 }
 
 [[noreturn]] void refuse_value(std::string_view key, std::string_view value, const std::string& legal) {

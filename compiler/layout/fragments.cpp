@@ -1,5 +1,7 @@
 #include "compiler/layout/fragments.h"
 
+#include <numeric>
+
 namespace kiln::compiler {
 namespace {
 
@@ -61,6 +63,14 @@ Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, Wa
 Layout left_operand_layout(const AxisLayout& rows, const AxisSize& k, int element_bytes) {
   const int per_word = 4 / element_bytes;
   return Layout({rows, {k.axis, {{per_word}, {4, 1}, {k.size / per_word / 4}}}});
+}
+
+Layout transposing_layout(const AxisSize& k, const AxisSize& mn, int warps) {
+  const int across = std::gcd(mn.size, 8);
+  const int beside = across < 8 ? 1 : std::gcd(mn.size / 8, warps);
+  const int below = std::gcd(k.size / 4, warps / beside);
+  return Layout({{k.axis, {{4, 8}, {below, warp_size * beside}, {k.size / 4 / below}}},
+                 {mn.axis, {{across, 1}, {beside, warp_size}, {mn.size / across / beside}}}});
 }
 
 }  // namespace kiln::compiler

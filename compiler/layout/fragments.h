@@ -32,4 +32,12 @@ Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, Wa
 /// The left operand of `mma.sync` or wgmma, for an accumulator whose rows are laid out as `rows`.
 Layout left_operand_layout(const AxisLayout& rows, const AxisSize& k, int element_bytes);
 
+/// For a copy that reads along `mn` and writes along `k`. A warp takes 4 x 8 elements, so that it reads whole
+/// sectors and writes to each bank once.
+Layout transposing_layout(const AxisSize& k, const AxisSize& mn, int warps);
+
+/// Whether warps whose threads each hold this many sums do without `setmaxnreg`, for which a CTA must take all
+/// of its SM's registers.
+inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (warps <= 8 && sums <= 32); }
+
 }  // namespace kiln::compiler

@@ -11,8 +11,9 @@ namespace kiln::compiler {
 /// what one TMA box fills.
 struct SharedLayout {
   /// `plain` is row after row, for too few rows to swizzle. `scales` is what `tcgen05.cp` reads: each four
-  /// columns of 128 rows are 512 bytes, in which rows 32 apart lie side by side.
-  enum class Arrangement : std::uint8_t { swizzled, plain, scales };
+  /// columns of 128 rows are 512 bytes, in which rows 32 apart lie side by side. In `shifted`, a row starts as
+  /// far into its first 16 bytes as it does in global memory.
+  enum class Arrangement : std::uint8_t { swizzled, plain, scales, shifted };
 
   int rows = 0;
   int columns = 0;
@@ -23,7 +24,10 @@ struct SharedLayout {
   /// With the widest swizzle that divides a row.
   static SharedLayout of(int rows, int columns, int element_bytes);
 
-  [[nodiscard]] int bytes() const { return rows * columns * element_bytes; }
+  [[nodiscard]] int row_bytes() const {
+    return (columns * element_bytes) + (arrangement == Arrangement::shifted ? 16 : 0);
+  }
+  [[nodiscard]] int bytes() const { return rows * row_bytes(); }
   [[nodiscard]] int panel_columns() const {
     return arrangement == Arrangement::plain ? columns : swizzle_bytes / element_bytes;
   }

@@ -30,8 +30,10 @@ const Wrapper barrier_arrive_at = statement(
 const Wrapper barrier_expect =
     statement("barrier_expect", "int barrier, int bytes",
               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", R"("r"(barrier), "r"(bytes) )");
+// The second arrival publishes the thread's ordinary stores.
 const Wrapper arrive_after_copies =
-    statement("arrive_after_copies", "int barrier", "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];",
+    statement("arrive_after_copies", "int barrier",
+              R"(cp.async.mbarrier.arrive.shared::cta.b64 [%0];\n\tmbarrier.arrive.shared::cta.b64 _, [%0];)",
               R"("r"(barrier) )");
 const Wrapper commit_copies = statement("commit_copies", "", "cp.async.commit_group;", "", Feature::mma_sync);
 const Wrapper fence_async_proxy = statement("fence_async_proxy", "", "fence.proxy.async.shared::cta;", "");
@@ -57,13 +59,10 @@ Wrapper barrier_wait(bool from_cluster) {
           Feature::tma};
 }
 
-const Wrapper await_previous_kernel{
-    "await_previous_kernel",
-    R"(// What comes before this call overlaps the previous kernel, and must not touch global memory.
-__device__ __forceinline__ void await_previous_kernel() {
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-})",
-    Feature::dependent_launch};
+const Wrapper await_previous_kernel =
+    statement("await_previous_kernel", "", "griddepcontrol.wait;", "", Feature::dependent_launch);
+const Wrapper admit_next_kernel =
+    statement("admit_next_kernel", "", "griddepcontrol.launch_dependents;", "", Feature::dependent_launch);
 
 const Wrapper next_slot{"next_slot", R"(template <int Slots>
 __device__ __forceinline__ void next_slot(int& slot) {
@@ -243,9 +242,8 @@ void Lowering::lower_release(sched::ChannelOp channel) {
 void Lowering::fence(sched::FenceKind kind) {
   switch (kind) {
     case sched::FenceKind::team: return team_barrier();
-    case sched::FenceKind::previous_kernel:
-      if (knob() & 3) return call(statement("await_only", "", "griddepcontrol.wait;", ""));
-      return call(await_previous_kernel);
+    case sched::FenceKind::previous_kernel: return call(await_previous_kernel);
+    case sched::FenceKind::next_kernel: return call(admit_next_kernel);
     case sched::FenceKind::take_turn: return signal_turn(true);
     case sched::FenceKind::pass_turn: return signal_turn(false);
     case sched::FenceKind::async_proxy: return call(fence_async_proxy);

@@ -44,10 +44,13 @@ void Lowering::lower(Operation* op) {
       .Case([&](sched::MmaIntoOp mma) { lower_mma_into(mma); })
       .Case([&](sched::ReadOp read) { lower_read(read); })
       .Case([&](sched::FetchOp fetch) { lower_fetch(fetch); })
+      .Case([&](sched::UnshiftOp unshift) { lower_unshift(unshift); })
       .Case([&](sched::WriteOp write) { lower_write(write); })
       .Case([&](sched::CopyOp copy) {
         sched::ChannelOp channel = channel_of(copy.getBuffer().getDefiningOp());
         if (channel.getWriter() == sched::Agent::tma) return lower_tma_copy(copy, channel);
+        if (copy.getBuffer().getType().getArrangement() == sched::Arrangement::shifted)
+          return lower_shifted_copy(copy);
         lower_thread_copy(copy, channel.getWriter() == sched::Agent::cp_async);
       })
       .Case([&](sched::PrefetchOp prefetch) { lower_prefetch(prefetch); })

@@ -30,8 +30,6 @@ __device__ __forceinline__ void role_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
 })"};
 
-const Wrapper trigger{"trigger", R"(__device__ __forceinline__ void trigger() { asm volatile("griddepcontrol.launch_dependents;"); })"};
-
 Wrapper set_registers(bool more) {
   const std::string name = more ? "take_registers" : "give_up_registers";
   return {name,
@@ -173,7 +171,6 @@ void Lowering::team_barrier() {
 
 void Lowering::begin_kernel() {
   const Type word = builder.getI32Type();
-  if (knob() & 1) call(trigger);
   if (number("shared_bytes") > 0) shared_ = integer(apply(word, use(shared_base), {})).named("shared");
   thread_ = integer(expression(word, "(int)threadIdx.x")).named("thread");
   // The shuffle tells the compiler that a warp agrees on this value.
@@ -199,9 +196,6 @@ void Lowering::begin_kernel() {
       tensor_memory_ = integer(load_shared(word, shared_ + number("tensor_address"))).named("tensor_memory");
     }
   }
-  const auto awaits = [](sched::FenceOp op) { return op.getKind() == sched::FenceKind::previous_kernel; };
-  if (schedule_.dependent == true && llvm::none_of(collect<sched::FenceOp>(source_), awaits))
-    fence(sched::FenceKind::previous_kernel);
 }
 
 void Lowering::end_kernel() {
@@ -265,7 +259,6 @@ void Lowering::lower_role(sched::RoleOp role) {
     if (in_turns) when(Int(last_group) <= warp_in_role(), [&] { signal_turn(false); });
     lower_block(*role.getBody());
     if (in_turns) when(warp_in_role() < warpgroup_warps, [&] { signal_turn(true); });
-    if (knob() & 2) call(trigger);
     finish_tma_stores();
     role_top_->erase();
   };

@@ -126,9 +126,9 @@ class Lowering : public Code {
   void lower_load(tile::LoadOp load);
   void lower_store(tile::StoreOp store);
   void lower_prefetch(sched::PrefetchOp prefetch);
-  int knob() const { return std::max(schedule_.sms.value_or(0) - 1000, 0); }
 
   // shared_memory.cpp
+  static Wrapper copy_async(int bytes);
   Value load_shared(Type type, const Int& address);
   void store_shared(const Int& address, Value value);
   /// Writes registers [first, first + count) along both axes to their places in a buffer.
@@ -141,6 +141,12 @@ class Lowering : public Code {
                     const Window& columns);
   void lower_write(sched::WriteOp write);
   void lower_thread_copy(sched::CopyOp copy, bool asynchronous);
+
+  // shifted_rows.cpp
+  /// The address of the element that lies `row` below `corner` in the dimension `down`.
+  Value row_start(Value view, ValueRange corner, int down, const Int& row);
+  void lower_shifted_copy(sched::CopyOp copy);
+  void lower_unshift(sched::UnshiftOp unshift);
 
   // tma.cpp
   SmallVector<int> map_order(const TensorAccess& access);

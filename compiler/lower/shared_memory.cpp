@@ -19,7 +19,15 @@ __device__ __forceinline__ void {}(int address, int a, int b, int c, int d) {{
           Feature::tma};
 }
 
-Wrapper copy_async(int bytes) {
+bool starts_with(const AxisLayout& axis, const std::vector<Digit>& digits) {
+  return axis.digits.size() > digits.size() &&
+         std::equal(digits.begin(), digits.end(), axis.digits.begin()) &&
+         axis.digits[digits.size()].in_registers() && axis.digits[digits.size()].size % 2 == 0;
+}
+
+}  // namespace
+
+Wrapper Lowering::copy_async(int bytes) {
   const std::string name = fmt::format("copy_async{}", bytes);
   return {name,
           fmt::format(R"(// Reads `bytes` bytes, and fills the rest with zeros.
@@ -29,14 +37,6 @@ __device__ __forceinline__ void {}(int to, const void* from, int bytes) {{
                       name, bytes == 16 ? "cg" : "ca", bytes),
           Feature::mma_sync};
 }
-
-bool starts_with(const AxisLayout& axis, const std::vector<Digit>& digits) {
-  return axis.digits.size() > digits.size() &&
-         std::equal(digits.begin(), digits.end(), axis.digits.begin()) &&
-         axis.digits[digits.size()].in_registers() && axis.digits[digits.size()].size % 2 == 0;
-}
-
-}  // namespace
 
 Value Lowering::load_shared(Type type, const Int& address) {
   return load_vector(apply(c_type("void*"), "__cvta_shared_to_generic", address), type, 1);

@@ -43,7 +43,15 @@ Coordinates coordinates(int rank, int first) {
   return text;
 }
 
-Wrapper tma_load(int rank, bool multicast, bool paired, bool im2col) {
+struct LoadKind {
+  bool multicast = false;
+  bool paired = false;
+  bool im2col = false;
+  bool streamed = false;
+};
+
+Wrapper tma_load(int rank, LoadKind kind) {
+  const auto [multicast, paired, im2col, streamed] = kind;
   Coordinates text = coordinates(rank, 3);
   std::string name = multicast ? "tma_multicast" : paired ? "tma_load_paired" : "tma_load";
   std::string modifiers = multicast ? ".multicast::cluster" : paired ? ".cta_group::2" : "";
@@ -60,6 +68,18 @@ Wrapper tma_load(int rank, bool multicast, bool paired, bool im2col) {
     last_operands += ", " + add_short("down") + "}";
   }
   if (multicast) last_operands += ", " + add_short("ctas");
+  std::string preamble;
+  if (paired) {
+    preamble += "\n  // Both CTAs of a pair signal the leader's barrier.\n"
+        R"(  asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(barrier));)";
+  }
+  if (streamed) {
+    preamble += "\n  long long policy;\n"
+        R"(  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));)";
+    modifiers += ".L2::cache_hint";
+    last_operands += fmt::format(", %{}", next);
+    text.constraints += R"(, "l"(policy))";
+  }
   return {
       name,
       fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}) {{{}
@@ -67,9 +87,7 @@ Wrapper tma_load(int rank, bool multicast, bool paired, bool im2col) {
                ::"r"(to), "r"(barrier), "l"(&map){} : "memory");
 }})",
                   name, text.parameters,
-                  paired ? "\n  // Both CTAs of a pair signal the leader's barrier.\n  "
-                           "asm(\"mapa.shared::cluster.u32 %0, %0, 0;\" : \"+r\"(barrier));"
-                         : "",
+preamble,
                   rank, im2col ? ".im2col" : "", modifiers, text.operands, last_operands, text.constraints),
       paired ? Feature::tcgen05 : Feature::tma};
 }
@@ -84,15 +102,6 @@ bool hoist(Value value, Operation* loop) {
   }
   op->moveBefore(loop);
   return true;
-}
-
-Wrapper hinted(Wrapper w, std::string suffix, std::string policy) {
-  std::string& d = w.definition;
-  d.insert(d.find(w.name + "(") + w.name.size(), suffix);
-  w.name += suffix;
-  d.insert(d.find(" [%"), ".L2::cache_hint");
-  d.insert(d.find(";", d.find(".L2::cache_hint")), ", " + policy);
-  return w;
 }
 
 Wrapper tma_prefetch(int rank) {
@@ -249,11 +258,11 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
     SmallVector<Input> inputs{index(copy.getBuffer()) + offset, filling_barrier(channel)};
     llvm::append_range(inputs, box);
     if (sharers) inputs.push_back(*sharers);
-    Wrapper wrapper = tma_load(access.type().getRank(), sharers.has_value(), cta_group() == 2, Im2col::of(access).has_value());
-    const int argument = std::min<int>(llvm::cast<BlockArgument>(access.view).getArgNumber(), 1);
-    if (knob() >> (2 + argument) & 1) wrapper = hinted(wrapper, "_first", "0x12F0000000000000");
-    else if (knob() >> (5 + argument) & 1) wrapper = hinted(wrapper, "_last", "0x14F0000000000000");
-    call(wrapper, inputs);
+    call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
+                                            .paired = cta_group() == 2,
+                                            .im2col = Im2col::of(access).has_value(),
+                                            .streamed = schedule_.stream == true}),
+         inputs);
   };
   for_each_box(access, copy.getBuffer().getType(), copy.getMulticast(), load);
 }
@@ -286,7 +295,7 @@ void Lowering::lower_tma_store(tile::StoreOp store) {
             inputs, corner(access, {{rows.axis, warp_part(rows) + rows.register_part(i * box.row_registers)},
                                     {columns.axis,
                                      warp_part(columns) + columns.register_part(j * box.column_registers)}}));
-        call(knob() & 16 ? hinted(tma_store(access.type().getRank()), "_first", "0x12F0000000000000") : tma_store(access.type().getRank()), inputs);
+        call(tma_store(access.type().getRank()), inputs);
       });
       set(buffer, {}, value_of(integer(get(buffer)) ^ StoreBox::max_bytes));
     });

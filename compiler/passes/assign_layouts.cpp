@@ -86,6 +86,14 @@ class Assigner {
     return (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
   }
 
+  /// In which threads copy an MMA's operand to shared memory.
+  [[nodiscard]] Layout copied(Value load, StringRef mn, StringRef k) const {
+    const TensorAccess access = TensorAccess::of(load.getDefiningOp());
+    const bool transposes = access.dense_axis() == mn && contiguous_axis(load, mn, k) == k;
+    return transposes ? transposing_layout(sized(k), sized(mn), loading_threads() / warp_size)
+                      : coalesced(access, loading_threads());
+  }
+
   /// For a small load into a ring: `cp.async` moves no less than four bytes, so some threads rather idle.
   [[nodiscard]] Layout in_vectors(Value load, int most_bytes) const {
     const TensorAccess access = TensorAccess::of(load.getDefiningOp());
@@ -189,13 +197,11 @@ class Assigner {
   void satisfy_mma(tile::MmaOp mma) {
     const Layout result = layout_of(mma.getType());
     demand(mma.getAccMutable(), result, true);
-    const bool takes_registers =
-        mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
     for (OpOperand* operand : {&mma.getAMutable(), &mma.getBMutable()}) {
       const Value value = operand->get();
       if (staged_.contains(value)) {
-        demand(*operand, coalesced(TensorAccess::of(value.getDefiningOp()), loading_threads()));
-      } else if (takes_registers && operand == &mma.getAMutable()) {
+        demand(*operand, copied(value, operand == &mma.getAMutable() ? mma.getM() : mma.getN(), mma.getK()));
+      } else if (takes_registers(mma) && operand == &mma.getAMutable()) {
         demand(*operand,
                left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
       } else if (free_.contains(value) && depends_on(value, is_computed)) {

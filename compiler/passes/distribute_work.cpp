@@ -18,6 +18,8 @@ namespace {
 
 using Op = Formula::Op;
 
+constexpr int all_sms = 65536;
+
 class Distributor {
  public:
   Distributor(tile::TilesOp domain, const Schedule& schedule)
@@ -59,7 +61,8 @@ class Distributor {
         split(launch, work == Schedule::Work::splitk ? schedule_.splits : 0);
         break;
     }
-    launch.sms = schedule_.sms.value_or(0);
+    // Where two CTAs with roles fit on an SM, the second place is for the next kernel's.
+    launch.sms = schedule_.sms.value_or(schedule_.specialize == true ? all_sms : 0);
     launch.dependent = schedule_.dependent.value_or(false);
     kernel_->setAttr("launch", encode(kernel_.getContext(), launch));
     domain_.erase();
@@ -106,17 +109,32 @@ class Distributor {
            });
   }
 
+  /// As late as can be, so that finding the tile overlaps the previous kernel. Some CTA always gets there.
+  void await_previous_kernel() {
+    const auto in_tile = [&](tile::LoadOp load) { return domain_->isProperAncestor(load); };
+    const auto in_tile_too = [&](tile::StoreOp store) { return domain_->isProperAncestor(store); };
+    const bool late = formula_of(count_.value(builder_)) && isa<tile::KernelOp>(domain_->getParentOp()) &&
+                      llvm::all_of(collect<tile::LoadOp>(kernel_), in_tile) &&
+                      llvm::all_of(collect<tile::StoreOp>(kernel_), in_tile_too);
+    Builder builder = late ? builder_ : Builder::atBlockBegin(domain_.getLoc(), kernel_.getBody());
+    sched::FenceOp::create(builder, sched::FenceKind::previous_kernel);
+  }
+
   void inline_body(const Int& tile) {
     const SmallVector<Int> position = position_of(tile);
     for (auto [index, axis] : llvm::enumerate(axes_)) {
       // The longest tiles go first, so that short ones fill the last wave.
       Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
+      if (axes_.size() > 1 && schedule_.prefetch > 0) {
+        place = Int(builder_, sched::PlaceOp::create(builder_, place.value(builder_), axis.count.value(builder_)));
+      }
       if (axis.ctas > 1) {
         place = place * axis.ctas + Int(builder_, sched::RankOp::create(builder_, index + 2 - axes_.size()));
       }
       domain_.getBody()->getArgument(index).replaceAllUsesWith(
           (place * axis.size).named(axis.name).value(builder_));
     }
+    if (schedule_.dependent == true) await_previous_kernel();
     builder_.getInsertionBlock()->getOperations().splice(builder_.getInsertionPoint(),
                                                          domain_.getBody()->getOperations());
   }

@@ -2,115 +2,58 @@
 // one kernel ends and the next starts. With `prefetch=4`:
 //
 //   for tile in worker..tiles {          if (worker < tiles) for k in the first 4 trips { sched.prefetch }
-//     for k { sched.copy ... }           sched.fence previous_kernel
-//   }                                    for tile in worker..tiles { for k { sched.copy ... } }
+//     sched.fence previous_kernel        for tile in worker..tiles {
+//     for k { sched.copy ... }             sched.fence previous_kernel
+//   }                                      for k { sched.copy ... } }
 //
-// A load whose address comes from memory is left out, since the previous kernel may still write that.
+// Tiles that make the same load take turns to ask for it. A load whose address comes from memory is left out, since the previous kernel may still write that.
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/im2col.h"
+#include "compiler/analysis/scalars.h"
 #include "compiler/dialect/integer.h"
+#include "compiler/dialect/launch.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
 namespace {
 
-class Prefetcher {
+/// Computes values a second time, at an earlier place.
+class Cloner {
  public:
-  explicit Prefetcher(tile::KernelOp kernel)
-      : kernel_(kernel),
-        trips_(schedule_of(kernel).prefetch.value_or(0)),
-        builder_(Builder::atBlockBegin(kernel.getLoc(), kernel.getBody())) {}
+  /// What `scope` does not hold is used as it is.
+  Cloner(Builder& builder, Operation* scope) : builder_(builder), scope_(scope) {}
 
-  void run() {
-    for (const Value parameter : kernel_.getBody()->getArguments()) early_.map(parameter, parameter);
-    visit(*kernel_.getBody());
-    if (any_ && schedule_of(kernel_).dependent == true)
-      sched::FenceOp::create(builder_, builder_.getUnknownLoc(), sched::FenceKind::previous_kernel);
-  }
+  void map(Value from, Value to) { mapping_.map(from, to); }
+  Value operator[](Value value) const { return mapping_.lookupOrDefault(value); }
 
- private:
-  /// Clones what computes `values`. False if one of them is not known before the previous kernel has ended.
-  bool make_early(ValueRange values) {
+  /// False if one of them needs memory, other threads, or a loop.
+  bool clone(ValueRange values) {
     return llvm::all_of(values, [&](Value value) {
-      if (early_.contains(value)) return true;
       Operation* op = value.getDefiningOp();
+      Operation* owner = value.getParentBlock()->getParentOp();
+      if (mapping_.contains(value) || !scope_->isAncestor(owner) || (!op && isa<tile::KernelOp>(owner))) return true;
       if (op == nullptr || op->getNumRegions() > 0 || !mlir::isMemoryEffectFree(op) ||
-          isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp>(op) || !make_early(op->getOperands())) {
+          isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp>(op) || !clone(op->getOperands())) {
         return false;
       }
-      builder_.clone(*op, early_);
+      builder_.clone(*op, mapping_);
       return true;
     });
   }
 
-  Int early(Value value) { return {builder_, early_.lookup(value)}; }
-
-  void visit(Block& block) {
-    for (Operation* op : llvm::to_vector(llvm::make_pointer_range(block))) {
-      builder_.setLoc(op->getLoc());
-      llvm::TypeSwitch<Operation*>(op)
-          .Case<tile::LoadOp, sched::CopyOp>([&](Operation* load) { ask_for(load); })
-          .Case([&](scf::ForOp loop) { visit(loop); })
-          .Case([&](scf::IfOp branch) {
-            if (make_early(branch.getCondition())) visit_if(early(branch.getCondition()), *branch.thenBlock());
-          })
-          .Case([&](scf::WhileOp loop) {
-            if (!make_early(loop.getInits())) return;
-            early_.map(loop.getAfterArguments()[0], early_.lookup(loop.getInits()[0]));
-            visit(*loop.getAfterBody());
-          });
-    }
-  }
-
-  /// What is cloned inside a new region is of no use after it.
-  void visit_inside(Block& block, Block* copy) {
-    const mlir::OpBuilder::InsertionGuard guard(builder_);
-    builder_.setInsertionPointToStart(copy);
-    const mlir::IRMapping outside = early_;
-    visit(block);
-    early_ = outside;
-  }
-
-  void visit_if(const Int& condition, Block& block) {
-    const Value holds = condition.value(builder_, builder_.getI1Type());
-    visit_inside(block, scf::IfOp::create(builder_, holds, false).thenBlock());
-  }
-
-  /// The first trips of an innermost loop, and the very first of any other.
-  void visit(scf::ForOp loop) {
-    if (!make_early(loop->getOperands().take_front(3))) return;
-    const Int from = early(loop.getLowerBound());
-    const Int to = early(loop.getUpperBound());
-    if (!loop->hasAttr("axis") || collect<scf::ForOp>(loop).size() > 1) {
-      early_.map(loop.getInductionVar(), from.value(builder_));
-      return visit_if(from < to, *loop.getBody());
-    }
-    for (Operation* op : collect<Operation*>(loop)) {
-      for (const Value operand : op->getOperands())
-        if (loop.isDefinedOutsideOfLoop(operand)) make_early(operand);
-    }
-    const Int step = early(loop.getStep());
-    const Int end = (from + min(to - from, step * trips_)).named("prefetch_end");
-    auto first = scf::ForOp::create(builder_, from.value(builder_), end.value(builder_), step.value(builder_));
-    first.getInductionVar().setLoc(named(loop.getLoc(), "early"));
-    early_.map(loop.getInductionVar(), first.getInductionVar());
-    visit_inside(*loop.getBody(), first.getBody());
+  bool clone_address(Operation* load) {
+    const TensorAccess access = TensorAccess::of(load);
+    return !Im2col::of(access) && clone(access.indices) && clone(access.limits);
   }
 
   void ask_for(Operation* load) {
+    if (!clone_address(load)) return;
     const TensorAccess access = TensorAccess::of(load);
-    // A second pass over a tensor finds it in the caches.
-    Block*& first_pass = passes_[access.view];
-    if (trips_ == 0 && !load->hasAttr("prefetch")) return;
-    if ((first_pass != nullptr && first_pass != load->getBlock()) || Im2col::of(access)) return;
-    if (!make_early(access.indices) || !make_early(access.limits)) return;
-    first_pass = load->getBlock();
     const auto mapped = [&](ArrayRef<Value> values) {
-      return llvm::map_to_vector(values, [&](Value value) { return early_.lookup(value); });
+      return llvm::map_to_vector(values, [&](Value value) { return (*this)[value]; });
     };
-    auto prefetch = sched::PrefetchOp::create(builder_, access.view, mapped(access.indices),
+    auto prefetch = sched::PrefetchOp::create(builder_, load->getLoc(), access.view, mapped(access.indices),
                                               mapped(access.limits), access.shape, false, mlir::TypeAttr());
-    any_ = true;
     auto copy = dyn_cast<sched::CopyOp>(load);
     if (!copy) return;
     sched::ChannelOp channel = channel_of(copy.getBuffer().getDefiningOp());
@@ -121,17 +64,141 @@ class Prefetcher {
     prefetch.setMulticast(copy.getMulticast());
   }
 
+ private:
+  Builder& builder_;
+  Operation* scope_;
+  mlir::IRMapping mapping_;
+};
+
+/// This tile's turn among those that make the same load.
+struct Turn {
+  Int index = 0;
+  Int count = 1;
+};
+
+class Prefetcher {
+ public:
+  explicit Prefetcher(tile::KernelOp kernel)
+      : kernel_(kernel),
+        trips_(schedule_of(kernel).prefetch.value_or(0)),
+        places_(collect<sched::PlaceOp>(kernel)),
+        builder_(Builder::atBlockBegin(kernel.getLoc(), kernel.getBody())) {}
+
+  void run() {
+    visit(*kernel_.getBody(), Cloner(builder_, kernel_));
+    for (auto place : collect<sched::PlaceOp>(kernel_)) place.replaceAllUsesWith(place.getPosition());
+  }
+
+ private:
+  Int number(const Cloner& cloner, Value value) { return {builder_, cloner[value]}; }
+
+  Turn turn_at(Operation* load, Cloner& cloner) {
+    Turn turn;
+    for (sched::PlaceOp place : places_) {
+      const auto moves = [&](Value index) { return depends_on(index, [&](Value value) { return value == place; }); };
+      if (llvm::any_of(TensorAccess::of(load).indices, moves) || !cloner.clone(place->getOperands())) continue;
+      const Int count = number(cloner, place.getCount());
+      turn = {turn.index * count + number(cloner, place.getPosition()), turn.count * count};
+    }
+    // Past the trips that are asked for, more sharers make no difference, and could overflow a coordinate.
+    return {min(turn.index, Int(trips_)), min(turn.count, Int(trips_))};
+  }
+
+  /// Follows the way to the first trip of each innermost loop.
+  void visit(Block& block, Cloner cloner) {
+    for (Operation* op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      builder_.setLoc(op->getLoc());
+      llvm::TypeSwitch<Operation*>(op)
+          .Case<tile::LoadOp, sched::CopyOp>([&](Operation* load) {
+            if (!is_wanted(load)) return;
+            const Int first = turn_at(load, cloner).index == 0;
+            under(first, [&] { Cloner(cloner).ask_for(load); });
+          })
+          .Case([&](scf::ForOp loop) { visit(loop, cloner); })
+          .Case([&](scf::IfOp branch) {
+            if (!cloner.clone(branch.getCondition())) return;
+            under(number(cloner, branch.getCondition()), [&] { visit(*branch.thenBlock(), cloner); });
+          })
+          .Case([&](scf::WhileOp loop) {
+            if (!cloner.clone(loop.getInits())) return;
+            cloner.map(loop.getAfterArguments()[0], cloner[loop.getInits()[0]]);
+            visit(*loop.getAfterBody(), cloner);
+          });
+    }
+  }
+
+  void under(const Int& condition, llvm::function_ref<void()> body) {
+    auto branch = scf::IfOp::create(builder_, condition.value(builder_, builder_.getI1Type()), false);
+    const mlir::OpBuilder::InsertionGuard guard(builder_);
+    builder_.setInsertionPointToStart(branch.thenBlock());
+    body();
+  }
+
+  void visit(scf::ForOp loop, Cloner& cloner) {
+    if (!cloner.clone(loop->getOperands().take_front(3))) return;
+    const Int from = number(cloner, loop.getLowerBound());
+    const Int to = number(cloner, loop.getUpperBound());
+    const Int step = number(cloner, loop.getStep());
+    if (!loop->hasAttr("axis") || collect<scf::ForOp>(loop).size() > 1) {
+      cloner.map(loop.getInductionVar(), from.value(builder_));
+      return under(from < to, [&] { visit(*loop.getBody(), cloner); });
+    }
+    for (Operation& load : *loop.getBody()) {
+      if (trips_ == 0 || !isa<tile::LoadOp, sched::CopyOp>(load) || !is_wanted(&load)) continue;
+      for (Operation& op : *loop.getBody()) {
+        for (const Value operand : op.getOperands())
+          if (loop.isDefinedOutsideOfLoop(operand)) cloner.clone(operand);
+      }
+      const Turn turn = turn_at(&load, cloner);
+      auto first = scf::ForOp::create(builder_, (from + turn.index * step).value(builder_),
+                                      (from + min(to - from, step * trips_)).value(builder_),
+                                      (turn.count * step).value(builder_));
+      first.getInductionVar().setLoc(named(loop.getLoc(), "early"));
+      const mlir::OpBuilder::InsertionGuard guard(builder_);
+      builder_.setInsertionPointToStart(first.getBody());
+      Cloner inside = cloner;
+      inside.map(loop.getInductionVar(), first.getInductionVar());
+      inside.ask_for(&load);
+    }
+  }
+
+  bool is_wanted(Operation* load) {
+    // A second pass over a tensor finds it in the caches.
+    Block* first_pass = passes_.try_emplace(TensorAccess::of(load).view, load->getBlock()).first->second;
+    if (load->hasAttr("early")) return false;
+    return first_pass == load->getBlock() && (trips_ > 0 || load->hasAttr("prefetch") || load->hasAttr("unchanging"));
+  }
+
   tile::KernelOp kernel_;
   int trips_;
+  SmallVector<sched::PlaceOp> places_;
   Builder builder_;
-  mlir::IRMapping early_;
   llvm::DenseMap<Value, Block*> passes_;  ///< Where each tensor is first read.
-  bool any_ = false;
 };
+
+/// Moves the loads that the user has marked as `unchanging` before the wait in their block.
+void load_early(tile::KernelOp kernel) {
+  LaunchDescription launch = launch_of(kernel);
+  for (auto fence : collect<sched::FenceOp>(kernel)) {
+    if (fence.getKind() != sched::FenceKind::previous_kernel) continue;
+    for (tile::LoadOp load : llvm::to_vector(fence->getBlock()->getOps<tile::LoadOp>())) {
+      Builder builder(load.getLoc(), fence);
+      Cloner cloner(builder, fence->getParentOp());
+      for (const Value argument : fence->getBlock()->getArguments()) cloner.map(argument, argument);
+      if (!load->hasAttr("unchanging") || !cloner.clone(load->getOperands())) continue;
+      for (OpOperand& operand : load->getOpOperands()) operand.set(cloner[operand.get()]);
+      load->moveBefore(fence);
+      load->setAttr("early", builder.getUnitAttr());
+      launch.unchanging.push_back(static_cast<int>(llvm::cast<BlockArgument>(load.getView()).getArgNumber()));
+    }
+  }
+  kernel->setAttr("launch", encode(kernel.getContext(), launch));
+}
 
 }  // namespace
 
 void prefetch_loads(tile::KernelOp kernel) {
+  load_early(kernel);
   Prefetcher(kernel).run();
   canonicalize(kernel);
 }

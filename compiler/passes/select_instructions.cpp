@@ -16,6 +16,15 @@ tile::Instruction instruction_for(tile::MmaOp mma, const Schedule& schedule) {
   return schedule.mma == Schedule::Mma::tcgen05 ? tile::Instruction::tcgen05 : tile::Instruction::sync;
 }
 
+void swap_operands(tile::MmaOp mma) {
+  const StringAttr rows = mma.getMAttr();
+  SmallVector<Value> operands{mma.getB(), mma.getA(), mma.getAcc()};
+  llvm::append_range(operands, llvm::reverse(mma.getScales()));
+  mma->setOperands(operands);
+  mma.setMAttr(mma.getNAttr());
+  mma.setNAttr(rows);
+}
+
 /// The wide value is there anyway, and a narrow copy would need registers of its own.
 tile::StoreOp clone_with_rounding(Builder& builder, tile::StoreOp store) {
   mlir::IRMapping mapping;
@@ -61,13 +70,9 @@ void select_instructions(tile::KernelOp kernel) {
   const Schedule schedule = schedule_of(kernel);
   for (auto mma : collect<tile::MmaOp>(kernel)) {
     mma.setInstruction(instruction_for(mma, schedule));
-    if (schedule.swap != true) continue;
-    const StringAttr rows = mma.getMAttr();
-    SmallVector<Value> operands{mma.getB(), mma.getA(), mma.getAcc()};
-    llvm::append_range(operands, llvm::reverse(mma.getScales()));
-    mma->setOperands(operands);
-    mma.setMAttr(mma.getNAttr());
-    mma.setNAttr(rows);
+    if (schedule.swap == true) swap_operands(mma);
+    if (takes_registers(mma) && schedule.overlap != true && is_shiftable(mma.getA(), mma.getK()))
+      mma->setAttr("shifted", mlir::UnitAttr::get(kernel.getContext()));
   }
   if (schedule.store != Schedule::Store::tma) return;
   for (auto store : collect<tile::StoreOp>(kernel)) store_by_tma(store);

@@ -10,6 +10,7 @@
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
+#include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
@@ -92,6 +93,10 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip) {
   const int groups = static_cast<int>(sched::RoleOp(roles.back()).getFirst()) / warpgroup_warps + 1;
   const int computing = static_cast<int>(compute.getWarps()) / warpgroup_warps;
   if (!chip.has(Feature::setmaxnreg) || groups < 3 || compute.getWarps() % warpgroup_warps != 0) return;
+  int sums = 0;
+  for (auto mma : collect<tile::MmaOp>(compute)) sums += layout_of(mma.getType()).registers();
+  const bool issues = llvm::all_of(roles.drop_front(), [](sched::RoleOp role) { return role.getElected(); });
+  if (sums > 0 && issues && keeps_launch_registers(static_cast<int>(compute.getWarps()), sums)) return;
   int pool = launch_registers(groups) * groups;
   for (sched::RoleOp role : roles.drop_front()) {
     const int to_issue = computing > 2 ? 32 : 40;
@@ -124,6 +129,15 @@ void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declare
   }
 }
 
+/// The next kernel prefetches as it starts, which is best done as this one's last loads are under way.
+void admit_next_kernel(ArrayRef<sched::RoleOp> roles, const Schedule& schedule) {
+  if (schedule.dependent != true) return;
+  sched::RoleOp role = roles[roles.size() > 1 ? 1 : 0];
+  Builder builder = roles.size() > 1 ? Builder::atBlockEnd(role.getLoc(), role.getBody())
+                                     : Builder::atBlockBegin(role.getLoc(), role.getBody());
+  sched::FenceOp::create(builder, builder.getUnknownLoc(), sched::FenceKind::next_kernel);
+}
+
 }  // namespace
 
 void specialize_warps(tile::KernelOp kernel) {
@@ -135,7 +149,7 @@ void specialize_warps(tile::KernelOp kernel) {
   for (Operation& op : llvm::make_early_inc_range(*kernel.getBody())) {
     if (!isa<sched::ChannelOp, sched::RoleOp>(op)) op.moveBefore(&body, body.end());
   }
-  if (schedule.specialize != true) return;
+  if (schedule.specialize != true) return admit_next_kernel({compute}, schedule);
 
   const SmallVector<DeclaredRole> declared = declared_roles(kernel);
   SmallVector<StringRef> loaders;
@@ -180,6 +194,7 @@ void specialize_warps(tile::KernelOp kernel) {
   } else {
     apply_budgets(roles, declared, kernel);
   }
+  admit_next_kernel(roles, schedule);
   canonicalize(kernel);
 }
 

@@ -14,6 +14,7 @@
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
+#include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
@@ -58,9 +59,11 @@ class Stager {
 
   void run() {
     for (auto mma : collect<tile::MmaOp>(kernel_)) {
-      const bool takes_registers =
-          mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
-      if (!takes_registers || staged_load(mma.getA())) add(mma, mma.getAMutable(), mma.getM());
+      if (mma->hasAttr("shifted")) {
+        add_shifted(mma);
+      } else if (!takes_registers(mma) || staged_load(mma.getA())) {
+        add(mma, mma.getAMutable(), mma.getM());
+      }
       add(mma, mma.getBMutable(), mma.getN());
       for (auto [scales, mn] : llvm::zip(mma.getScalesMutable(), std::array{mma.getMAttr(), mma.getNAttr()}))
         add_scales(mma, scales, mn);
@@ -140,6 +143,21 @@ class Stager {
     return sched::BufferType::get(kernel_->getContext(), sched::Space::shared, rows,
                                   size_of_axis(kernel_, rows), columns, size_of_axis(kernel_, columns),
                                   element_of(load.getType()), arrangement);
+  }
+
+  void add_shifted(tile::MmaOp mma) {
+    auto load = mma.getA().getDefiningOp<tile::LoadOp>();
+    const Layout layout = left_operand_layout(mma.getType().getLayout().at(mma.getM()),
+                                              {mma.getK().str(), size_of_axis(kernel_, mma.getK())},
+                                              element_bytes(load.getType()));
+    const auto is_rows = [&](Value index) { return range_axis(index) == mma.getMAttr(); };
+    Builder builder(load.getLoc(), mma);
+    auto unshift = sched::UnshiftOp::create(builder, with_layout(load.getType(), layout), load, load.getView(),
+                                            llvm::map_to_vector(load.getIndices(), start_of),
+                                            llvm::find_if(load.getIndices(), is_rows) - load.getIndices().begin());
+    mma.getAMutable().set(unshift);
+    enter({load, load, buffer_for(load, mma.getMAttr(), mma.getKAttr(), sched::Arrangement::shifted)},
+          unshift.getSourceMutable(), Agent::cp_async, Agent::threads);
   }
 
   /// No box of TMA's has the order in which tensor memory takes scales.

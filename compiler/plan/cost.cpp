@@ -23,6 +23,9 @@ constexpr double slot_latency = 750;  // from the release of a slot to the first
 constexpr double mma_step = 28;
 constexpr double barrier_step = 80;
 constexpr double copy_instructions = 16;     // for each vector that a thread moves
+constexpr double chunk_instructions = 12;    // the same for a shifted row
+constexpr double unshift_passes = 1.5;       // of shared memory, for a warp's read from such rows
+constexpr double shared_start = 1200;  // that a CTA gains by starting beside one of the previous kernel
 constexpr double thread_instructions = 250;  // that a thread without loops costs at least
 constexpr double batch_latency = 1350;  // of the vectors that a thread has in flight on their way to a slot
 constexpr double padding_rate = 10;     // at which TMA fills rows that lie outside the tensor
@@ -124,6 +127,7 @@ class Model {
     double clocks = bottleneck({std::max(chain, crowd), std::max(l2, first_reads), dram_bytes_ / dram_rate}) +
                     start + fill + epilogue;
     clocks += (l2_share * (l2 + (first_reads / 2))) + (chain_share * chain);
+    if (choice_.specialize && room_per_sm(problem_, choice_, footprint_) > 1) clocks -= shared_start;
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -266,8 +270,13 @@ class Model {
       first_reads_ += lines * std::min(tiles_ * choice_.ctas() * moved / share,
                                        first_readers * problem_.bytes[transfer.argument]);
     }
-    const bool by_registers = !staged || transfer.alignment < 4 || transfer.dense != transfer.contiguous;
-    if (!tma) {
+    const bool by_registers =
+        !staged || (transfer.dense == transfer.contiguous ? transfer.alignment : transfer.element_bytes) < 4;
+    if (goes_shifted(problem_, choice_, transfer)) {
+      const double elements = count * choice_.elements(transfer);
+      demand.math += (bytes / 16 * chunk_instructions + elements * 1.5) / lanes;
+      demand.shared += elements * unshift_passes / warp_size;
+    } else if (!tma) {
       const int vector = staged && transfer.dense != transfer.contiguous ? transfer.element_bytes
                                                                          : std::min(transfer.alignment, run);
       // Unaligned 16-bit rows are read as words and shifted.

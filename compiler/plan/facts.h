@@ -35,6 +35,7 @@ struct TransferFacts : Occurrence {
   bool box = false;           ///< TMA can move it.
   int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
   bool fetched = false;       ///< It is staged too, but for math or as an MMA's scales.
+  bool shiftable = false;     ///< As a left operand, it reaches registers through a `shifted` buffer.
   bool reread = false;        ///< A later loop loads the same.
   bool repeated = false;      ///< An earlier loop loaded the same.
   std::vector<int> divisors;  ///< If not empty, for each of `axes`: how many neighbours share an element.

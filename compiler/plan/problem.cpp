@@ -108,6 +108,14 @@ bool goes_by_tma(const Problem& problem, const Choice& choice, const TransferFac
   return choice.mma != Schedule::Mma::sync || choice.specialize;
 }
 
+bool goes_shifted(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+  return transfer.shiftable && std::ranges::any_of(problem.facts.mmas, [&](const MmaFacts& mma) {
+           const Product product(mma, choice);
+           return product.left.transfer == &transfer - problem.facts.transfers.data() &&
+                  (product.kind == MmaKind::sync || product.kind == MmaKind::wgmma);
+         });
+}
+
 int cluster_side(const Problem& problem, const Choice& choice, int axis) {
   const Axes& domain = problem.facts.domain;
   if (domain.size() < 2) return 1;
@@ -158,6 +166,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     result.fixed_bytes += choice.warps * StoreBox::buffers * StoreBox::max_bytes;
   result.fixed_bytes += mailbox_bytes(problem, choice);
   double largest = 0;
+  double operand_words = 0;
   for (const TransferFacts& transfer : problem.facts.transfers) {
     const double elements = choice.elements(transfer);
     if (transfer.contiguous < 0) {
@@ -166,14 +175,17 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
       continue;
     }
     const int parts = choice.pair ? sharers(problem, choice, transfer) : 1;
-    (transfer.loops.empty() ? result.fixed_bytes : result.stage_bytes) +=
-        buffer_bytes(elements * transfer.element_bytes / parts);
+    double bytes = elements * transfer.element_bytes / parts;
+    if (goes_shifted(problem, choice, transfer)) {
+      operand_words += bytes / 4;
+      bytes += 16 * elements / choice.sizes[transfer.dense];
+    }
+    (transfer.loops.empty() ? result.fixed_bytes : result.stage_bytes) += buffer_bytes(bytes);
   }
   result.fixed_bytes += choice.keep * result.kept_bytes;
   for (const MathFacts& math : problem.facts.math) largest = std::max(largest, choice.elements(math.axes));
 
   double accumulated = 0;
-  double operand_words = 0;
   int scratch = 32;
   for (const MmaFacts& mma : problem.facts.mmas) {
     const Product product(mma, choice);
@@ -203,13 +215,21 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
   return result;
 }
 
-int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
-  if (choice.specialize || footprint.tensor_columns > 0) return 1;
+int room_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
+  if (footprint.tensor_columns > 0) return 1;
+  if (choice.specialize && !keeps_launch_registers(choice.warps, footprint.held_registers)) return 1;
   // The driver reserves 1 KiB for each CTA.
   const auto by_memory =
       static_cast<int>((problem.chip.shared_bytes + 1024) / (footprint.shared_bytes(choice.stages) + 1024));
-  const int by_registers = registers_per_sm / (choice.threads() * footprint.registers_for(choice));
-  return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / choice.threads(), 16}));
+  const auto by_tma = [](const TransferFacts& transfer) { return transfer.contiguous < 0 || transfer.box; };
+  const bool one_loader = choice.specialize && std::ranges::all_of(problem.facts.transfers, by_tma);
+  const int threads = one_loader ? warp_size * (choice.warps + 1) : choice.threads();
+  const int by_registers = registers_per_sm / (threads * footprint.registers_for(choice));
+  return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / threads, 16}));
+}
+
+int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
+  return choice.specialize && choice.work != Schedule::Work::grid ? 1 : room_per_sm(problem, choice, footprint);
 }
 
 int worker_count(const Problem& problem, const Choice& choice, const Footprint& footprint) {

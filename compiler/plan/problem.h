@@ -76,6 +76,8 @@ std::optional<WarpGrid> warp_grid(const Problem& problem, const Choice& choice, 
 
 bool goes_by_tma(const Problem& problem, const Choice& choice, const TransferFacts& transfer);
 
+bool goes_shifted(const Problem& problem, const Choice& choice, const TransferFacts& transfer);
+
 /// CTAs of a cluster along `axis`.
 int cluster_side(const Problem& problem, const Choice& choice, int axis);
 /// How many CTAs of a cluster want the very same tile of a staged load.
@@ -109,7 +111,8 @@ struct Footprint {
 
 Footprint footprint_of(const Problem& problem, const Choice& choice);
 
-/// How many CTAs share an SM.
+/// How many CTAs have room on an SM, and how many of one launch share it.
+int room_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint);
 int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint);
 /// How many clusters run at once.
 int worker_count(const Problem& problem, const Choice& choice, const Footprint& footprint);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/plan/caching.h"
 #include "compiler/plan/cost.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/shapes.h"
@@ -277,7 +278,13 @@ class Search {
     if (footprint.stage_bytes == 0) return {1};
     const double room = (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;
     const int most = static_cast<int>(std::clamp<double>(room, thorough_ ? 1 : 2, deepest_ring));
-    if (choice.specialize || most <= 2) return {most};
+    if (most <= 2) return {most};
+    if (choice.specialize) {
+      // Half of the memory is for a second CTA, of this kernel or of the next.
+      const auto half = static_cast<int>((problem_.chip.shared_bytes / 2.0 - 512 - footprint.fixed_bytes) / footprint.stage_bytes);
+      const bool fits = keeps_launch_registers(choice.warps, footprint.held_registers) && footprint.tensor_columns == 0;
+      return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
+    }
     // A shallower ring makes room for another CTA.
     if (!widely) return {3};
     return most == 3 ? std::vector{3, 2} : std::vector{4, 3, 2};
@@ -298,7 +305,9 @@ class Search {
       all.emplace_back(Work::clc, 0);
     if (facts_.split_axis < 0 || steps_along(problem_, choice, facts_.split_axis) < 4) return all;
 
-    const double workers = worker_count(problem_, choice, footprint);
+    Choice resident = choice;
+    resident.work = Work::persistent;
+    const double workers = worker_count(problem_, resident, footprint);
     const double tiles = cluster_tiles(problem_, choice);
     const double cut = std::fmod(tiles, workers);
     if (cut == 0 || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
@@ -341,7 +350,9 @@ Schedule schedule_of(const Choice& choice, const Schedule& request, const Proble
     schedule.overlap = choice.overlap;
     schedule.turns = choice.turns;
   }
-  schedule.prefetch = request.prefetch;
+  schedule.prefetch = request.prefetch.value_or(usual_prefetch(problem, choice));
+  if (request.stream || (!problem.facts.mmas.empty() && problem.chip.has(Feature::tma)))
+    schedule.stream = request.stream.value_or(is_read_once(problem, choice));
   if (request.keep || std::ranges::any_of(problem.facts.transfers, &TransferFacts::reread))
     schedule.keep = choice.keep;
   return schedule;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/plan/partition.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -67,6 +69,10 @@ Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
   };
   if (thorough || std::ranges::all_of(depth.axes, is_short))
     depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
+  // Shifted rows are copied with a chunk to spare, which costs least where one tile takes the whole row.
+  const std::int64_t extent = problem.extents[depth.axes.front()];
+  if (std::ranges::any_of(facts.transfers, &TransferFacts::shiftable) && extent > depth.sizes.back() && extent * bytes <= 768)
+    depth.sizes.push_back(static_cast<int>(ceil_div<std::int64_t>(extent, 32) * 32));
   return knobs;
 }
 

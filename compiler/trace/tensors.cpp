@@ -220,14 +220,23 @@ void Place::atomic_max(const Operand& value) const { Tracer::store(*this, value,
 void Place::atomic_min(const Operand& value) const { Tracer::store(*this, value, MathFunction::minimum); }
 Place::operator Tile() const { return Tracer::load(*this); }
 
-Tile prefetch(const Operand& loaded) {
+namespace {
+
+Tile marked(const Operand& loaded, const std::string& mark) {
   Tracer& tracer = Tracer::at(loaded.here());
   const compiler::Traced value = tracer.read(loaded);
-  const auto load = value.value.getDefiningOp<compiler::tile::LoadOp>();
-  if (!load) tracer.refuse("prefetch: it takes a load, as in prefetch(w(n, k))");
-  load->setAttr("prefetch", tracer.builder().getUnitAttr());
+  auto load = value.value.getDefiningOp<compiler::tile::LoadOp>();
+  if (!load) tracer.refuse(fmt::format("{0}: it takes a load, as in {0}(w(n, k))", mark));
+  if (mark == "unchanging" && load.getView().getType().getWritable())
+    tracer.refuse("unchanging: this kernel writes that tensor; take it as an In");
+  load->setAttr(mark, tracer.builder().getUnitAttr());
   return tracer.make(value);
 }
+
+}  // namespace
+
+Tile prefetch(const Operand& loaded) { return marked(loaded, "prefetch"); }
+Tile unchanging(const Operand& loaded) { return marked(loaded, "unchanging"); }
 
 int detail::View::rank() const { return Tracer::at({}).rank(*this); }
 void detail::View::join(int first, int last, const Here& here) { Tracer::at(here).join(*this, first, last); }

@@ -18,10 +18,12 @@ double handicap(const Schedule& a, const Schedule& b) {
   return same_work && same_roles ? 1.12 : 1.05;
 }
 
-/// In how many keys two schedules differ. The depth of the ring follows from the rest.
+/// In how many keys two schedules differ. The ring and the hints to L2 follow from the rest.
 int distance(const Schedule& a, const Schedule& b) {
   const auto keys = [](Schedule schedule) {
     schedule.stages.reset();
+    schedule.prefetch.reset();
+    schedule.stream.reset();
     return schedule.str();
   };
   const std::string left = keys(a);
@@ -66,6 +68,17 @@ std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedul
     if (estimate.schedule != best && distance(estimate.schedule, best) == 1) near.push_back(estimate);
   }
   return near;
+}
+
+std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request) {
+  std::vector<Schedule> others;
+  if (best.stream && !request.stream) others.emplace_back(best).stream = !*best.stream;
+  if (const int trips = best.prefetch.value_or(0); !request.prefetch) {
+    others.emplace_back(best).prefetch = std::min(std::max(2 * trips, 1), 256);
+    if (trips > 0) others.emplace_back(best).prefetch = 0;
+    if (trips > 1) others.emplace_back(best).prefetch = trips / 2;
+  }
+  return others;
 }
 
 }  // namespace kiln::detail

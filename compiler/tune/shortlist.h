@@ -15,4 +15,7 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
 /// Those that differ from `best` in one key, in the same order.
 std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedule& best);
 
+/// `best` with other values of the hints to L2 that `request` leaves open. The model does not rank those.
+std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request);
+
 }  // namespace kiln::detail

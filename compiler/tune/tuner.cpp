@@ -39,9 +39,10 @@ void show_on_terminal(const std::string& phase, std::size_t done, std::size_t to
 
 class Tuner {
  public:
-  Tuner(const Kernel& kernel, const std::shared_ptr<Device>& device, const TuneOptions& options,
+  Tuner(const Kernel& kernel, const Schedule& request, const std::shared_ptr<Device>& device, const TuneOptions& options,
         ArgumentList arguments)
       : kernel_(kernel.on(device).with_workspace(nullptr, 0).with_records("")),
+        request_(request),
         device_(device),
         options_(options),
         arguments_(arguments),
@@ -54,7 +55,7 @@ class Tuner {
     if (!device_->info().simulated) {
       detail::Contest contest(device_, kernel_.declaration(), arguments_);
       measure(contest);
-      if (options_.space.empty() && !options_.exhaustive) refine(contest);
+      if (options_.space.empty()) refine(contest);
     }
     std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
       return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
@@ -92,25 +93,38 @@ class Tuner {
     }
   }
 
-  /// The model is least sure of what one key does, so some neighbours of the winner get to challenge it.
-  void refine(detail::Contest& contest) {
-    Entrant* best = nullptr;
-    for (Entrant& entrant : entrants_) {
+  [[nodiscard]] const Entrant* fastest() const {
+    const Entrant* best = nullptr;
+    for (const Entrant& entrant : entrants_) {
       if (!entrant.failure.empty() || !entrant.finalist || entrant.name == detail::cublas_name) continue;
       if (best == nullptr || entrant.microseconds < best->microseconds) best = &entrant;
     }
+    return best;
+  }
+
+  /// The model is least sure of what one key does, so some neighbours of the winner get to challenge it.
+  void refine(detail::Contest& contest) {
+    const Entrant* best = fastest();
     if (best == nullptr) return;
     const double close = best->microseconds * 1.03;
     const std::size_t first = entrants_.size();
-    for (const Estimate& estimate : detail::neighbours(ranked_, best->schedule)) {
-      if (entrants_.size() < first + (options_.candidates / 3)) enter(estimate);
-    }
+    const Estimate winner{best->schedule, best->estimate};
+    const auto challenge = [&](const Estimate& estimate, std::size_t places) {
+      if (entrants_.size() < first + places) enter(estimate);
+    };
+    for (const Estimate& estimate : detail::neighbours(ranked_, winner.schedule))
+      challenge(estimate, options_.candidates / 3);
+    for (const Schedule& other : detail::other_hints(winner.schedule, request_))
+      challenge({other, winner.microseconds}, options_.candidates * 2 / 3);
     if (entrants_.size() == first) return;
     for (Entrant& entrant : std::span(entrants_).first(first))
       entrant.finalist &= entrant.microseconds <= close || entrant.name == detail::cublas_name;
     compile(first);
     measure(contest);
-    for (Entrant& entrant : entrants_) entrant.finalist = true;
+    const Entrant* last = fastest();
+    const double least = last != nullptr ? last->microseconds : 0;
+    // An earlier time, taken on a cooler card, must not beat the final's.
+    for (Entrant& entrant : entrants_) entrant.finalist |= entrant.microseconds > least;
   }
 
   /// The entrants from `first` on.
@@ -173,6 +187,7 @@ class Tuner {
   }
 
   Kernel kernel_;
+  const Schedule& request_;
   const std::shared_ptr<Device>& device_;
   const TuneOptions& options_;
   ArgumentList arguments_;
@@ -196,7 +211,7 @@ Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) co
   if (!records.empty()) detail::read_records(records);  // A bad file is refused before any time is spent.
   device->synchronize(stream_);
 
-  const std::vector<Entrant> ranking = Tuner(*this, device, options, call.arguments).run();
+  const std::vector<Entrant> ranking = Tuner(*this, request_->schedule, device, options, call.arguments).run();
   for (const Entrant& entrant : ranking)
     tuning.rows.push_back(
         {entrant.name, entrant.microseconds, entrant.estimate, entrant.failure, entrant.wrong});

@@ -43,7 +43,7 @@ Place locate_global(Warp& warp, int lane, u64 address, Extent extent) {
     if (!fits(address - range.begin, extent.bytes, range.bytes)) continue;
     read_only = extent.write && !range.writable;
     if (read_only) continue;
-    if (range.argument) check_dependency(warp, lane, address, extent);
+    if (range.inherited) check_dependency(warp, lane, address, extent);
     return {std::bit_cast<std::byte*>(address), address, nullptr, range.tracked ? &launch.shadow : nullptr};
   }
   warp.fault(lane, fmt::format("{}: a {} of {} bytes at {}",

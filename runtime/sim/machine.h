@@ -120,7 +120,7 @@ struct Launch {
     u64 begin = 0;
     u64 bytes = 0;
     bool writable = false;
-    bool argument = false;  ///< Not one of the kernel's own variables.
+    bool inherited = false;  ///< The previous launch may still use it.
     bool tracked = false;   ///< It overlaps something writable, so accesses to it can race.
   };
 

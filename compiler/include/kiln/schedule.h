@@ -36,6 +36,7 @@ struct Schedule {
   std::optional<bool> turns;      ///< The warpgroups then issue their MMAs in turn.
   std::optional<int> prefetch;    ///< Trips of a CTA's first loop whose loads it asks of L2 as it starts.
   std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
+  std::optional<bool> stream;     ///< What TMA loads is the first to leave L2.
 
   /// Whether `work` cuts tiles along their reduction.
   [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {

@@ -187,6 +187,10 @@ Tile mma(const Operand& a, const Operand& a_scale, const Operand& b, const Opera
 /// is a hint, taken for a load that stands in no loop but `tiles` and whose indices need no other load.
 Tile prefetch(const Operand& loaded);
 
+/// Like `prefetch`, but the load itself may come early. The caller promises that no kernel which may still be
+/// running writes the tensor, as with a model's weights.
+Tile unchanging(const Operand& loaded);
+
 /// Prints a line for each element, with its coordinates.
 void print(std::string_view label, const Operand& x);
 /// Prints `message` and ends the launch with a device error if any element of `condition` is false.

@@ -72,6 +72,7 @@ struct MemoryRange {
   void* begin = nullptr;
   std::size_t bytes = 0;
   bool writable = false;
+  bool unchanging = false;  ///< No launch that may still be running writes it.
 };
 
 struct LaunchShape {

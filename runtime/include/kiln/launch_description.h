@@ -83,7 +83,7 @@ struct LaunchDescription {
   int cluster = 1;  ///< CTAs per cluster, along x.
   int shared_bytes = 0;
   bool dependent = false;
-  int sms = 0;       ///< If not 0, `resident` is at most `sms / cluster`.
+  int sms = 0;       ///< If not 0, `resident` counts one CTA for each of at most this many SMs.
   Formula clusters;  ///< The grid is `clusters * cluster` CTAs along x. Nothing is launched if it is 0.
   Formula partial_bytes;
   Formula counter_count;
@@ -92,6 +92,7 @@ struct LaunchDescription {
   std::vector<Requirement> requirements;
   /// Pairs of (output, input) that may be the very same view. Any other overlap with an output is refused.
   std::vector<std::pair<int, int>> in_place;
+  std::vector<int> unchanging;  ///< Inputs that may be read before the previous launch has ended.
 };
 
 }  // namespace kiln

@@ -1,0 +1,46 @@
+#include "compiler/plan/caching.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln::compiler {
+namespace {
+
+// A prefetch takes as long as a load, and what is not done when the previous kernel ends delays this one.
+constexpr int most_trips = 4;
+constexpr double most_bytes = 80 * 1024;
+
+/// How many tiles make this same load.
+double readers(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+  double count = 1;
+  for (const int axis : problem.facts.domain) {
+    if (std::ranges::count(transfer.axes, axis) == 0) count *= static_cast<double>(steps_along(problem, choice, axis));
+  }
+  return count;
+}
+
+}  // namespace
+
+int usual_prefetch(const Problem& problem, const Choice& choice) {
+  const KernelFacts& facts = problem.facts;
+  // A pass that is kept has all its loads in flight at once.
+  if (facts.mmas.empty()) return choice.keep > 1 ? choice.keep : 0;
+  if (!problem.chip.has(Feature::dependent_launch) || !choice.specialize || facts.chained) return 0;
+  double bytes = 1;
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (transfer.contiguous < 0 || transfer.loops.empty()) continue;
+    if (!transfer.box) return 0;
+    bytes += choice.elements(transfer) * transfer.element_bytes / std::min<double>(readers(problem, choice, transfer), most_trips);
+  }
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, most_trips))));
+}
+
+bool is_read_once(const Problem& problem, const Choice& choice) {
+  if (cluster_tiles(problem, choice) * choice.ctas() <= problem.sms) return true;
+  constexpr double small = 1 << 20;
+  return std::ranges::all_of(problem.facts.transfers, [&](const TransferFacts& transfer) {
+    return transfer.store || problem.bytes[transfer.argument] < small || readers(problem, choice, transfer) == 1;
+  });
+}
+
+}  // namespace kiln::compiler
