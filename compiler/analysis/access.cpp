@@ -56,6 +56,11 @@ bool TensorAccess::is_aligned_box() const {
   });
 }
 
+bool TensorAccess::is_rows() const {
+  return dense_axis() && llvm::all_of(indices, start_of) && llvm::count_if(indices, is_tile) == 2 &&
+         known_not_negative(start_of(indices[type().getDense()]));
+}
+
 bool TensorAccess::is_box() const { return is_aligned_box() && llvm::all_of(limits, is_map_limit); }
 
 bool is_map_limit(Value limit) {
@@ -88,10 +93,13 @@ bool is_shiftable(Value operand, StringRef k) {
   if (!load || load->hasAttr("channel")) return false;
   const TensorAccess access = TensorAccess::of(load);
   const auto beside = [&](Operation* user) { return isa<tile::MmaOp>(user) && user->getBlock() == load->getBlock(); };
-  return access.dense_axis() == k && access.row_alignment() < 8 && fills_with_zero(load) &&
-         llvm::all_of(access.indices, start_of) && llvm::count_if(access.indices, is_tile) == 2 &&
-         known_not_negative(start_of(access.indices[access.type().getDense()])) &&
+  return access.is_rows() && access.dense_axis() == k && access.row_alignment() < 8 && fills_with_zero(load) &&
          llvm::all_of(load->getUsers(), beside);
+}
+
+bool is_stageable(tile::StoreOp store) {
+  const TensorAccess access = TensorAccess::of(store);
+  return !store.getAtomic() && access.is_rows() && element_bytes(access.type()) <= 4;
 }
 
 bool fits_tma(tile::LoadOp load, StringRef contiguous) {

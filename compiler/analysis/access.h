@@ -21,6 +21,8 @@ struct TensorAccess {
   [[nodiscard]] int row_alignment() const;
   /// Whether a vector of `bytes` along the dense axis lies either wholly inside the limits or wholly outside.
   [[nodiscard]] bool whole_vectors(int bytes) const;
+  /// Whether it is a run of rows, each a run of the dense dimension that starts at no negative index.
+  [[nodiscard]] bool is_rows() const;
   [[nodiscard]] bool is_aligned_box() const;
   /// Whether TMA can address it: a box at an aligned corner, within limits that the host knows.
   [[nodiscard]] bool is_box() const;
@@ -54,6 +56,9 @@ StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
 /// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought through
 /// a `shifted` buffer into registers.
 bool is_shiftable(Value operand, StringRef k);
+
+/// Whether `store=staged` applies to it.
+bool is_stageable(tile::StoreOp store);
 
 /// Whether TMA can fill the buffer of a staged load.
 bool fits_tma(tile::LoadOp load, StringRef contiguous);

@@ -3,6 +3,10 @@
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/scalars.h"
 
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/explicit_roles.h"
+#include "compiler/analysis/scalars.h"
+
 namespace kiln::compiler {
 
 std::optional<Chain> chain_of(scf::ForOp loop) {
@@ -25,6 +29,22 @@ std::optional<Chain> chain_of(scf::ForOp loop) {
     value = user->getResult(0);
   }
   return chain;
+}
+
+scf::ForOp loop_of_mmas(tile::KernelOp kernel) {
+  const auto mmas = collect<tile::MmaOp>(kernel);
+  auto loop = mmas.empty() ? scf::ForOp() : dyn_cast<scf::ForOp>(mmas[0]->getParentOp());
+  if (!loop || !loop->hasAttr("axis") || !declared_roles(kernel).empty()) return {};
+  const auto inside = [&](Operation* op) { return op != nullptr && op->getParentOp() == loop; };
+  const auto fed = [&](tile::MmaOp mma) {
+    return inside(mma) && inside(staged_load(mma.getA())) && inside(staged_load(mma.getB()));
+  };
+  // Math in the loop may need a change of layout, which is a barrier of all warps.
+  const auto plain = [](Operation& op) {
+    return isa<tile::MmaOp, scf::YieldOp>(op) || (op.getNumRegions() == 0 && !isa<sched::FenceOp>(op) &&
+           llvm::none_of(op.getOperands(), [](Value input) { return is_tile(input) && depends_on(input, is_computed); }));
+  };
+  return llvm::all_of(mmas, fed) && llvm::all_of(*loop.getBody(), plain) ? loop : scf::ForOp();
 }
 
 }  // namespace kiln::compiler

@@ -80,6 +80,7 @@ class Survey {
       facts_.transfers[transfers_.at(reread.first)].reread = true;
       for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
     }
+    facts_.staggers = !facts_.whole_rows && loop_of_mmas(kernel) != nullptr;
     add_split();
     add_spread();
   }
@@ -142,6 +143,7 @@ class Survey {
     if (auto store = dyn_cast<tile::StoreOp>(op)) {
       transfer.store = true;
       transfer.box = !store.getAtomic() && access.is_aligned_box();
+      transfer.shiftable = is_stageable(store);
     }
     if (auto load = dyn_cast<tile::LoadOp>(op)) add_quotients(load, transfer);
     // A loop of unknown length is taken to run over the tensor that it indexes.

@@ -190,10 +190,10 @@ def Tile_LoadOp : Tile_Op<"load", [SameVariadicOperandSize, DeclareOpInterfaceMe
 
 def Tile_StoreOp : Tile_Op<"store", [SameVariadicOperandSize, MemoryEffects<[MemWrite]>]> {
   let summary = "Writes `view[indices]` where each index is in [0, limit), or combines it atomically.";
-  let description = [{ With `tma`, the tile goes through a staging buffer at `offset` in shared memory. }];
+  let description = [{ With `tma` or `staged`, the tile goes through a staging buffer at `offset` in shared memory. }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
                        Tile_Value:$value, UnitAttr:$padded, OptionalAttr<Tile_Function>:$atomic, UnitAttr:$tma,
-                       OptionalAttr<I32Attr>:$offset);
+                       OptionalAttr<I32Attr>:$offset, UnitAttr:$staged);
   let assemblyFormat = [{
     (`atomic` $atomic^)? $value `to` $view `[` $indices `]` `below` `[` $limits `]` attr-dict `:`
     type($value) `,` qualified(type($view)) `[` type($indices) `]`

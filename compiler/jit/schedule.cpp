@@ -78,7 +78,7 @@ constexpr int largest_tile = 1 << 20;
 constexpr int most_splits = 4096;
 constexpr std::array<std::string_view, 3> mma_names{"sync", "wgmma", "tcgen05"};
 constexpr std::array<std::string_view, 5> work_names{"grid", "persistent", "clc", "splitk:N", "streamk"};
-constexpr std::array<std::string_view, 2> store_names{"tma", "direct"};
+constexpr std::array<std::string_view, 3> store_names{"tma", "direct", "staged"};
 
 /// Calls `visit(key, field, kind of value)` in the order of printing.
 template <class Visit>

@@ -45,4 +45,18 @@ std::optional<StoreBox> store_box(const AxisLayout& rows, const AxisLayout& colu
   return best;
 }
 
+std::optional<StoreBox> staged_box(const AxisLayout& rows, const AxisLayout& columns, int element_bytes) {
+  std::optional<StoreBox> best;
+  for (const Run& across : runs_of_one_warp(columns)) {
+    for (const Run& down : runs_of_one_warp(rows)) {
+      const SharedLayout staging{down.elements, across.elements, element_bytes, 16, SharedLayout::Arrangement::shifted};
+      if (staging.row_bytes() % 16 == 0 && staging.bytes() <= StoreBox::staged_bytes &&
+          across.registers % std::min(columns.vector(), 16 / element_bytes) == 0) {
+        best = StoreBox{staging, down.registers, across.registers};
+      }
+    }
+  }
+  return best;
+}
+
 }  // namespace kiln::compiler

@@ -80,7 +80,7 @@ void Lowering::lower_receive(sched::ReceiveOp receive) {
   const Type type = receive.getType();
   const int mailbox = static_cast<int>(receive.getMailbox());
   const Value array = new_array(type, "received");
-  await_barrier(shared_ + mailbox, 0, true);
+  if (!receive->hasAttr("full")) await_barrier(shared_ + mailbox, 0, true);
   for_each_sent(type, index(receive.getSlot()), mailbox,
                 [&](const Registers& at, const Runs& runs, const Int& from) {
                   unpack(array, type, at, runs, load_shared(vector_type(element_of(type), runs.run), from));

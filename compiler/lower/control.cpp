@@ -35,7 +35,10 @@ void Lowering::lower(Operation* op) {
       .Case([&](tile::ConvertOp convert) { lower_convert(convert); })
       .Case([&](tile::SliceOp slice) { lower_slice(slice); })
       .Case([&](tile::LoadOp load) { lower_load(load); })
-      .Case([&](tile::StoreOp store) { store.getTma() ? lower_tma_store(store) : lower_store(store); })
+      .Case([&](tile::StoreOp store) {
+        if (store.getStaged()) return lower_staged_store(store);
+        store.getTma() ? lower_tma_store(store) : lower_store(store);
+      })
       .Case([&](tile::MmaOp mma) {
         if (mma.getInstruction() == tile::Instruction::wgmma) return lower_wgmma(mma);
         mma.getInstruction() == tile::Instruction::fma ? lower_fma(mma) : lower_mma_sync(mma);

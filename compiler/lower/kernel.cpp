@@ -282,6 +282,12 @@ void Lowering::finish() {
   // Told that one CTA on an SM is enough, ptxas takes all the registers that it can use.
   if (roles_.size() > 1 || schedule_.mma.value_or(Schedule::Mma::sync) != Schedule::Mma::sync)
     target_->setAttr("ctas", builder.getI32IntegerAttr(1));
+  // Left to itself, ptxas may take so many that fewer CTAs fit than their kept rows have room for.
+  if (const auto kept = collect<sched::KeepOp>(source_); !kept.empty() && collect<tile::MmaOp>(source_).empty()) {
+    const int registers = 32 + (layout_of(sched::KeepOp(kept[0]).getValue().getType()).registers() * 3 / 2);
+    const int ctas = std::min(ctas_by_memory(chip_, number("shared_bytes")), registers_per_sm / (threads_ * registers));
+    if (ctas_by_memory(chip_, number("shared_bytes")) == ctas) target_->setAttr("ctas", builder.getI32IntegerAttr(ctas));
+  }
   target_.setPreludeAttr(builder.getStrArrayAttr(definitions));
   target_.setFeatures(SmallVector<int>(features.begin(), features.end()));
 }

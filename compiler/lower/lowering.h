@@ -145,6 +145,16 @@ class Lowering : public Code {
   // shifted_rows.cpp
   /// The address of the element that lies `row` below `corner` in the dimension `down`.
   Value row_start(Value view, ValueRange corner, int down, const Int& row);
+  Int skip_of(Value pointer);
+  /// What lies inside the tensor of `columns` of an access's columns, from `column` on.
+  struct RowSpan {
+    int dimension = 0;  ///< Along which the rows follow each other.
+    Int first;
+    Int limit;
+    Int bytes;
+  };
+  RowSpan span_of(const TensorAccess& access, StringRef rows, const Int& column, int columns);
+  void lower_staged_store(tile::StoreOp store);
   void lower_shifted_copy(sched::CopyOp copy);
   void lower_unshift(sched::UnshiftOp unshift);
 

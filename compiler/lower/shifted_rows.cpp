@@ -1,5 +1,6 @@
-// Rows that start at odd addresses, through a ring. `cp.async` brings the aligned 16-byte chunks that cover each
-// row, so that many are in flight with no registers held, and the readers skip what comes before the row.
+// Rows that start at odd addresses. In shared memory each is shifted as far as it is in global memory, so that
+// aligned 16-byte chunks move between the two, and only the threads that compute see single elements.
+#include "compiler/analysis/staging.h"
 #include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
@@ -21,6 +22,13 @@ __device__ __forceinline__ void copy_chunks(int to, const T* start, long long st
     for (int i = 0; i < Rows; i += period) copy_async16(to + i * RowBytes, from + stride * (i * sizeof(T)), size);
     return;
   }
+  if (from >= (const char*)tensor) {
+#pragma unroll
+    for (int i = 0; i < Rows; i += period)
+      copy_async16(to + i * RowBytes, from + stride * (i * sizeof(T)), (unsigned)(row + i) < rows ? size : 0);
+    return;
+  }
+  // Nothing before the tensor may be read.
 #pragma unroll 1
   for (int i = 0; i < Rows; i += period, from += stride * 16) {
     const int end = (unsigned)(row + i) < rows ? size : 0;
@@ -28,31 +36,104 @@ __device__ __forceinline__ void copy_chunks(int to, const T* start, long long st
       copy_async16(to + i * RowBytes, from, end);
       continue;
     }
-    // Nothing before the tensor may be read.
 #pragma unroll 1
     for (int b = skip; b < 16; ++b) *(char*)__cvta_shared_to_generic(to + i * RowBytes + b) = b < end ? from[b] : 0;
   }
 })"};
 
+const Wrapper store_rows{
+    "store_rows",
+    R"(// A warp writes `bytes` bytes of each shifted row to global memory, unless the row is not below `rows`.
+template <int Rows, int RowBytes, class T>
+__device__ __forceinline__ void store_rows(int from, T* start, long long stride, int row, int rows, int bytes, int lane) {
+  constexpr int chunks = RowBytes / 16 - 1, period = 16 / sizeof(T);
+  const char* const staged = (const char*)__cvta_shared_to_generic(from);
+#pragma unroll 4
+  for (int job = lane; job < Rows * chunks; job += 32) {
+    const int i = job / chunks, at = job % chunks * 16;
+    char* const to = (char*)(start + i * stride);
+    const int skip = (unsigned long long)to % 16;
+    if ((unsigned)(row + i) < rows && at >= skip && at + 16 <= skip + bytes)
+      *(int4*)(to + (at - skip)) = *(const int4*)(staged + i * RowBytes + at);
+  }
+  // What lies before the first whole chunk of a row, and after the last.
+#pragma unroll 4
+  for (int job = lane; job < Rows * 2 * period; job += 32) {
+    const int i = job / (2 * period);
+    char* const to = (char*)(start + i * stride);
+    const int skip = (unsigned long long)to % 16;
+    const bool head = job / period % 2 == 0;
+    const int at = (head ? 0 : max(skip + bytes, skip + 15) / 16 * 16) + job % period * (int)sizeof(T);
+    if ((unsigned)(row + i) < rows && (skip > 0 || !head) && at >= skip && at < skip + bytes)
+      *(T*)(to + (at - skip)) = *(const T*)(staged + i * RowBytes + at);
+  }
+})"};
+
+int dimension_along(const TensorAccess& access, StringRef axis) {
+  const auto runs_along = [&](Value index) { return range_axis(index) && range_axis(index) == axis; };
+  return static_cast<int>(llvm::find_if(access.indices, runs_along) - access.indices.begin());
+}
+
 }  // namespace
 
-void Lowering::lower_shifted_copy(sched::CopyOp copy) {
-  const TensorAccess access = TensorAccess::of(copy);
-  const sched::BufferType buffer = copy.getBuffer().getType();
-  const SharedLayout layout = shared_layout_of(buffer);
-  const auto along = [&](StringAttr axis) {
-    return static_cast<int>(llvm::find_if(access.indices, [&](Value index) { return range_axis(index) == axis; }) -
-                            access.indices.begin());
-  };
-  const int down = along(buffer.getRowAxis());
-  const int across = along(buffer.getColumnAxis());
+Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, const Int& column, int columns) {
+  const int down = dimension_along(access, rows);
+  const int across = access.type().getDense();
   const auto start = [&](int dimension) { return index(start_of(access.indices[dimension])); };
   Int inside = 1;
   for (int dimension = 0; dimension < std::ssize(access.indices); ++dimension) {
     if (dimension != down) inside = inside && within(start(dimension), index(access.limits[dimension]));
   }
-  const Int length = min(index(access.limits[across]) - start(across), Int(layout.columns));
-  const Int bytes = pick(inside, length * layout.element_bytes, 0).named("row_bytes");
+  const Int length = max(min(index(access.limits[across]) - start(across) - column, Int(columns)), Int(0));
+  return {down, start(down), index(access.limits[down]), pick(inside, length * element_bytes(access.type()), 0).named("row_bytes")};
+}
+
+Int Lowering::skip_of(Value pointer) {
+  return integer(expression(builder.getI32Type(), "(int)((unsigned long long)($0) % 16)", pointer));
+}
+
+void Lowering::lower_staged_store(tile::StoreOp store) {
+  const TensorAccess access = TensorAccess::of(store);
+  const BoxedStore boxed = boxed_store(store, team_).value_or(BoxedStore());
+  const StoreBox& box = boxed.box;
+  const Layout layout = layout_of(access.shape);
+  const AxisLayout& rows = layout.at(boxed.rows);
+  const AxisLayout& columns = layout.at(boxed.columns);
+  const int bytes = box.staging.element_bytes;
+  const int run = runs_of(access, false).run;
+  const auto corner = llvm::map_to_vector(access.indices, start_of);
+  const Int staging = (shared_ + static_cast<int>(store.getOffset().value_or(0)) + warp_in_role() * StoreBox::staged_bytes).named("staging");
+  repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
+    repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
+      const Int top = warp_part(rows) + rows.register_part(i * box.row_registers);
+      const Int left = warp_part(columns) + columns.register_part(j * box.column_registers);
+      const RowSpan span = span_of(access, boxed.rows, left, box.staging.columns);
+      const auto start_at = [&](const Int& row) {
+        const Value start = row_start(access.view, corner, span.dimension, row);
+        return expression(start.getType(), "$0 + $1", {start, left});
+      };
+      call("__syncwarp");
+      repeat(box.row_registers, "r", [&](const Int& r) {
+        const Int row = coordinate(rows, {{rows.axis, i * box.row_registers + r}}).named("row");
+        const Int own = thread_part(columns) - warp_part(columns);
+        const Int to = (staging + (row - top) * box.staging.row_bytes() + skip_of(start_at(row)) + own * bytes).named("staged_row");
+        repeat(box.column_registers / run, "c", [&](const Int& c) {
+          const Registers at{{rows.axis, i * box.row_registers + r}, {columns.axis, j * box.column_registers + c * run}};
+          store_shared(to + columns.register_part(c * run) * bytes, vector(store.getValue(), at, {columns.axis, run}));
+        });
+      });
+      call("__syncwarp");
+      call(fmt::format("{}<{}, {}>", use(store_rows), box.staging.rows, box.staging.row_bytes()),
+           {staging, start_at(top), stride(access.view, span.dimension), span.first + top, span.limit, span.bytes, lane()});
+    });
+  });
+}
+
+void Lowering::lower_shifted_copy(sched::CopyOp copy) {
+  const TensorAccess access = TensorAccess::of(copy);
+  const sched::BufferType buffer = copy.getBuffer().getType();
+  const SharedLayout layout = shared_layout_of(buffer);
+  const RowSpan span = span_of(access, buffer.getRowAxis(), 0, layout.columns);
   const auto corner = llvm::map_to_vector(access.indices, start_of);
 
   const int chunks = layout.row_bytes() / 16;
@@ -63,8 +144,8 @@ void Lowering::lower_shifted_copy(sched::CopyOp copy) {
     when(jobs % team_ == 0 ? Int(1) : job < jobs, [&] {
       const Int row = (job / chunks).named("row");
       call(fmt::format("{}<{}, {}>", use(copy_chunks), layout.rows, layout.row_bytes()),
-           {index(copy.getBuffer()) + job * 16, row_start(access.view, corner, down, row),
-            stride(access.view, down), start(down) + row, index(access.limits[down]), bytes, job % chunks * 16,
+           {index(copy.getBuffer()) + job * 16, row_start(access.view, corner, span.dimension, row),
+            stride(access.view, span.dimension), span.first + row, span.limit, span.bytes, job % chunks * 16,
             pointer(access.view)});
     });
   };
@@ -90,8 +171,7 @@ void Lowering::lower_unshift(sched::UnshiftOp unshift) {
   repeat(rows.registers(), "i", [&](const Int& i) {
     const Int row = coordinate(rows, {{rows.axis, i}}).named("row");
     const Value source = row_start(unshift.getView(), unshift.getCorner(), static_cast<int>(unshift.getDimension()), row);
-    const Int skip = integer(expression(builder.getI32Type(), "(int)((unsigned long long)($0) % 16)", source));
-    const Int start = (index(unshift.getSource()) + row * shared.row_bytes() + skip).named("row_start");
+    const Int start = (index(unshift.getSource()) + row * shared.row_bytes() + skip_of(source)).named("row_start");
     repeat(columns.registers(), "j", [&](const Int& j) {
       const Registers at{{rows.axis, i}, {columns.axis, j}};
       set(array, position(type, at),

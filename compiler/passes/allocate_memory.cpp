@@ -71,9 +71,13 @@ void allocate_memory(tile::KernelOp kernel) {
   std::optional<int> staging;
   for (auto store : collect<tile::StoreOp>(kernel)) {
     const int warps = static_cast<int>(role_of(store).getWarps());
-    store.setTma(store.getTma() && boxed_store(store, warps * warp_size));
-    if (!store.getTma()) continue;
-    if (!staging) staging = take(warps * StoreBox::buffers * StoreBox::max_bytes);
+    if (!boxed_store(store, warps * warp_size)) {
+      store.setTma(false);
+      store.setStaged(false);
+    }
+    if (!store.getTma() && !store.getStaged()) continue;
+    if (!staging)
+      staging = take(warps * (store.getTma() ? StoreBox::buffers * StoreBox::max_bytes : StoreBox::staged_bytes));
     store.setOffset(staging);
   }
   take_slots(sched::Space::response);

@@ -195,10 +195,9 @@ class Distributor {
     op->moveBefore(domain_);
   }
 
-  Int blocks_of(scf::ForOp loop) {
+  Int common_blocks_of(scf::ForOp loop) {
     for (const Value bound : loop->getOperands().take_front(3)) hoist(bound);
-    const Int length = Int(builder_, loop.getUpperBound()) - Int(builder_, loop.getLowerBound());
-    return ceil_div(max(length, Int(0)), Int(builder_, loop.getStep()));
+    return blocks_of(builder_, loop);
   }
 
   /// A loop whose length differs from tile to tile is cut as if it had this many blocks. The square fits
@@ -215,22 +214,17 @@ class Distributor {
   void keep_piece(scf::ForOp loop, const Piece<Int>& piece, const std::optional<Int>& nominal) {
     const mlir::OpBuilder::InsertionGuard guard(builder_);
     builder_.setInsertionPoint(loop);
-    const Int from(builder_, loop.getLowerBound());
-    const Int to(builder_, loop.getUpperBound());
-    const Int step(builder_, loop.getStep());
-    const Int own = nominal ? ceil_div(max(to - from, Int(0)), step).named("own_blocks") : Int(0);
-    const auto start_at = [&](const Int& block) {
-      return from + (nominal ? block * (own / *nominal) + block * (own % *nominal) / *nominal : block) * step;
-    };
-    loop.setLowerBound(start_at(piece.begin).named("piece_begin").value(builder_));
-    loop.setUpperBound(min(start_at(piece.end), to).named("piece_end").value(builder_));
+    if (!nominal) return keep_blocks(builder_, loop, piece.begin, piece.end);
+    const Int own = blocks_of(builder_, loop).named("own_blocks");
+    const auto scaled = [&](const Int& block) { return block * (own / *nominal) + block * (own % *nominal) / *nominal; };
+    keep_blocks(builder_, loop, scaled(piece.begin), scaled(piece.end));
   }
 
   void split(LaunchDescription& launch, int splits) {
     const SplittableLoop reduction = splittable_loop(domain_);
     scf::ForOp loop = reduction.loop;
     const bool alike = formula_of(loop.getLowerBound()) && formula_of(loop.getUpperBound());
-    const Int blocks = (alike ? blocks_of(loop) : nominal_blocks_of(loop)).named("blocks");
+    const Int blocks = (alike ? common_blocks_of(loop) : nominal_blocks_of(loop)).named("blocks");
     const Partition<Int> partition(count_, blocks, workers_, splits, {cost_of_piece(loop)});
     const Piece<Int> piece = partition.piece(worker_, open_loop(0, partition.pieces_of(worker_), 1, "turn"));
     keep_piece(loop, piece, alike ? std::nullopt : std::optional(blocks));

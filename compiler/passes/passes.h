@@ -27,6 +27,7 @@ void place_accumulators(tile::KernelOp kernel);
 void skew_loops(tile::KernelOp kernel);
 void specialize_warps(tile::KernelOp kernel);
 void overlap_mmas(tile::KernelOp kernel);
+void stagger_warpgroups(tile::KernelOp kernel);
 void place_mma_waits(tile::KernelOp kernel);
 void count_arrivals(tile::KernelOp kernel);
 void allocate_memory(tile::KernelOp kernel);
@@ -64,6 +65,7 @@ inline constexpr std::array scheduling_passes{
     Pass{"skew-loops", skew_loops},
     Pass{"specialize-warps", specialize_warps},
     Pass{"overlap-mmas", overlap_mmas},
+    Pass{"stagger-warpgroups", stagger_warpgroups},
     Pass{"place-mma-waits", place_mma_waits},
     Pass{"count-arrivals", count_arrivals},
     Pass{"allocate-memory", allocate_memory},

@@ -74,8 +74,10 @@ void select_instructions(tile::KernelOp kernel) {
     if (takes_registers(mma) && schedule.overlap != true && is_shiftable(mma.getA(), mma.getK()))
       mma->setAttr("shifted", mlir::UnitAttr::get(kernel.getContext()));
   }
-  if (schedule.store != Schedule::Store::tma) return;
-  for (auto store : collect<tile::StoreOp>(kernel)) store_by_tma(store);
+  for (auto store : collect<tile::StoreOp>(kernel)) {
+    if (schedule.store == Schedule::Store::tma) store_by_tma(store);
+    if (schedule.store == Schedule::Store::staged) store.setStaged(is_stageable(store));
+  }
 }
 
 }  // namespace kiln::compiler

@@ -1,5 +1,7 @@
 #include "compiler/passes/split_reduction.h"
 
+#include "compiler/plan/partition.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -34,18 +36,19 @@ Values choose(Builder& builder, Value condition, ValueRange otherwise, llvm::fun
   return branch.getResults();
 }
 
-/// Small pieces are read several at a time, or each would cost a whole trip to L2.
-int batch_for(ValueRange values) {
-  constexpr int registers = 128;
-  const tile::KernelOp kernel = kernel_of(values[0].getDefiningOp());
-  const Schedule schedule = schedule_of(kernel);
-  const int threads = schedule.warps.value_or(warpgroup_warps) * warp_size;
-  int held = 0;
-  for (const Type type : values.getTypes()) held += llvm::divideCeil(element_count(kernel, type), threads);
-  return std::clamp(registers / held, 1, std::clamp(schedule.splits > 0 ? schedule.splits - 1 : 4, 1, 8));
+}  // namespace
+
+Int blocks_of(Builder& builder, scf::ForOp loop) {
+  const Int length = Int(builder, loop.getUpperBound()) - Int(builder, loop.getLowerBound());
+  return ceil_div(max(length, Int(0)), Int(builder, loop.getStep()));
 }
 
-}  // namespace
+void keep_blocks(Builder& builder, scf::ForOp loop, const Int& begin, const Int& end) {
+  const Int from(builder, loop.getLowerBound());
+  const Int step(builder, loop.getStep());
+  loop.setLowerBound((from + begin * step).named("piece_begin").value(builder));
+  loop.setUpperBound(min(from + end * step, Int(builder, loop.getUpperBound())).named("piece_end").value(builder));
+}
 
 Joint::Joint(const SplittableLoop& reduction)
     : reduction_(reduction), builder_(reduction.loop->getLoc(), reduction.loop) {
@@ -62,6 +65,15 @@ Joint::Joint(const SplittableLoop& reduction)
     start.set(create_zeros(builder_, start.get().getType()));
   }
   builder_.setInsertionPointAfter(end);
+}
+
+int Joint::batch(int most) const {
+  constexpr int registers = 128;
+  const tile::KernelOp kernel = kernel_of(reduction_.loop);
+  const int threads = schedule_of(kernel).warps.value_or(warpgroup_warps) * warp_size;
+  int held = 0;
+  for (const Type type : own().getTypes()) held += llvm::divideCeil(element_count(kernel, type), threads);
+  return std::clamp(registers / held, 1, std::clamp(most, 1, 8));
 }
 
 void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part,
@@ -135,9 +147,11 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   };
   // The first piece, like a whole tile, starts from what it holds.
   const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
+  // Small pieces are read several at a time, or each would cost a whole trip to L2.
+  const int splits = schedule_of(kernel_of(reduction.loop)).splits;
   joint.finish(
       start_from, Int(builder, piece.count), [&](const Int& other) { return load(first_slot + other); },
-      batch_for(own));
+      joint.batch(splits > 0 ? splits - 1 : 4));
 }
 
 }  // namespace kiln::compiler

@@ -12,6 +12,11 @@
 
 namespace kiln::compiler {
 
+/// How many trips a loop makes.
+Int blocks_of(Builder& builder, scf::ForOp loop);
+/// Leaves a loop its trips from `begin` to before `end`.
+void keep_blocks(Builder& builder, scf::ForOp loop, const Int& begin, const Int& end);
+
 /// Puts the merge of a loop's parts between the loop and the rest of its block.
 class Joint {
  public:
@@ -22,6 +27,8 @@ class Joint {
   Builder& builder() { return builder_; }
   /// The results of this part.
   [[nodiscard]] ValueRange own() const { return own_; }
+  /// How many parts, up to `most`, the registers can hold at once.
+  [[nodiscard]] int batch(int most) const;
   /// Merges `first` with parts 1 to `count` - 1, and moves the rest of the block behind that. `batch` parts
   /// are fetched before the first of them is merged.
   void finish(ValueRange first, const Int& count, llvm::function_ref<SmallVector<Value>(const Int&)> part,

@@ -8,22 +8,15 @@
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/split_reduction.h"
-#include "compiler/plan/partition.h"
 
 namespace kiln::compiler {
 namespace {
 
 void keep_share(scf::ForOp loop, Value rank, int ctas) {
   Builder builder(loop.getLoc(), loop);
-  const Int from(builder, loop.getLowerBound());
-  const Int to(builder, loop.getUpperBound());
-  const Int step(builder, loop.getStep());
-  const Int blocks = ceil_div(max(to - from, Int(0)), step).named("blocks");
-  const auto start_for = [&](const Int& cta) {
-    return from + (cta * (blocks / ctas) + min(cta, blocks % ctas)) * step;
-  };
-  loop.setLowerBound(start_for(Int(builder, rank)).named("share_begin").value(builder));
-  loop.setUpperBound(min(start_for(Int(builder, rank) + 1), to).named("share_end").value(builder));
+  const Int blocks = blocks_of(builder, loop).named("blocks");
+  const auto first_of = [&](const Int& cta) { return cta * (blocks / ctas) + min(cta, blocks % ctas); };
+  keep_blocks(builder, loop, first_of(Int(builder, rank)), first_of(Int(builder, rank) + 1));
 }
 
 scf::IfOp if_first(Builder& builder, Value rank) {
@@ -38,23 +31,24 @@ void join_shares(const SplittableLoop& reduction, Value rank, int ctas, bool all
     for (const auto& [index, value] : llvm::enumerate(joint.own()))
       sched::SendOp::create(builder, value, slot.value(builder), slots, receivers, mailbox + index);
   };
-  const auto receive = [&](const Int& slot) {
+  const auto receive = [&](const Int& slot, bool known_full) {
     SmallVector<Value> values;
-    for (const auto& [index, value] : llvm::enumerate(joint.own()))
-      values.push_back(
-          sched::ReceiveOp::create(builder, value.getType(), slot.value(builder), mailbox + index));
+    for (const auto& [index, value] : llvm::enumerate(joint.own())) {
+      values.push_back(sched::ReceiveOp::create(builder, value.getType(), slot.value(builder), mailbox + index));
+      if (known_full) values.back().getDefiningOp()->setAttr("full", builder.getUnitAttr());
+    }
     return values;
   };
   if (all_receive) {
     send(Int(builder, rank), ctas, ctas);
-    joint.finish(receive(0), ctas, receive);
+    joint.finish(receive(0, false), ctas, [&](const Int& part) { return receive(part, true); }, joint.batch(ctas - 1));
     return;
   }
   scf::IfOp branch = if_first(builder, rank);
   builder.setInsertionPointToStart(branch.elseBlock());
   send(Int(builder, rank) - 1, ctas - 1, 1);
   builder.setInsertionPointToStart(branch.thenBlock());
-  joint.finish(joint.own(), ctas, [&](const Int& part) { return receive(part - 1); });
+  joint.finish(joint.own(), ctas, [&](const Int& part) { return receive(part - 1, false); });
 }
 
 }  // namespace

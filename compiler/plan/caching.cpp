@@ -26,6 +26,8 @@ int usual_prefetch(const Problem& problem, const Choice& choice) {
   // A pass that is kept has all its loads in flight at once.
   if (facts.mmas.empty()) return choice.keep > 1 ? choice.keep : 0;
   if (!problem.chip.has(Feature::dependent_launch) || !choice.specialize || facts.chained) return 0;
+  // The start of a long kernel counts for nothing.
+  if (cluster_tiles(problem, choice) * choice.ctas() > 3 * problem.sms) return 0;
   double bytes = 1;
   for (const TransferFacts& transfer : facts.transfers) {
     if (transfer.contiguous < 0 || transfer.loops.empty()) continue;

@@ -20,18 +20,21 @@ constexpr double cluster_start = 650;
 constexpr double split_start = 800;
 constexpr double reduction_latency = 250;
 constexpr double slot_latency = 750;  // from the release of a slot to the first bytes of its next load
+constexpr double cluster_slot_latency = 200;  // more, where another CTA must release it too
 constexpr double mma_step = 28;
 constexpr double barrier_step = 80;
 constexpr double copy_instructions = 16;     // for each vector that a thread moves
 constexpr double chunk_instructions = 12;    // the same for a shifted row
 constexpr double unshift_passes = 1.5;       // of shared memory, for a warp's read from such rows
-constexpr double shared_start = 1200;  // that a CTA gains by starting beside one of the previous kernel
+constexpr double shared_start = 600;  // that a CTA gains by starting beside one of the previous kernel
 constexpr double thread_instructions = 250;  // that a thread without loops costs at least
 constexpr double batch_latency = 1350;  // of the vectors that a thread has in flight on their way to a slot
 constexpr double padding_rate = 10;     // at which TMA fills rows that lie outside the tensor
 constexpr double piece_latency = 3400;
 constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
 constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
+constexpr double staggered_epilogue = 0.7;  // the part of it that other warpgroups do not cover
+constexpr double short_run = 1.25;  // of the bytes of rows that are shorter than a line
 constexpr double lone_warpgroup = 1.02;
 constexpr double unspecialized_fetch = 1.5;  // of math on fetched loads, in warps that also load them
 constexpr double slot_write_share = 0.3;     // of shared memory's time, against a read
@@ -49,6 +52,8 @@ constexpr double straddled_lines = 1.5;  // of the requests to L2, where rows st
 constexpr double l2_bytes = 30e6;
 constexpr double tma_store_rate = 27;
 constexpr double direct_store_rate = 18;
+constexpr double staged_store_rate = 20;
+constexpr double scattered_store_rate = 4;
 constexpr double partial_rate = 54;
 constexpr double fixup_latency = 2700;
 constexpr double column_exchange = 2800;  // of warps that share the rows of an MMA's result
@@ -109,7 +114,7 @@ class Model {
     const bool overlapped = choice_.specialize && !fresh_ctas && footprint_.tensor_columns > 0 &&
                             footprint_.tensor_columns <= 256;
     const double epilogue = alone(once_);
-    const double between = (overlapped ? 0.1 : 1) * epilogue + (fresh_ctas ? start : 0) +
+    const double between = (overlapped ? 0.1 : choice_.turns && !fresh_ctas ? staggered_epilogue : 1) * epilogue + (fresh_ctas ? start : 0) +
                            (fresh_ctas || !choice_.specialize ? fill : 0);
     const double chain = share.clocks + ((share.pieces - 1) * between);
 
@@ -168,16 +173,17 @@ class Model {
     const double exposed = (choice_.warps > 2 * warpgroup_warps ? 0.15
                             : choice_.warps > warpgroup_warps   ? 0.4
                                                                 : 1) *
-                           (choice_.turns     ? 0.45
+                           (choice_.overlap && choice_.turns ? 0.45
                             : choice_.overlap ? 0.5
                                               : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
     const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
+    const double latency = slot_latency + (choice_.tiles() > 1 ? cluster_slot_latency : 0);
     const double ring =
         demand.fills == 0
             ? 0
-            : ((demand.fills * slot_latency) + demand.port + (held * demand.tensor)) / choice_.stages;
+            : ((demand.fills * latency) + demand.port + (held * demand.tensor)) / choice_.stages;
     const double beside = choice_.specialize ? demand.loader : 0;
     return bottleneck({compute, demand.shared, demand.port, demand.math * issue, ring, beside}) +
            demand.stall + demand.loader - beside;
@@ -259,7 +265,7 @@ class Model {
     const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
 
     // Only what lies in the tensor moves, and in sectors of 32 bytes. Runs shorter than a line cost more.
-    double moved = bytes * std::max(1.0, 32.0 / run) * (run < 128 ? 1.25 : 1);
+    double moved = bytes * std::max(1.0, 32.0 / run) * (run < 128 ? short_run : 1);
     for (const int axis : transfer.axes) {
       moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
     }
@@ -289,7 +295,7 @@ class Model {
       }
     }
     if (transfer.store) {
-      demand.port += moved / (tma ? tma_store_rate : facts_.mmas.empty() ? port_rate : direct_store_rate);
+      demand.port += moved / store_rate(transfer);
     } else {
       demand.port += moved * copies(choice_.elements(transfer)) / (choice_.pair ? share : 1) / port_rate;
       if (tma) demand.port += std::max(bytes - moved, 0.0) / padding_rate;
@@ -314,6 +320,14 @@ class Model {
       const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * moved;
       dram_bytes_ += problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
+  }
+
+  [[nodiscard]] double store_rate(const TransferFacts& store) const {
+    if (goes_by_tma(problem_, choice_, store)) return tma_store_rate;
+    if (facts_.mmas.empty()) return port_rate;
+    if (goes_shifted(problem_, choice_, store)) return staged_store_rate / (choice_.swap ? 3 : 1);
+    // An accumulator's neighbours go out together only if they are aligned.
+    return store.alignment > store.element_bytes ? direct_store_rate : scattered_store_rate;
   }
 
   template <class Alike>

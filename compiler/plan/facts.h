@@ -35,7 +35,7 @@ struct TransferFacts : Occurrence {
   bool box = false;           ///< TMA can move it.
   int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
   bool fetched = false;       ///< It is staged too, but for math or as an MMA's scales.
-  bool shiftable = false;     ///< As a left operand, it reaches registers through a `shifted` buffer.
+  bool shiftable = false;     ///< As a left operand or with `store=staged`, it goes through shifted rows.
   bool reread = false;        ///< A later loop loads the same.
   bool repeated = false;      ///< An earlier loop loaded the same.
   std::vector<int> divisors;  ///< If not empty, for each of `axes`: how many neighbours share an element.
@@ -79,6 +79,7 @@ struct KernelFacts {
   Axes carried;              ///< The axes of that loop's largest result.
   std::string why_no_split;  ///< For the user, if there is no such loop.
   bool chained = false;  ///< A loop's last MMA takes an earlier one's result, and can run an iteration late.
+  bool staggers = false;  ///< Its MMAs stand in one loop, in which warps share nothing but their rings.
   Axes spread_axes;      ///< Of the loops that a cluster can share out.
   std::vector<Axes> sent;    ///< The tiles that its CTAs then send each other.
   bool all_receive = false;  ///< Otherwise only the first CTA goes on after the reduction.

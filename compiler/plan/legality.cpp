@@ -96,17 +96,17 @@ void check_spread(const Schedule& request, const KernelFacts& facts, const Chip&
 
 void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
   if (request.overlap != true && request.turns != true) return;
-  need(chip, Feature::wgmma, request.overlap == true ? "overlap=on" : "turns=on", "overlap=off turns=off");
-  if (!facts.chained) {
-    refuse(
-        "overlap=on and turns=on need a loop whose last mma takes an earlier one's result; leave them out");
-  }
-  if (!uses_tensor_cores(facts))
-    refuse("overlap=on needs tensor cores, which would round fp32; use overlap=off");
-  if (request.overlap == false || request.mma.value_or(Mma::wgmma) != Mma::wgmma ||
-      request.specialize == false || request.swap == true) {
-    refuse("overlap=on goes only with mma=wgmma specialize=on swap=off, and turns=on only with overlap=on");
-  }
+  const std::string_view item = request.overlap == true ? "overlap=on" : "turns=on";
+  need(chip, Feature::wgmma, item, "overlap=off turns=off");
+  if (!facts.chained && request.overlap == true)
+    refuse("overlap=on needs a loop whose last mma takes an earlier one's result; leave it out");
+  if (!uses_tensor_cores(facts)) refuse(fmt::format("{} needs an mma on tensor cores, which would round fp32; leave it out", item));
+  if (request.mma.value_or(Mma::wgmma) != Mma::wgmma || request.specialize == false)
+    refuse(fmt::format("{} goes only with mma=wgmma specialize=on", item));
+  if (facts.chained && (request.overlap == false || request.swap == true))
+    refuse("overlap=on goes only with swap=off, and where one mma takes another's result, turns=on only with overlap=on");
+  if (!facts.chained && (!facts.staggers || request.stages == 1))
+    refuse("turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no reduction of a tile; use turns=off");
 }
 
 std::string scheduled_axes(const KernelFacts& facts) {
@@ -250,7 +250,7 @@ class Checker {
       if (product.kind != MmaKind::wgmma) continue;
       // ptxas wants one instruction's operands to fit the registers given at launch, whatever setmaxnreg
       // adds.
-      const int widest = 2 * ((65536 / choice_.threads() / 8 * 8) - 26) / 8 * 8;
+      const int widest = 2 * ((registers_per_sm / choice_.threads() / 8 * 8) - 26) / 8 * 8;
       if (product.n / warp_grid(problem_, choice_, product).value_or(WarpGrid()).columns <= widest) continue;
       return object(Rule::registers, 1, [&] {
         return fmt::format(

@@ -10,7 +10,6 @@ namespace kiln::compiler {
 namespace {
 
 constexpr int barrier_bytes = 1024;
-constexpr int registers_per_sm = 65536;
 constexpr std::int64_t unknown_extent = 1024;
 
 double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
@@ -109,6 +108,7 @@ bool goes_by_tma(const Problem& problem, const Choice& choice, const TransferFac
 }
 
 bool goes_shifted(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+  if (transfer.store) return transfer.shiftable && choice.store == Schedule::Store::staged;
   return transfer.shiftable && std::ranges::any_of(problem.facts.mmas, [&](const MmaFacts& mma) {
            const Product product(mma, choice);
            return product.left.transfer == &transfer - problem.facts.transfers.data() &&
@@ -164,6 +164,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
   Footprint result{.fixed_bytes = barrier_bytes, .register_limit = register_limit(problem, choice)};
   if (choice.store == Schedule::Store::tma)
     result.fixed_bytes += choice.warps * StoreBox::buffers * StoreBox::max_bytes;
+  if (choice.store == Schedule::Store::staged) result.fixed_bytes += choice.warps * StoreBox::staged_bytes;
   result.fixed_bytes += mailbox_bytes(problem, choice);
   double largest = 0;
   double operand_words = 0;
@@ -218,9 +219,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
 int room_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
   if (footprint.tensor_columns > 0) return 1;
   if (choice.specialize && !keeps_launch_registers(choice.warps, footprint.held_registers)) return 1;
-  // The driver reserves 1 KiB for each CTA.
-  const auto by_memory =
-      static_cast<int>((problem.chip.shared_bytes + 1024) / (footprint.shared_bytes(choice.stages) + 1024));
+  const int by_memory = ctas_by_memory(problem.chip, footprint.shared_bytes(choice.stages));
   const auto by_tma = [](const TransferFacts& transfer) { return transfer.contiguous < 0 || transfer.box; };
   const bool one_loader = choice.specialize && std::ranges::all_of(problem.facts.transfers, by_tma);
   const int threads = one_loader ? warp_size * (choice.warps + 1) : choice.threads();

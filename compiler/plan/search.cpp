@@ -114,7 +114,7 @@ class Search {
       choice.pair = sharing.pair;
       choice.spread = sharing.spread;
       choice.group = request_.group.value_or(square_group(choice));
-      for (const Store store : either(request_.store, usual_stores(choice, widely))) {
+      for (const Store store : either(request_.store, usual_stores())) {
         choice.store = store;
         for (const int keep : either(request_.keep, usual_keeps(choice))) {
           choice.keep = keep;
@@ -153,11 +153,18 @@ class Search {
   }
 
   [[nodiscard]] std::vector<Overlap> overlaps(const Choice& choice, bool widely) const {
-    const bool possible = facts_.chained && choice.mma == Mma::wgmma && choice.specialize && !choice.swap;
+    const bool possible = choice.mma == Mma::wgmma && choice.specialize;
+    const bool several = choice.warps > warpgroup_warps;
     std::vector<Overlap> all;
-    if (possible && choice.warps > warpgroup_warps) all.push_back({true, true});
-    if (possible) all.push_back({true, false});
-    all.emplace_back();
+    if (possible && facts_.chained && !choice.swap) {
+      if (several) all.push_back({true, true});
+      all.push_back({true, false});
+    }
+    const bool staggers = possible && several && !facts_.chained && choice.stages >= 2 &&
+                          facts_.staggers && (request_.turns == true || choice.stages > 2);
+    if (staggers) all.push_back({false, true});
+    // Where the warpgroups can be staggered, only the tuner doubts that it pays.
+    if (!staggers || request_.turns == false) all.emplace_back();
     std::erase_if(all, [&](const Overlap& one) {
       return request_.overlap.value_or(one.on) != one.on || request_.turns.value_or(one.turns) != one.turns;
     });
@@ -263,14 +270,14 @@ class Search {
         static_cast<int>(std::bit_floor(static_cast<unsigned>(std::sqrt(problem_.sms * aspect)))), 4, 16);
   }
 
-  [[nodiscard]] std::vector<Store> usual_stores(const Choice& choice, bool widely) const {
-    const auto is_box = [](const TransferFacts& transfer) { return transfer.store && transfer.box; };
-    if (facts_.mmas.empty() || !problem_.chip.has(Feature::tma) ||
-        std::ranges::none_of(facts_.transfers, is_box)) {
-      return {Store::direct};
-    }
-    if (widely) return {Store::tma, Store::direct};
-    return {choice.mma == Mma::sync ? Store::direct : Store::tma};
+  [[nodiscard]] std::vector<Store> usual_stores() const {
+    const auto any_store = [&](bool TransferFacts::* able) {
+      return std::ranges::any_of(facts_.transfers, [&](const TransferFacts& one) { return one.store && one.*able; });
+    };
+    if (facts_.mmas.empty()) return {Store::direct};
+    // Staging may cost the ring a slot.
+    if (problem_.chip.has(Feature::tma) && any_store(&TransferFacts::box)) return {Store::tma, Store::direct};
+    return any_store(&TransferFacts::shiftable) ? std::vector{Store::staged, Store::direct} : std::vector{Store::direct};
   }
 
   [[nodiscard]] std::vector<int> usual_stages(const Choice& choice, const Footprint& footprint,
@@ -346,10 +353,9 @@ Schedule schedule_of(const Choice& choice, const Schedule& request, const Proble
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
   if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
     schedule.spread = choice.spread;
-  if (request.overlap || request.turns || (problem.facts.chained && problem.chip.has(Feature::wgmma))) {
-    schedule.overlap = choice.overlap;
-    schedule.turns = choice.turns;
-  }
+  const bool chained = problem.facts.chained && problem.chip.has(Feature::wgmma);
+  if (request.overlap || chained) schedule.overlap = choice.overlap;
+  if (request.turns || choice.turns || chained) schedule.turns = choice.turns;
   schedule.prefetch = request.prefetch.value_or(usual_prefetch(problem, choice));
   if (request.stream || (!problem.facts.mmas.empty() && problem.chip.has(Feature::tma)))
     schedule.stream = request.stream.value_or(is_read_once(problem, choice));

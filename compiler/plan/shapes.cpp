@@ -70,9 +70,14 @@ Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
   if (thorough || std::ranges::all_of(depth.axes, is_short))
     depth.sizes = powers_of_two(32 / bytes, 256 / bytes);
   // Shifted rows are copied with a chunk to spare, which costs least where one tile takes the whole row.
+  const auto is_shifted = [](const TransferFacts& transfer) { return transfer.shiftable && !transfer.store; };
   const std::int64_t extent = problem.extents[depth.axes.front()];
-  if (std::ranges::any_of(facts.transfers, &TransferFacts::shiftable) && extent > depth.sizes.back() && extent * bytes <= 768)
+  if (std::ranges::any_of(facts.transfers, is_shifted) && extent > depth.sizes.back() && extent * bytes <= 768)
     depth.sizes.push_back(static_cast<int>(ceil_div<std::int64_t>(extent, 32) * 32));
+  // A short loop can be half padding.
+  const int least = depth.sizes.front();
+  if (least * bytes > 64 && extent < 4 * least && (extent - 1) % least < least / 2)
+    depth.sizes.insert(depth.sizes.begin(), least / 2);
   return knobs;
 }
 

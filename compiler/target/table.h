@@ -53,4 +53,11 @@ std::string targets_with(Feature feature);
 /// A preprocessor condition that holds when nvcc or NVRTC compiles for a target with `feature`.
 std::string preprocessor_test(Feature feature);
 
+inline constexpr int registers_per_sm = 65536;
+
+/// How many CTAs with this much shared memory fit on an SM. The driver reserves 1 KiB for each.
+inline int ctas_by_memory(const Chip& chip, double bytes) {
+  return static_cast<int>((chip.shared_bytes + 1024) / (bytes + 1024));
+}
+
 }  // namespace kiln::compiler

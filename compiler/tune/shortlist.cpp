@@ -24,6 +24,7 @@ int distance(const Schedule& a, const Schedule& b) {
     schedule.stages.reset();
     schedule.prefetch.reset();
     schedule.stream.reset();
+    if (!schedule.overlap) schedule.turns.reset();
     return schedule.str();
   };
   const std::string left = keys(a);
@@ -73,6 +74,7 @@ std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedul
 std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request) {
   std::vector<Schedule> others;
   if (best.stream && !request.stream) others.emplace_back(best).stream = !*best.stream;
+  if (best.turns == true && best.overlap != true && !request.turns) others.emplace_back(best).turns = false;
   if (const int trips = best.prefetch.value_or(0); !request.prefetch) {
     others.emplace_back(best).prefetch = std::min(std::max(2 * trips, 1), 256);
     if (trips > 0) others.emplace_back(best).prefetch = 0;

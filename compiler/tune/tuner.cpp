@@ -115,7 +115,7 @@ class Tuner {
     for (const Estimate& estimate : detail::neighbours(ranked_, winner.schedule))
       challenge(estimate, options_.candidates / 3);
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))
-      challenge({other, winner.microseconds}, options_.candidates * 2 / 3);
+      challenge({other, winner.microseconds}, options_.candidates * 3 / 4);
     if (entrants_.size() == first) return;
     for (Entrant& entrant : std::span(entrants_).first(first))
       entrant.finalist &= entrant.microseconds <= close || entrant.name == detail::cublas_name;

@@ -187,7 +187,7 @@ class Bench {
       const Kernel kernel = kernel_for(workload, variant);
       if (variant.search != Search::model && kernel.candidates(operands.arguments).size() > 1) {
         const Tuning tuning =
-            kernel.tune({.exhaustive = variant.search == Search::exhaustive}, operands.arguments);
+            kernel.tune({.candidates = getenv("NC") ? std::size_t(atoi(getenv("NC"))) : 12, .exhaustive = variant.search == Search::exhaustive}, operands.arguments);
         const bool wrong = std::ranges::any_of(tuning.rows, &Tuning::Row::wrong);
         if (wrong) status_ = Status::failed;
         if (wrong || options_.tables)

@@ -13,7 +13,7 @@ namespace kiln {
 struct Schedule {
   enum class Mma : std::uint8_t { sync, wgmma, tcgen05 };
   enum class Work : std::uint8_t { grid, persistent, clc, splitk, streamk };
-  enum class Store : std::uint8_t { tma, direct };
+  enum class Store : std::uint8_t { tma, direct, staged };
 
   std::vector<int> tile;                                ///< `tile=128x256x64`: axes in order of appearance.
   std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`, with the name in lower case.
@@ -33,7 +33,7 @@ struct Schedule {
   std::optional<bool> dependent;  ///< Programmatic dependent launch.
   std::optional<int> spread;      ///< CTAs of a cluster that share one tile's loops.
   std::optional<bool> overlap;    ///< A loop's last MMA runs during the next iteration's math.
-  std::optional<bool> turns;      ///< The warpgroups then issue their MMAs in turn.
+  std::optional<bool> turns;      ///< The warpgroups take turns, so that one's math meets another's MMAs.
   std::optional<int> prefetch;    ///< Trips of a CTA's first loop whose loads it asks of L2 as it starts.
   std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
   std::optional<bool> stream;     ///< What TMA loads is the first to leave L2.
