@@ -5,6 +5,7 @@
 //   tile.mma %from, ...              %from = sched.wait %ring
 //                                    sched.mark 3    ("mma: gemm.cpp:9")
 //                                    tile.mma %from, ...
+#include "compiler/dialect/launch.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
@@ -71,6 +72,11 @@ void mark_activities(tile::KernelOp kernel) {
   SmallVector<mlir::Attribute> names(kernel.getParameters().getValue());
   names.push_back(attributes.getStringAttr("timeline"));
   kernel.setParametersAttr(attributes.getArrayAttr(names));
+
+  // No other kernel knows the tensor, so records may come before the wait for the previous one.
+  LaunchDescription launch = launch_of(kernel);
+  launch.unchanging.push_back(static_cast<int>(names.size()) - 1);
+  kernel->setAttr("launch", encode(kernel.getContext(), launch));
 
   Marker marker;
   for (auto role : collect<sched::RoleOp>(kernel)) {

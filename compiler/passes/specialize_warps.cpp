@@ -22,9 +22,7 @@ Job job_of(Operation* op) {
   if (isa<sched::CopyOp, sched::RequestTileOp>(op)) return Job::load;
   if (isa<sched::MmaIntoOp>(op)) return Job::mma;
   if (auto prefetch = dyn_cast<sched::PrefetchOp>(op)) return prefetch.getStaged() ? Job::load : Job::compute;
-  auto fence = dyn_cast<sched::FenceOp>(op);
-  if (isa<sched::NextTileOp>(op) || (fence && fence.getKind() == sched::FenceKind::previous_kernel))
-    return Job::everyone;
+  if (isa<sched::NextTileOp>(op)) return Job::everyone;
   sched::ChannelOp channel = channel_of(op);
   if (!channel) return Job::compute;
   const bool answers = channel.getWriter() == sched::Agent::launch_control;
@@ -51,6 +49,9 @@ sched::ChannelOp filled_by(Operation* op) {
 void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)> owns) {
   const auto all = collect<Operation*>(role);
   const auto foreign = [&](Operation* op) {
+    // The warp that issues MMAs never touches global memory.
+    if (auto fence = dyn_cast<sched::FenceOp>(op); fence && fence.getKind() == sched::FenceKind::previous_kernel)
+      return job == Job::mma;
     return has_effect(op) && !owns(op) && job_of(op) != Job::everyone;
   };
   llvm::DenseSet<Value> live;

@@ -75,7 +75,7 @@ std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request)
   std::vector<Schedule> others;
   if (best.stream && !request.stream) others.emplace_back(best).stream = !*best.stream;
   if (best.turns == true && best.overlap != true && !request.turns) others.emplace_back(best).turns = false;
-  if (const int trips = best.prefetch.value_or(0); !request.prefetch) {
+  if (const int trips = best.prefetch.value_or(0); best.prefetch && !request.prefetch) {
     others.emplace_back(best).prefetch = std::min(std::max(2 * trips, 1), 256);
     if (trips > 0) others.emplace_back(best).prefetch = 0;
     if (trips > 1) others.emplace_back(best).prefetch = trips / 2;

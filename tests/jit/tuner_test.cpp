@@ -95,6 +95,14 @@ TEST_CASE_METHOD(Script, "a neighbour of the winner can win, although the model 
   CHECK(tuning.chosen == "tile=99 stages=3 warps=4");
 }
 
+TEST_CASE_METHOD(Script, "the winner is tried with other hints to L2, except those that are pinned") {
+  estimates = {{"stages=2 prefetch=4 stream=on", 1}};
+  CHECK(kernel.tune(a, b, c).rows.size() == 5);
+  const Tuning pinned = kernel.with("prefetch=4").tune(a, b, c);
+  REQUIRE(pinned.rows.size() == 2);
+  CHECK(row(pinned, "stages=2 prefetch=4 stream=off").schedule != pinned.chosen);
+}
+
 #ifdef KILN_MOCK_CUBLAS
 TEST_CASE_METHOD(Script, "cuBLAS is a row for a GEMM, and wins only where it is allowed to") {
   Declaration declaration("product(a, b, c)");

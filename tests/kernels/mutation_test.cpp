@@ -89,8 +89,8 @@ bool is_reported(const Mutant& mutant, int interleavings) {
       cache::compile({mutant.source, std::string(name_of(mutant.subject->target)), mutant.entry}).output;
   for (int interleaving = 0; interleaving < interleavings; ++interleaving) {
     Rig rig(mutant.subject->target, interleaving, mutant.launch.cluster * 2);
-    // The loop is longer than the ring, or shorter.
-    const Operands operands(rig, mutant.launch.cluster, interleaving == 1 ? 64 : 640);
+    // The loop is longer than the ring, shorter, or empty.
+    const Operands operands(rig, mutant.launch.cluster, interleaving == 1 ? 64 : interleaving == 2 ? 0 : 640);
     const std::array<Argument, 3> arguments{
         {{.tensor = operands.a.tensor()}, {.tensor = operands.b.tensor()}, {.tensor = operands.c.tensor()}}};
     const Launcher launcher(rig.device, output->binary, mutant.launch,

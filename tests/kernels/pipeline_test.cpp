@@ -25,6 +25,17 @@ TEST_CASE("a ring of one or two slots is exact") {
   });
 }
 
+TEST_CASE("warpgroups that take turns are exact in loops of any length") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    if (rig.target != Target::sm_90a) return;
+    for (const char* schedule : {"tile=128x32x64 stages=4 cluster=2x1 sms=2 work=persistent",
+                                 "tile=192x32x64 stages=2 cluster=1x1 sms=4 work=streamk"}) {
+      for (const int k : {0, 64, 192, 256, 584})
+        CHECK(gemm_fault(rig, fmt::format("turns=on swap=off {}", schedule), {.m = 500, .n = 64, .k = k}) == "");
+    }
+  });
+}
+
 TEST_CASE("an empty sum gives the bias, and an empty output no error") {
   on_each(generations(), [](Rig& rig) {
     const std::string schedule = rig.has_clusters() ? "tile=128x64x64 cluster=2x1" : "tile=128x64x64";

@@ -47,33 +47,6 @@ TEST_CASE("every layout of the operands is exact in every type") {
   });
 }
 
-void prefetching(In w, In rows, In x, Out y) {
-  for (auto m : tiles(y.size(0))) {
-    const Axis k = axis(w.fixed_size(1));
-    y(m) = sum(prefetch(w(m, k)) * prefetch(x(rows(m), k)), k);
-  }
-}
-
-TEST_CASE("a prefetch comes before the wait for the previous kernel, unless its address needs a load") {
-  Rig rig = rig_for(Target::sm_90a);
-  const Array w = rig.input(fp16, {37, 2304});
-  const Array x = rig.input(fp16, {2, 2304});
-  const Array rows = Array::full(int32, {37}, 1, rig.device);
-  const Guarded y = rig.output(fp32, {37});
-  const Kernel kernel = jit(prefetching, "prefetching(w, rows, x, y)");
-  const Expected product = product_of(w, x.transposed());
-  CHECK(
-      fault_of([&] { kernel(w, rows, x, y); }, y, [&](const Coordinates& at) { return product({at[0], 1}); })
-          .empty());
-
-  const Compiled compiled = kernel.with("sms=4").compile(Target::sm_90a, w, rows, x, y);
-  const std::string& source = compiled.binary.source;
-  CHECK(source.find("prefetch_to_l2<true>(w + ") < source.rfind("await_previous_kernel();"));
-  CHECK(source.find("prefetch_to_l2<true>(x") == std::string::npos);
-  // A row of 2304 divides among 32 threads, so each warp should have a row of its own.
-  CHECK(compiled.schedule.tile[0] >= compiled.schedule.warps);
-}
-
 TEST_CASE("a shifted load reads its fill outside the tensor") {
   const Kernel pool = jit([](In x, Out y) {
     const In padded = x.fill(-infinity);

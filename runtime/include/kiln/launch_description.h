@@ -92,7 +92,7 @@ struct LaunchDescription {
   std::vector<Requirement> requirements;
   /// Pairs of (output, input) that may be the very same view. Any other overlap with an output is refused.
   std::vector<std::pair<int, int>> in_place;
-  std::vector<int> unchanging;  ///< Inputs that may be read before the previous launch has ended.
+  std::vector<int> unchanging;  ///< Arguments that may be used before the previous launch has ended.
 };
 
 }  // namespace kiln
