@@ -293,7 +293,6 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
     }
   }
   Schedule wanted = request.with(state.settled);
-  if (getenv("X")) wanted = Schedule::parse(getenv("X")).with(wanted); else
   if (wanted != state.settled.with(request)) {
     throw UserError(
         fmt::format("the kernel's roles and channels fix {}; leave those keys out", state.settled.str()));

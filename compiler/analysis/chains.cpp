@@ -1,9 +1,6 @@
 #include "compiler/analysis/chains.h"
 
 #include "compiler/analysis/access.h"
-#include "compiler/analysis/scalars.h"
-
-#include "compiler/analysis/access.h"
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 

@@ -122,12 +122,11 @@ class Survey {
   }
 
   void add_domain() {
-    facts_.countable = isa<tile::KernelOp>(domain_->getParentOp());
+    facts_.countable = is_counted_at_launch(domain_);
     facts_.outer_loops = loops_around(domain_);
     for (const auto& [axis, extent] : llvm::zip(domain_.getAxes(), domain_.getExtents())) {
       facts_.domain.push_back(index_of(axis));
       add_extent(index_of(axis), extent);
-      facts_.countable &= facts_.axes[index_of(axis)].exact;
     }
   }
 

@@ -49,7 +49,7 @@ SmallVector<scf::ForOp> reductions_in(tile::TilesOp domain) {
   return loops;
 }
 
-SplittableLoop with_merge(scf::ForOp loop, tile::TilesOp domain) {
+SplittableLoop with_merge(scf::ForOp loop) {
   SplittableLoop result{loop};
   for (Operation* user : loop->getUsers()) {
     if (auto merge = dyn_cast<tile::MergeOp>(user)) result.declared = merge;
@@ -60,11 +60,20 @@ SplittableLoop with_merge(scf::ForOp loop, tile::TilesOp domain) {
       cannot_split(loop, "it is not known how its parts join; declare that with reduction(...).merging(...)");
     result.inferred.push_back(*merge);
   }
-  const auto on_host = [](Value value) { return formula_of(value).has_value(); };
-  if (!isa<tile::KernelOp>(domain->getParentOp()) || !llvm::all_of(domain.getExtents(), on_host))
-    cannot_split(loop, "the number of tiles is not known at launch");
   if (!collect<tile::StoreOp>(loop).empty()) cannot_split(loop, "it stores");
   return result;
+}
+
+bool reads_output(tile::LoadOp load) { return load.getView().getType().getWritable(); }
+
+/// Each CTA counts the tiles of all groups before it starts, and all must find the same number.
+void require_steady_count(tile::TilesOp domain, scf::ForOp loop) {
+  Operation* top = isa<scf::ForOp>(domain->getParentOp()) ? domain->getParentOp() : domain.getOperation();
+  if (!isa<tile::KernelOp>(top->getParentOp()))
+    cannot_split(loop, "its tiles() stand in a branch or in more than one loop");
+  const auto counts = [&](tile::LoadOp load) { return !domain->isAncestor(load) && reads_output(load); };
+  if (llvm::any_of(collect<tile::LoadOp>(kernel_of(domain)), counts))
+    cannot_split(loop, "an output is read outside its tiles()");
 }
 
 bool is_sweep(scf::ForOp loop) {
@@ -76,9 +85,15 @@ bool is_sweep(scf::ForOp loop) {
 
 }  // namespace
 
+bool is_counted_at_launch(tile::TilesOp domain) {
+  const auto on_host = [](Value value) { return formula_of(value).has_value(); };
+  return isa<tile::KernelOp>(domain->getParentOp()) && llvm::all_of(domain.getExtents(), on_host);
+}
+
 SplittableLoop splittable_loop(tile::TilesOp domain) {
   scf::ForOp loop = reductions_in(domain).back();
-  const SplittableLoop result = with_merge(loop, domain);
+  const SplittableLoop result = with_merge(loop);
+  if (!is_counted_at_launch(domain)) require_steady_count(domain, loop);
   for (Operation* op : collect<Operation*>(domain)) {
     Operation* top = domain.getBody()->findAncestorOpInBlock(*op);
     if (top == nullptr) continue;
@@ -93,12 +108,12 @@ SplittableLoop splittable_loop(tile::TilesOp domain) {
 SharedWork shared_work(tile::TilesOp domain) {
   SharedWork work;
   const auto loops = reductions_in(domain);
+  if (!is_counted_at_launch(domain)) cannot_split(loops[0], "the number of tiles is not known at launch");
   for (scf::ForOp loop : loops) {
-    work.reductions.push_back(with_merge(loop, domain));
+    work.reductions.push_back(with_merge(loop));
     if (llvm::any_of(loop.getResultTypes(), [](Type type) { return element_bytes(type) != 4; }))
       cannot_split(loop, "a cluster joins only fp32 and int32 values; use spread=1");
   }
-  const auto reads_output = [](tile::LoadOp load) { return load.getView().getType().getWritable(); };
   if (!collect<sched::FenceOp>(domain).empty() || !launch_of(kernel_of(domain)).in_place.empty() ||
       llvm::any_of(collect<tile::LoadOp>(domain), reads_output)) {
     cannot_split(loops[0],

@@ -12,6 +12,9 @@ struct SplittableLoop {
   SmallVector<MathFunction> inferred;
 };
 
+/// Whether the host can work out the number of tiles.
+bool is_counted_at_launch(tile::TilesOp domain);
+
 /// The reduction directly inside the loop over tiles. Throws `UserError` at the user's line if there is none
 /// that can be split.
 SplittableLoop splittable_loop(tile::TilesOp domain);

@@ -23,7 +23,15 @@ constexpr int all_sms = 65536;
 class Distributor {
  public:
   Distributor(tile::TilesOp domain, const Schedule& schedule)
-      : domain_(domain), kernel_(kernel_of(domain)), schedule_(schedule), builder_(domain.getLoc(), domain) {
+      : domain_(domain),
+        groups_(dyn_cast<scf::ForOp>(domain->getParentOp())),
+        top_(groups_ ? groups_.getOperation() : domain.getOperation()),
+        kernel_(kernel_of(domain)),
+        schedule_(schedule),
+        builder_(domain.getLoc(), top_) {
+    worker_ = Int(builder_, sched::WorkerOp::create(builder_)).named("worker");
+    workers_ = Int(builder_, sched::WorkersOp::create(builder_)).named("workers");
+    builder_.setInsertionPoint(domain);
     const std::size_t rank = domain.getAxes().size();
     for (const auto& [index, name] : llvm::enumerate(domain.getAxes().getAsValueRange<StringAttr>())) {
       const std::size_t side = index + 2 - rank;
@@ -35,8 +43,6 @@ class Distributor {
       count_ = count_ * axes_.back().count;
     }
     count_.named("tiles");
-    worker_ = Int(builder_, sched::WorkerOp::create(builder_)).named("worker");
-    workers_ = Int(builder_, sched::WorkersOp::create(builder_)).named("workers");
   }
 
   void run() {
@@ -44,7 +50,7 @@ class Distributor {
     const auto tiles =
         isa<tile::KernelOp>(domain_->getParentOp()) ? formula_of(count_.value(builder_)) : std::nullopt;
     const Schedule::Work work = schedule_.work.value_or(Schedule::Work::persistent);
-    if (!tiles && work != Schedule::Work::persistent) {
+    if (!tiles && (work == Schedule::Work::grid || work == Schedule::Work::clc)) {
       refuse(domain_.getLoc(),
              "the number of these tiles is not known at launch, so they need work=persistent");
     }
@@ -145,24 +151,26 @@ class Distributor {
     return Int(builder_, loop.getInductionVar()).named(name);
   }
 
+  /// Gives a loop over groups one more variable, and returns its value in the current group. The builder is
+  /// left before the domain.
+  Int carry(scf::ForOp& groups, const Int& initial, llvm::function_ref<Int(const Int&)> next) {
+    builder_.setInsertionPoint(groups);
+    const auto yield = [&](mlir::OpBuilder& at_end, Location, ArrayRef<BlockArgument> carried) {
+      builder_.restoreInsertionPoint(at_end.saveInsertionPoint());
+      return SmallVector<Value>{next(Int(builder_, carried[0])).value(builder_)};
+    };
+    mlir::IRRewriter rewriter(kernel_.getContext());
+    const auto wider = groups.replaceWithAdditionalYields(rewriter, initial.value(builder_), false, yield);
+    groups = llvm::cast<scf::ForOp>(wider.value_or(groups).getOperation());
+    builder_.setInsertionPoint(domain_);
+    return {builder_, groups.getRegionIterArgs().back()};
+  }
+
   void stride_over_tiles() {
-    Int first = worker_;
     // A ragged domain is entered once for each group. Each deals its tiles on from where the last one
     // stopped.
-    if (auto groups = dyn_cast<scf::ForOp>(domain_->getParentOp())) {
-      mlir::IRRewriter rewriter(kernel_.getContext());
-      Builder before(groups.getLoc(), groups);
-      const auto next = [&](mlir::OpBuilder& at_end, Location location, ArrayRef<BlockArgument> carried) {
-        Builder builder(location, at_end);
-        const Int workers(builder, workers_.value(builder));
-        const Int dealt = Int(builder, count_.value(builder)) % workers;
-        first = Int(builder_, carried[0]).named("first_tile");
-        return SmallVector<Value>{((Int(builder, carried[0]) + workers - dealt) % workers).value(builder)};
-      };
-      (void)groups.replaceWithAdditionalYields(rewriter, sched::WorkerOp::create(before).getResult(), false,
-                                               next);
-      builder_.setInsertionPoint(domain_);
-    }
+    const auto deal = [&](const Int& first) { return (first + workers_ - count_ % workers_) % workers_; };
+    const Int first = groups_ ? carry(groups_, worker_, deal).named("first_tile") : worker_;
     inline_body(open_loop(first, count_, workers_, "tile"));
   }
 
@@ -190,9 +198,9 @@ class Distributor {
 
   void hoist(Value value) {
     Operation* op = value.getDefiningOp();
-    if (op == nullptr || !domain_->isProperAncestor(op)) return;
+    if (op == nullptr || !top_->isProperAncestor(op)) return;
     for (const Value operand : op->getOperands()) hoist(operand);
-    op->moveBefore(domain_);
+    op->moveBefore(top_);
   }
 
   Int common_blocks_of(scf::ForOp loop) {
@@ -220,13 +228,43 @@ class Distributor {
     keep_blocks(builder_, loop, scaled(piece.begin), scaled(piece.end));
   }
 
+  /// Runs through the groups once ahead, only to add up their tiles.
+  Int count_all_groups() {
+    if (!groups_) return count_;
+    mlir::IRMapping mapping;
+    auto ahead = llvm::cast<scf::ForOp>(builder_.clone(*groups_, mapping));
+    mapping.lookup(domain_.getOperation())->erase();
+    for (Operation* op : collect<Operation*>(ahead))
+      if (isa<tile::ReportOp, sched::FenceOp>(op)) op->erase();
+    const Int own = count_.number() ? count_ : Int(builder_, mapping.lookupOrDefault(count_.value(builder_)));
+    carry(ahead, 0, [&](const Int& sum) { return sum + own; });
+    builder_.setInsertionPoint(groups_);
+    return Int(builder_, ahead.getResults().back()).named("all_tiles");
+  }
+
+  /// Opens the loop over this worker's pieces. Gives the piece, and the first tile of the current group.
+  std::pair<Piece<Int>, Int> open_pieces(const Partition<Int>& partition) {
+    const Int turns = partition.pieces_of(worker_);
+    if (!groups_) return {partition.piece(worker_, open_loop(0, turns, 1, "turn")), 0};
+    const Int first = carry(groups_, 0, [&](const Int& sum) { return sum + count_; }).named("first_tile");
+    // Whole tiles come in order. The few pieces after them do not, so each late group looks at them all.
+    const Int& cut = partition.first_cut_tile();
+    const auto turn_of = [&](const Int& tile) { return ceil_div(max(tile - worker_, Int(0)), workers_); };
+    const Int end = pick(first + count_ > cut, turns, turn_of(first + count_));
+    const Piece<Int> piece = partition.piece(worker_, open_loop(turn_of(min(first, cut)), end, 1, "turn"));
+    const Value here = within(piece.tile - first, count_).value(builder_, builder_.getI1Type());
+    builder_.setInsertionPointToStart(scf::IfOp::create(builder_, here, false).thenBlock());
+    return {piece, first};
+  }
+
   void split(LaunchDescription& launch, int splits) {
+    builder_.setInsertionPoint(top_);
     const SplittableLoop reduction = splittable_loop(domain_);
     scf::ForOp loop = reduction.loop;
     const bool alike = formula_of(loop.getLowerBound()) && formula_of(loop.getUpperBound());
     const Int blocks = (alike ? common_blocks_of(loop) : nominal_blocks_of(loop)).named("blocks");
-    const Partition<Int> partition(count_, blocks, workers_, splits, {cost_of_piece(loop)});
-    const Piece<Int> piece = partition.piece(worker_, open_loop(0, partition.pieces_of(worker_), 1, "turn"));
+    const Partition<Int> partition(count_all_groups(), blocks, workers_, splits, {cost_of_piece(loop)});
+    const auto [piece, first_tile] = open_pieces(partition);
     keep_piece(loop, piece, alike ? std::nullopt : std::optional(blocks));
     const int ctas = cluster_size(schedule_);
     Int rank = 0;
@@ -241,7 +279,7 @@ class Distributor {
                  .first_slot = (counter * partition.most_pieces()).named("first_slot").value(builder_),
                  .index = piece.index.named("piece").value(builder_),
                  .count = piece.count.named("pieces").value(builder_)});
-    inline_body(piece.tile);
+    inline_body(piece.tile - first_tile);
 
     const Formula tiles = launch.clusters;
     const Formula resident = formula(Op::resident);
@@ -264,6 +302,8 @@ class Distributor {
   }
 
   tile::TilesOp domain_;
+  scf::ForOp groups_;  ///< The loop around it, if there is one.
+  Operation* top_;     ///< That loop or the domain, until `carry` replaces the loop.
   tile::KernelOp kernel_;
   const Schedule& schedule_;
   Builder builder_;

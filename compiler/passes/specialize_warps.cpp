@@ -18,11 +18,16 @@ namespace {
 
 enum class Job : std::uint8_t { compute, load, mma, everyone };
 
+bool awaits_previous_kernel(Operation* op) {
+  auto fence = dyn_cast<sched::FenceOp>(op);
+  return fence && fence.getKind() == sched::FenceKind::previous_kernel;
+}
+
 Job job_of(Operation* op) {
   if (isa<sched::CopyOp, sched::RequestTileOp>(op)) return Job::load;
   if (isa<sched::MmaIntoOp>(op)) return Job::mma;
   if (auto prefetch = dyn_cast<sched::PrefetchOp>(op)) return prefetch.getStaged() ? Job::load : Job::compute;
-  if (isa<sched::NextTileOp>(op)) return Job::everyone;
+  if (isa<sched::NextTileOp>(op) || awaits_previous_kernel(op)) return Job::everyone;
   sched::ChannelOp channel = channel_of(op);
   if (!channel) return Job::compute;
   const bool answers = channel.getWriter() == sched::Agent::launch_control;
@@ -49,9 +54,6 @@ sched::ChannelOp filled_by(Operation* op) {
 void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)> owns) {
   const auto all = collect<Operation*>(role);
   const auto foreign = [&](Operation* op) {
-    // The warp that issues MMAs never touches global memory.
-    if (auto fence = dyn_cast<sched::FenceOp>(op); fence && fence.getKind() == sched::FenceKind::previous_kernel)
-      return job == Job::mma;
     return has_effect(op) && !owns(op) && job_of(op) != Job::everyone;
   };
   llvm::DenseSet<Value> live;
@@ -86,6 +88,10 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
     }
     if (!holds_code) op->erase();
   }
+  // The warp that issues MMAs touches global memory only to find the lengths of its loops.
+  if (job != Job::mma || !collect<tile::LoadOp>(role).empty()) return;
+  for (auto fence : collect<sched::FenceOp>(role))
+    if (awaits_previous_kernel(fence)) fence.erase();
 }
 
 /// `setmaxnreg` moves registers from the warpgroups that load to those that compute.

@@ -369,6 +369,7 @@ class Model {
     const double waves = facts_.countable ? std::ceil(tiles_ / workers_) : (tiles_ / workers_) + 0.5;
     const auto tiles = static_cast<std::int64_t>(std::min<double>(tiles_, INT32_MAX));
     const double loop = alone(looped_);
+    if (choice_.splits_loop() && !facts_.countable) return {waves - 0.4, waves, 3, (waves - 0.4) * loop};
     if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves, 1, waves * loop};
     const std::int64_t blocks = steps_along(problem_, choice_, facts_.split_axis);
     const Partition<std::int64_t> partition(tiles, blocks, workers_, choice_.splits, split_costs());

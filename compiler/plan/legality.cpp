@@ -348,7 +348,7 @@ void check_request(const Schedule& request, const KernelFacts& facts, const Chip
   if (Schedule::splits_loop(request.work) && facts.split_axis < 0) {
     throw UserError(facts.why_no_split);
   }
-  if (request.work.value_or(Work::persistent) != Work::persistent && !facts.countable) {
+  if ((request.work == Work::grid || request.work == Work::clc) && !facts.countable) {
     refuse("the number of this kernel's tiles is not known at launch; use work=persistent");
   }
 }

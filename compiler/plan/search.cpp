@@ -302,14 +302,13 @@ class Search {
                                                                 bool widely) const {
     if (request_.work) return {{*request_.work, request_.splits}};
     if (choice.spread > 1) return {{Work::grid, 0}};
-    if (!facts_.countable) return {{Work::persistent, 0}};
     // Tiles of unequal length are balanced only by the hardware's own queue.
     const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::exact);
-    const bool persists = choice.specialize && even;
+    const bool persists = (choice.specialize && even) || !facts_.countable;
+    const bool free = widely && choice.specialize && facts_.countable;
     std::vector<std::pair<Work, int>> all{{persists ? Work::persistent : Work::grid, 0}};
-    if (widely && choice.specialize) all.emplace_back(persists ? Work::grid : Work::persistent, 0);
-    if (widely && choice.specialize && problem_.chip.has(Feature::launch_control))
-      all.emplace_back(Work::clc, 0);
+    if (free) all.emplace_back(persists ? Work::grid : Work::persistent, 0);
+    if (free && problem_.chip.has(Feature::launch_control)) all.emplace_back(Work::clc, 0);
     if (facts_.split_axis < 0 || steps_along(problem_, choice, facts_.split_axis) < 4) return all;
 
     Choice resident = choice;
@@ -317,8 +316,9 @@ class Search {
     const double workers = worker_count(problem_, resident, footprint);
     const double tiles = cluster_tiles(problem_, choice);
     const double cut = std::fmod(tiles, workers);
-    if (cut == 0 || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
+    if ((cut == 0 && facts_.countable) || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
     all.emplace_back(Work::streamk, 0);
+    if (!facts_.countable) return all;
     const int ways = static_cast<int>(std::min(workers / cut, 64.0));
     if (ways >= 2) all.emplace_back(Work::splitk, ways);
     if (widely && ways >= 4) all.emplace_back(Work::splitk, ways / 2);

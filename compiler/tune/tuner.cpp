@@ -241,7 +241,7 @@ Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) co
 
 std::string Tuning::str() const {
   const auto time_of = [&](const Row& row) { return measured ? row.microseconds : row.estimate; };
-  const auto number = [](double value) { return value > 0 ? fmt::format("{:.1f}", value) : "-"; };
+  const auto number = [](double value) { return value > 0 ? fmt::format("{:.2f}", value) : "-"; };
   std::string text =
       measured
           ? fmt::format("Measured on {}.\n", device)

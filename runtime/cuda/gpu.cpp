@@ -141,7 +141,7 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
     return function(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank, fields.base,
                     fields.sizes.data(), &fields.stride_bytes[1], box..., steps.data(),
                     CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes),
-                    (std::getenv("PROMO") ? CUtensorMapL2promotion(std::atoi(std::getenv("PROMO"))) : CU_TENSOR_MAP_L2_PROMOTION_L2_256B), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   check(fields.pixels == 0 ? encode_with(api_.cuTensorMapEncodeTiled, fields.box.data())
                            : encode_with(api_.cuTensorMapEncodeIm2col, lower.data(), upper.data(),

@@ -61,7 +61,7 @@ TEST_CASE("an illegal schedule is refused with what would work") {
   CHECK_THAT(refusal("overlap=on"), says("a loop whose last mma takes an earlier one's result"));
   CHECK_THAT(refusal("turns=on stages=1"), says("two stages or more"));
   CHECK_THAT(refusal("turns=on warps=4"), says("8, 12 or 16"));
-  CHECK_THAT(refusal("tile=64x88x128 swap=off", Target::sm_90a, int8), says("past 32 take multiples of 16"));
+  CHECK_THAT(refusal("tile=64x88x128 mma=wgmma swap=off", Target::sm_90a, int8), says("past 32 take multiples of 16"));
   CHECK_THAT(refusal("cluster=3x1"), says("1x1, 2x1, 1x2"));
   CHECK_THAT(refusal("cluster=2x1 specialize=off"), says("needs specialize=on"));
   CHECK_THAT(refusal("mma=wgmma", Target::sm_90a, fp32), says("tf32"));

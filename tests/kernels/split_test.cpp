@@ -52,6 +52,61 @@ TEST_CASE("clusters and pairs split together") {
   });
 }
 
+TEST_CASE("the last wave of ragged groups is split, across the groups' borders") {
+  const Kernel grouped = jit([](In a, In b, In starts, Out c) {
+    for (auto g : each(b.size(0))) {
+      const Tile first = starts.fill(0)(g);
+      for (auto [m, n] : tiles(starts(g + 1) - first, c.size(1))) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(a.size(1))) acc = mma(a(first + m, k), b(g, k, n), acc);
+        c(first + m, n) = acc;
+      }
+    }
+  });
+  on_each(split_targets(), [&](Rig& rig) {
+    const Guarded b = rig.input(bf16, {4, 1000, 56});
+    // Six tiles, of which two groups hold one cut tile each; fewer than a wave; two whole waves.
+    for (const auto& ends : {std::array{400, 400, 407, 500}, {0, 3, 3, 100}, {129, 500, 600, 601}}) {
+      const std::vector<double> bounds{0, 1.0 * ends[0], 1.0 * ends[1], 1.0 * ends[2], 1.0 * ends[3]};
+      const Array starts = Array::from(int32, {5}, bounds, rig.device);
+      const Guarded a = rig.input(bf16, {ends[3], 1000});
+      const Guarded c = rig.output(fp32, {ends[3], 56});
+      std::vector<Expected> groups;
+      for (int g = 0; g < 4; ++g) groups.push_back(product_of(a, b.select(0, g)));
+      const auto expected = [&](const Coordinates& at) {
+        return groups.at(std::ranges::upper_bound(ends, at[0]) - ends.begin())(at);
+      };
+      const std::string cluster = rig.has_clusters() ? "2x1" : "1x1";
+      for (const std::string& schedule : {stream_k, "tile=128x64x64 work=splitk:3 sms=4 cluster=" + cluster}) {
+        INFO(schedule << " with " << ends[3] << " rows");
+        CHECK(fault_of([&] { grouped.with(schedule)(a, b, starts, c); }, c, expected) == "");
+      }
+      CHECK(saves_partial_sums(rig, grouped.with(stream_k), a, b, starts, c) == (ends[3] != 601));
+    }
+  });
+}
+
+TEST_CASE("a number of tiles that the device reads can be split, unless an output may change it") {
+  const auto body = [](auto a, auto b, auto rows, Out c) {
+    for (auto [m, n] : tiles(rows(0), c.size(1))) {
+      Tile acc = zeros({m, n}, fp32);
+      for (auto k : reduction(a.size(1))) acc = mma(a(m, k), b(k, n), acc);
+      c(m, n) = acc;
+    }
+  };
+  const Kernel steady = jit([&](In a, In b, In rows, Out c) { body(a, b, rows, c); }).with(stream_k);
+  const Kernel unsteady = jit([&](In a, In b, InOut rows, Out c) { body(a, b, rows, c); }).with(stream_k);
+  on_each({Target::sm_90a}, [&](Rig& rig) {
+    const Array rows = Array::from(int32, {1}, {130}, rig.device);
+    const Guarded a = rig.input(bf16, {130, 1000});
+    const Guarded b = rig.input(bf16, {1000, 56});
+    const Guarded c = rig.output(fp32, {130, 56});
+    CHECK(fault_of([&] { steady(a, b, rows, c); }, c, product_of(a, b)) == "");
+    CHECK(saves_partial_sums(rig, steady, a, b, rows, c));
+    CHECK_THAT(message_of([&] { unsteady(a, b, rows, c); }), says("an output is read outside its tiles()"));
+  });
+}
+
 TEST_CASE("an accumulator that starts from a bias counts it once") {
   const Kernel kernel = jit([](In a, In b, In bias, Out c) {
     for (auto [m, n] : tiles(c)) {
