@@ -24,6 +24,7 @@ namespace {
 
 constexpr int tma_alignment = 16;
 constexpr int tma_rank = 5;
+constexpr double reachable_share = 0.89;  // of memory's peak
 constexpr std::int64_t tma_stride_limit = std::int64_t{1} << 40;
 
 int dense_dimension(const Tensor& tensor) {
@@ -277,7 +278,8 @@ const std::string& TracedKernel::fingerprint() const { return state_->fingerprin
 std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
                                           std::span<const Argument> arguments) const {
   State& state = *state_;
-  const Chip& chip = chip_of(machine.target);
+  Chip chip = chip_of(machine.target);
+  if (machine.gigabytes_per_second > 0) chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
   const int sms = std::min(machine.sms > 0 ? machine.sms : chip.sms, request.sms.value_or(INT32_MAX));
   const Problem problem(state.facts, chip, sms, arguments);
 
@@ -290,6 +292,7 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
       const Tensor& tensor = arguments[position].tensor;
       repacked->repacked_bytes += static_cast<double>(tensor.count()) * size_of(tensor.dtype);
       ++repacked->repacked_tensors;
+      repacked->pitch_alignment[position] = line_bytes;
     }
   }
   Schedule wanted = request.with(state.settled);

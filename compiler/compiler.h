@@ -51,8 +51,12 @@ struct Candidate {
 };
 
 struct Machine {
-  Target target = Target::sm_90a;
-  int sms = 0;
+  Machine(Target of, const DeviceInfo& device)
+      : target(of), sms(device.sms), gigabytes_per_second(device.gigabytes_per_second) {}
+
+  Target target;
+  int sms;
+  double gigabytes_per_second;
 };
 
 struct Program {

@@ -93,7 +93,7 @@ std::shared_ptr<const Route> Definition::make_route(const Request* request,
 
 Choice Definition::choose(const Request& request, Target target, const DeviceInfo& device,
                           ArgumentList arguments) {
-  const compiler::Machine machine{target, device.sms};
+  const compiler::Machine machine(target, device);
   if (const auto text = recorded(request, device, arguments); text && text != cublas_name) {
     try {
       return choose_by_model(Schedule::parse(*text).with(request.schedule), machine, arguments);

@@ -23,7 +23,7 @@ void check_same_memory(const Device& a, const Device& b) {
 /// The recipe that `choose` takes. If compiling fails, the model's first, so that its code can still be read.
 detail::Recipe recipe_to_show(detail::Definition& definition, const detail::Request& request, Target target,
                               const DeviceInfo& device, std::span<const Argument> arguments) {
-  const compiler::Machine machine{target, device.sms};
+  const compiler::Machine machine(target, device);
   const std::shared_ptr<detail::Trace> trace = definition.trace(arguments);
   Schedule schedule;
   try {
@@ -140,7 +140,7 @@ std::vector<Estimate> Kernel::candidates_for(const detail::Call& call) const {
   std::vector<Estimate> estimates;
   for (compiler::Candidate& candidate :
        definition_->plan(*definition_->trace(call.arguments), request_->schedule,
-                         {target_of(device), device.sms}, call.arguments))
+                         {target_of(device), device}, call.arguments))
     estimates.push_back({std::move(candidate.schedule), candidate.microseconds});
   return estimates;
 }

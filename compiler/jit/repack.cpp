@@ -9,8 +9,8 @@ alignas(Workspace::alignment) std::byte nowhere;
 
 Tensor with_aligned_pitch(Tensor tensor, int dense) {
   const int bytes = size_of(tensor.dtype);
-  // Long rows start at a cache line, so that no row of a box straddles two.
-  const std::int64_t unit = (tensor.sizes[dense] * bytes >= 1024 ? 128 : 16) / bytes;
+  // All but the shortest rows start at a cache line, since TMA is slow on a row that straddles two.
+  const std::int64_t unit = (tensor.sizes[dense] * bytes > 64 ? 128 : 16) / bytes;
   std::int64_t stride = (std::max<std::int64_t>(tensor.sizes[dense], 1) + unit - 1) / unit * unit;
   tensor.strides[dense] = 1;
   for (int i = tensor.rank - 1; i >= 0; --i) {

@@ -86,7 +86,7 @@ std::string chrome_trace(const compiler::MarkedProgram& marked, std::span<const 
 
 std::string Kernel::timeline_for(const detail::Call& call) const {
   const std::shared_ptr<Device>& device = device_for(call);
-  const compiler::Machine machine{target_of(device->info()), device->info().sms};
+  const compiler::Machine machine(target_of(device->info()), device->info());
   const Schedule schedule =
       definition_->choose(*request_, machine.target, device->info(), call.arguments).schedule;
   const detail::Recipe recipe =

@@ -1,6 +1,7 @@
 // The kernel's frame: its parameters, its start and end, and a branch for each role.
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
+#include "compiler/layout/fragments.h"
 #include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
@@ -267,6 +268,19 @@ void Lowering::lower_role(sched::RoleOp role) {
   builder.setLoc(builder.getUnknownLoc());
 }
 
+int Lowering::least_ctas() {
+  const int room = ctas_by_memory(chip_, number("shared_bytes"));
+  const auto mmas = collect<tile::MmaOp>(source_);
+  if (const auto kept = collect<sched::KeepOp>(source_); !kept.empty() && mmas.empty()) {
+    const int registers = 32 + (layout_of(sched::KeepOp(kept[0]).getValue().getType()).registers() * 3 / 2);
+    return room * threads_ * registers <= registers_per_sm ? room : 0;
+  }
+  if (roles_.size() == 1 && schedule_.mma.value_or(Schedule::Mma::sync) == Schedule::Mma::sync) return 0;
+  const bool small = mmas.size() == 1 && threads_ == warp_size * (warpgroup_warps + 1) &&
+                     can_share_sm(warpgroup_warps, layout_of(tile::MmaOp(mmas[0]).getType()).registers());
+  return small && room > 1 ? 2 : 1;
+}
+
 void Lowering::finish() {
   llvm::stable_sort(parameters_,
                     [](const DeclaredParameter& a, const DeclaredParameter& b) { return a.order < b.order; });
@@ -279,15 +293,7 @@ void Lowering::finish() {
     definitions.push_back(wrapper.definition);
     if (wrapper.feature) features.insert(static_cast<int>(*wrapper.feature));
   }
-  // Told that one CTA on an SM is enough, ptxas takes all the registers that it can use.
-  if (roles_.size() > 1 || schedule_.mma.value_or(Schedule::Mma::sync) != Schedule::Mma::sync)
-    target_->setAttr("ctas", builder.getI32IntegerAttr(1));
-  // Left to itself, ptxas may take so many that fewer CTAs fit than their kept rows have room for.
-  if (const auto kept = collect<sched::KeepOp>(source_); !kept.empty() && collect<tile::MmaOp>(source_).empty()) {
-    const int registers = 32 + (layout_of(sched::KeepOp(kept[0]).getValue().getType()).registers() * 3 / 2);
-    const int ctas = std::min(ctas_by_memory(chip_, number("shared_bytes")), registers_per_sm / (threads_ * registers));
-    if (ctas_by_memory(chip_, number("shared_bytes")) == ctas) target_->setAttr("ctas", builder.getI32IntegerAttr(ctas));
-  }
+  if (const int ctas = least_ctas(); ctas > 0) target_->setAttr("ctas", builder.getI32IntegerAttr(ctas));
   target_.setPreludeAttr(builder.getStrArrayAttr(definitions));
   target_.setFeatures(SmallVector<int>(features.begin(), features.end()));
 }

@@ -38,6 +38,9 @@ class Lowering : public Code {
   void lower_warpgroups(ArrayRef<sched::RoleOp> roles);
   void lower_roles(ArrayRef<sched::RoleOp> roles);
   void lower_role(sched::RoleOp role);
+  /// How many CTAs ptxas must leave room for on an SM, since it takes all the registers that it may; 0 to let
+  /// it choose.
+  int least_ctas();
   void finish();
   int number(StringRef attribute);
   /// Makes a value once for this role, at its top.

@@ -38,6 +38,12 @@ int usual_prefetch(const Problem& problem, const Choice& choice) {
 }
 
 bool is_read_once(const Problem& problem, const Choice& choice) {
+  // Where rows straddle lines, the next trip wants the rest of each.
+  const auto straddles = [&](const TransferFacts& transfer) {
+    return !transfer.store && transfer.box && problem.pitch_alignment[transfer.argument] < line_bytes &&
+           problem.bytes[transfer.argument] > 20e6;
+  };
+  if (std::ranges::any_of(problem.facts.transfers, straddles)) return false;
   if (cluster_tiles(problem, choice) * choice.ctas() <= problem.sms) return true;
   constexpr double small = 1 << 20;
   return std::ranges::all_of(problem.facts.transfers, [&](const TransferFacts& transfer) {

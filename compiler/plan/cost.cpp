@@ -6,61 +6,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/plan/cost_constants.h"
 #include "compiler/plan/partition.h"
 
 namespace kiln::compiler {
 namespace {
 
-// Fitted to timings of GEMMs on an H200.
-constexpr double launch_microseconds = 0.9;
-constexpr double load_latency = 950;
-constexpr double cta_start = 400;
-constexpr double specialized_start = 400;
-constexpr double cluster_start = 650;
-constexpr double split_start = 800;
-constexpr double reduction_latency = 250;
-constexpr double slot_latency = 750;  // from the release of a slot to the first bytes of its next load
-constexpr double cluster_slot_latency = 200;  // more, where another CTA must release it too
-constexpr double mma_step = 28;
-constexpr double barrier_step = 80;
-constexpr double copy_instructions = 16;     // for each vector that a thread moves
-constexpr double chunk_instructions = 12;    // the same for a shifted row
-constexpr double unshift_passes = 1.5;       // of shared memory, for a warp's read from such rows
-constexpr double shared_start = 600;  // that a CTA gains by starting beside one of the previous kernel
-constexpr double thread_instructions = 250;  // that a thread without loops costs at least
-constexpr double batch_latency = 1350;  // of the vectors that a thread has in flight on their way to a slot
-constexpr double padding_rate = 10;     // at which TMA fills rows that lie outside the tensor
-constexpr double piece_latency = 3400;
-constexpr double spare_slowdown = 1.14;  // of a worker whose K blocks no neighbour reads at the same time
-constexpr double uneven_deal = 1.25;  // of the busiest worker, when tiles of unequal length are dealt in turn
-constexpr double staggered_epilogue = 0.7;  // the part of it that other warpgroups do not cover
-constexpr double short_run = 1.25;  // of the bytes of rows that are shorter than a line
-constexpr double lone_warpgroup = 1.02;
-constexpr double unspecialized_fetch = 1.5;  // of math on fetched loads, in warps that also load them
-constexpr double slot_write_share = 0.3;     // of shared memory's time, against a read
-constexpr double repack_traffic = 2.2;
-constexpr double lanes = 128;
-constexpr double shared_rate = 128;
-constexpr double port_rate = 64;  // from L2 to one SM
-constexpr double l2_rate = 75;    // for each SM, when all of them read
-// The same for a tensor's first few readers. Further ones are merged on their way to L2, and cost little.
-constexpr double first_readers = 4;
-constexpr double first_reads_rate = 30;
-constexpr double l2_share = 0.12;        // of its time that shows even where L2 is no bottleneck, as power
-constexpr double chain_share = 0.015;    // the same for the work of one CTA
-constexpr double straddled_lines = 1.5;  // of the requests to L2, where rows start inside cache lines
-constexpr double l2_bytes = 30e6;
-constexpr double tma_store_rate = 27;
-constexpr double direct_store_rate = 18;
-constexpr double staged_store_rate = 20;
-constexpr double scattered_store_rate = 4;
-constexpr double partial_rate = 54;
-constexpr double fixup_latency = 2700;
-constexpr double column_exchange = 2800;  // of warps that share the rows of an MMA's result
-constexpr double mailbox_latency = 520;
-constexpr double mailbox_rate = 43;
-constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
-constexpr double fma_efficiency = 0.7;
+using namespace constants;
 
 /// A maximum with a soft knee, since resources that are both nearly full get in each other's way.
 double bottleneck(std::initializer_list<double> times) {
@@ -78,12 +30,13 @@ struct Demand {
   double shared = 0;
   double math = 0;
   double port = 0;
+  double tma = 0;     ///< Of its engine, which asks for one row at a time.
   double fills = 0;   ///< Turns of the ring.
   double loader = 0;  ///< Latencies of the threads that fill it through their registers.
   double stall = 0;   ///< Latencies that nothing in the CTA hides.
 
   /// Of an SM that other CTAs keep fed.
-  [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, math}); }
+  [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, tma, math}); }
 };
 
 class Model {
@@ -105,34 +58,14 @@ class Model {
 
   [[nodiscard]] double microseconds() const {
     const Share share = longest_share();
-    const double start = cta_start + (choice_.specialize ? specialized_start : 0) +
-                         (choice_.ctas() > 1 ? cluster_start : 0) + (choice_.splits_loop() ? split_start : 0);
-    const double fill = looped_.fills > 0 ? load_latency : 0;
-    const bool fresh_ctas = choice_.work == Schedule::Work::grid;
-
-    // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
-    const bool overlapped = choice_.specialize && !fresh_ctas && footprint_.tensor_columns > 0 &&
-                            footprint_.tensor_columns <= 256;
-    const double epilogue = alone(once_);
-    const double between = (overlapped ? 0.1 : choice_.turns && !fresh_ctas ? staggered_epilogue : 1) * epilogue + (fresh_ctas ? start : 0) +
-                           (fresh_ctas || !choice_.specialize ? fill : 0);
-    const double chain = share.clocks + ((share.pieces - 1) * between);
-
-    const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
-    const double per_sm =
-        choice_.splits_loop()
-            ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
-            : std::ceil(tiles_ * neighbours / workers_);
-    const double crowd = neighbours > 1 ? per_sm * (looped_.busy() + once_.busy()) : 0;
-
-    const double per_microsecond = problem_.chip.gigahertz * 1e3;
+    const double chain = share.clocks + ((share.pieces - 1) * between_tiles());
     const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
+    const double dram = dram_bytes_ / dram_rate;
     const double l2 = tiles_ * choice_.ctas() * fetched_ / (l2_rate * problem_.chip.sms);
     const double first_reads = first_reads_ / (first_reads_rate * problem_.chip.sms);
-    double clocks = bottleneck({std::max(chain, crowd), std::max(l2, first_reads), dram_bytes_ / dram_rate}) +
-                    start + fill + epilogue;
-    clocks += (l2_share * (l2 + (first_reads / 2))) + (chain_share * chain);
-    if (choice_.specialize && room_per_sm(problem_, choice_, footprint_) > 1) clocks -= shared_start;
+    double clocks = bottleneck({std::max(chain, crowded(share)), std::max(l2, first_reads), dram});
+    clocks += (chain_share * chain) + (l2_share * l2) + (first_share * first_reads) + (dram_share * dram);
+    clocks += launch(share, chain) + start() + first_fill() + alone(once_);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
@@ -143,7 +76,7 @@ class Model {
     const int registers = footprint_.registers_for(choice_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
-    return (clocks / per_microsecond) + (launch_microseconds * (1 + (1.5 * problem_.repacked_tensors)));
+    return (clocks / (problem_.chip.gigahertz * 1e3)) + (launch_microseconds * (1 + (2.4 * problem_.repacked_tensors)));
   }
 
  private:
@@ -154,6 +87,43 @@ class Model {
     double ways = 1;    ///< The pieces of a cut tile.
     double clocks = 0;  ///< In its loops, and in saving all partial sums but the last.
   };
+
+  [[nodiscard]] bool has_fresh_ctas() const { return choice_.work == Schedule::Work::grid; }
+  [[nodiscard]] double first_fill() const { return looped_.fills > 0 ? load_latency : 0; }
+
+  /// Of one CTA.
+  [[nodiscard]] double start() const {
+    return cta_start + (choice_.specialize ? specialized_start : 0) + (choice_.ctas() > 1 ? cluster_start : 0) +
+           (choice_.splits_loop() ? split_start : 0);
+  }
+
+  /// What the launch adds to that, or saves by overlapping the previous kernel.
+  [[nodiscard]] double launch(const Share& share, double chain) const {
+    const double ctas = std::min<double>(tiles_ * share.ways, workers_) * choice_.ctas();
+    const double clocks = (launch_step * std::min<double>(ctas, 2 * problem_.sms)) + (warp_start * choice_.warps) + (has_fresh_ctas() ? 0 : persistent_start) +
+                          (spread_start * (choice_.spread - 1));
+    if (!choice_.specialize) return clocks;
+    if (2 * ctas <= problem_.sms) return clocks - early_start;
+    return room_per_sm(problem_, choice_, footprint_) > 1 ? clocks - early_start + (doubled_up * chain) : clocks;
+  }
+
+  [[nodiscard]] double between_tiles() const {
+    if (has_fresh_ctas()) return alone(once_) + start() + first_fill();
+    if (!choice_.specialize) return alone(once_) + first_fill();
+    // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
+    const bool overlapped = footprint_.tensor_columns > 0 && footprint_.tensor_columns <= 256;
+    return alone(once_) * (overlapped ? 0.1 : choice_.turns ? staggered_epilogue : 1);
+  }
+
+  /// The time of an SM on which several CTAs run side by side.
+  [[nodiscard]] double crowded(const Share& share) const {
+    const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
+    if (neighbours == 1) return 0;
+    const double tiles = choice_.splits_loop()
+                             ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
+                             : std::ceil(tiles_ * neighbours / workers_);
+    return tiles * (looped_.busy() + once_.busy());
+  }
 
   [[nodiscard]] double trips(const Axes& loops) const {
     double count = 1;
@@ -183,9 +153,9 @@ class Model {
     const double ring =
         demand.fills == 0
             ? 0
-            : ((demand.fills * latency) + demand.port + (held * demand.tensor)) / choice_.stages;
+            : ((demand.fills * latency) + std::max(demand.port, demand.tma) + (held * demand.tensor)) / choice_.stages;
     const double beside = choice_.specialize ? demand.loader : 0;
-    return bottleneck({compute, demand.shared, demand.port, demand.math * issue, ring, beside}) +
+    return bottleneck({compute, demand.shared, demand.port, demand.tma, demand.math * issue, ring, beside}) + (shared_share * demand.shared) +
            demand.stall + demand.loader - beside;
   }
 
@@ -254,80 +224,117 @@ class Model {
     demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
   }
 
-  void add(const TransferFacts& transfer, std::size_t index) {
-    Demand& demand = part(transfer.loops);
-    const double kept = transfer.repeated ? std::min(1.0, choice_.keep / trips({transfer.loops.front()})) : 0;
-    const double count = trips(transfer.loops) * (1 - kept);
-    const bool staged = transfer.contiguous >= 0;
+  /// One transfer, over all trips of one tile.
+  struct Movement {
+    const TransferFacts& transfer;
+    bool tma;
+    double count;
+    int run;            ///< The bytes of a row.
+    double bytes;       ///< Of the tiles.
+    double moved;       ///< Of those, what lies in the tensor, in whole sectors.
+    double straddling;  ///< The part of the rows that start inside a line.
+  };
+
+  [[nodiscard]] Movement movement_of(const TransferFacts& transfer, double count) const {
     const bool tma = goes_by_tma(problem_, choice_, transfer);
     const int run =
         (transfer.dense < 0 ? 1 : choice_.elements(transfer, transfer.dense)) * transfer.element_bytes;
     const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
-
-    // Only what lies in the tensor moves, and in sectors of 32 bytes. Runs shorter than a line cost more.
-    double moved = bytes * std::max(1.0, 32.0 / run) * (run < 128 ? short_run : 1);
-    for (const int axis : transfer.axes) {
+    double moved = bytes * std::max(1.0, 32.0 / run) * (run < line_bytes && !tma ? short_run : 1);
+    for (const int axis : transfer.axes)
       moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
-    }
-    const int share = sharers(problem_, choice_, transfer);
-    const double lines = tma && problem_.straddles[transfer.argument] ? straddled_lines : 1;
-    fetched_ += lines * moved / share;
-    if (staged) {
-      first_reads_ += lines * std::min(tiles_ * choice_.ctas() * moved / share,
-                                       first_readers * problem_.bytes[transfer.argument]);
-    }
-    const bool by_registers =
-        !staged || (transfer.dense == transfer.contiguous ? transfer.alignment : transfer.element_bytes) < 4;
-    if (goes_shifted(problem_, choice_, transfer)) {
-      const double elements = count * choice_.elements(transfer);
-      demand.math += (bytes / 16 * chunk_instructions + elements * 1.5) / lanes;
-      demand.shared += elements * unshift_passes / warp_size;
-    } else if (!tma) {
-      const int vector = staged && transfer.dense != transfer.contiguous ? transfer.element_bytes
-                                                                         : std::min(transfer.alignment, run);
-      // Unaligned 16-bit rows are read as words and shifted.
-      const bool shifted =
-          !transfer.store && vector == 2 && run >= 16 && (!staged || transfer.dense == transfer.contiguous);
-      demand.math += bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
-      if (staged && by_registers) {
-        const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
-        demand.loader += std::max(count, bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
-      }
-    }
+    const double aligned = static_cast<double>(problem_.pitch_alignment[transfer.argument]) / line_bytes;
+    return {transfer, tma, count, run, bytes, moved, tma ? 1 - aligned : 0};
+  }
+
+  void add(const TransferFacts& transfer, std::size_t index) {
+    const double kept = transfer.repeated ? std::min(1.0, choice_.keep / trips({transfer.loops.front()})) : 0;
+    const Movement movement = movement_of(transfer, trips(transfer.loops) * (1 - kept));
+    if (!movement.tma) add_instructions(movement);
     if (transfer.store) {
-      demand.port += moved / store_rate(transfer);
+      part(transfer.loops).port += movement.moved / store_rate(movement);
+      if (movement.tma) part(transfer.loops).stall += tma_store_start;
     } else {
-      demand.port += moved * copies(choice_.elements(transfer)) / (choice_.pair ? share : 1) / port_rate;
-      if (tma) demand.port += std::max(bytes - moved, 0.0) / padding_rate;
-      if (staged) demand.shared += slot_write_share * bytes / (choice_.pair ? share : 1) / shared_rate;
-      if (staged && !transfer.loops.empty()) {
-        demand.fills = std::max(demand.fills, count);
-      } else if (is_first(index, [&](const TransferFacts& other) {
-                   return other.loops == transfer.loops && !other.store && other.contiguous < 0;
-                 })) {
-        // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
-        const bool hidden =
-            !facts_.mmas.empty() && !transfer.loops.empty() && choice_.elements(transfer) == 1;
-        if (!hidden) demand.stall += count * load_latency;
-      }
+      add_load(movement, index);
     }
+    add_requests(movement);
     if (is_first(index, [&](const TransferFacts& other) {
           return other.argument == transfer.argument && other.store == transfer.store;
         })) {
-      dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (run < 128 ? 1.1 : 1);
-    } else if (!staged && !transfer.loops.empty()) {
+      dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (movement.run < line_bytes ? 1.1 : 1);
+    } else if (transfer.contiguous < 0 && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
-      const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * moved;
+      const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * movement.moved;
       dram_bytes_ += problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
   }
 
-  [[nodiscard]] double store_rate(const TransferFacts& store) const {
-    if (goes_by_tma(problem_, choice_, store)) return tma_store_rate;
+  /// Of the threads that move it.
+  void add_instructions(const Movement& movement) {
+    const TransferFacts& transfer = movement.transfer;
+    Demand& demand = part(transfer.loops);
+    if (goes_shifted(problem_, choice_, transfer)) {
+      const double elements = movement.count * choice_.elements(transfer);
+      demand.math += ((movement.bytes / 16 * chunk_instructions) + (elements * 1.5)) / lanes;
+      demand.shared += elements * unshift_passes / warp_size;
+      return;
+    }
+    const bool staged = transfer.contiguous >= 0;
+    const bool transposed = staged && transfer.dense != transfer.contiguous;
+    const int alignment = transposed ? transfer.element_bytes : transfer.alignment;
+    const int vector = std::min(alignment, movement.run);
+    // Unaligned 16-bit rows are read as words and shifted.
+    const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
+    demand.math += movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
+    if (!staged || alignment >= 4) return;
+    const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
+    demand.loader += std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
+  }
+
+  void add_load(const Movement& load, std::size_t index) {
+    const TransferFacts& transfer = load.transfer;
+    Demand& demand = part(transfer.loops);
+    const int share = sharers(problem_, choice_, transfer);
+    const int parts = choice_.pair ? share : 1;
+    const bool staged = transfer.contiguous >= 0;
+    demand.port += load.moved * copies(choice_.elements(transfer)) / parts / port_rate;
+    if (load.tma) {
+      demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
+      demand.tma += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
+    }
+    if (staged) demand.shared += slot_write_share * load.bytes / parts / shared_rate;
+    if (staged && !transfer.loops.empty()) {
+      demand.fills = std::max(demand.fills, load.count);
+    } else if (is_first(index, [&](const TransferFacts& other) {
+                 return other.loops == transfer.loops && !other.store && other.contiguous < 0;
+               })) {
+      // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
+      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() && choice_.elements(transfer) == 1;
+      if (!hidden) demand.stall += load.count * load_latency;
+    }
+  }
+
+  /// To L2.
+  void add_requests(const Movement& movement) {
+    const TransferFacts& transfer = movement.transfer;
+    const double own = movement.moved / sharers(problem_, choice_, transfer);
+    const double lines = 1 + (movement.straddling * (straddled_lines - 1));
+    fetched_ += lines * own;
+    if (transfer.contiguous < 0) return;
+    const double all = tiles_ * choice_.ctas() * own;
+    first_reads_ += movement.tma && problem_.pitch_alignment[transfer.argument] < 32
+                        ? unmerged_reads * all
+                        : lines * std::min(all, first_readers * problem_.bytes[transfer.argument]);
+  }
+
+  [[nodiscard]] double store_rate(const Movement& store) const {
+    const double straddles = 1 + (store.straddling * (straddled_stores - 1));
+    const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
+    if (store.tma) return tma_store_rate / straddles / (1 + (narrow_stores * halvings));
     if (facts_.mmas.empty()) return port_rate;
-    if (goes_shifted(problem_, choice_, store)) return staged_store_rate / (choice_.swap ? 3 : 1);
+    if (goes_shifted(problem_, choice_, store.transfer)) return staged_store_rate / (choice_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.
-    return store.alignment > store.element_bytes ? direct_store_rate : scattered_store_rate;
+    return store.transfer.alignment > store.transfer.element_bytes ? direct_store_rate : scattered_store_rate;
   }
 
   template <class Alike>

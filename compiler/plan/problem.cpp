@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/layout/store_box.h"
 #include "compiler/plan/partition.h"
@@ -35,7 +36,7 @@ int register_limit(const Problem& problem, const Choice& choice) {
   const int even = registers_per_sm / choice.threads() / 8 * 8;
   if (!choice.specialize || !problem.chip.has(Feature::setmaxnreg)) return std::min(even, 255);
   // The producer gives up what it does not need.
-  const int producer = choice.warps > 8 ? 32 : 40;
+  const int producer = issuing_registers(choice.warps, choice.splits_loop() && !problem.facts.outer_loops.empty());
   return std::min(
       ((even * (choice.warps + warpgroup_warps)) - (producer * warpgroup_warps)) / choice.warps / 8 * 8, 255);
 }
@@ -61,11 +62,10 @@ Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
       if (argument.tensor.strides[i] != 0) size *= static_cast<double>(argument.tensor.sizes[i]);
     }
     bytes.push_back(size);
-    const auto off_line = [&](std::int64_t stride) {
-      return stride > 1 && stride * size_of(argument.tensor.dtype) % 128 != 0;
-    };
-    straddles.push_back(
-        std::ranges::any_of(std::span(argument.tensor.strides).first(argument.tensor.rank), off_line));
+    std::int64_t alignment = line_bytes;
+    for (const std::int64_t stride : std::span(argument.tensor.strides).first(argument.tensor.rank))
+      if (stride > 1) alignment = std::gcd(alignment, stride % line_bytes * size_of(argument.tensor.dtype));
+    pitch_alignment.push_back(static_cast<int>(alignment));
   }
 }
 
@@ -218,7 +218,7 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
 
 int room_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
   if (footprint.tensor_columns > 0) return 1;
-  if (choice.specialize && !keeps_launch_registers(choice.warps, footprint.held_registers)) return 1;
+  if (choice.specialize && !can_share_sm(choice.warps, footprint.held_registers)) return 1;
   const int by_memory = ctas_by_memory(problem.chip, footprint.shared_bytes(choice.stages));
   const auto by_tma = [](const TransferFacts& transfer) { return transfer.contiguous < 0 || transfer.box; };
   const bool one_loader = choice.specialize && std::ranges::all_of(problem.facts.transfers, by_tma);

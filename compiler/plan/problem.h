@@ -11,6 +11,8 @@
 
 namespace kiln::compiler {
 
+inline constexpr int line_bytes = 128;
+
 struct Problem {
   Problem(const KernelFacts& kernel, const Chip& target, int usable_sms, std::span<const Argument> arguments);
 
@@ -20,7 +22,7 @@ struct Problem {
   std::vector<std::int64_t> extents;  ///< For each axis; a guess where the host does not know it.
   std::vector<std::int64_t> rounds;   ///< For each axis, at least 1.
   std::vector<double> bytes;          ///< For each argument.
-  std::vector<bool> straddles;        ///< Its rows do not all start at the start of a cache line.
+  std::vector<int> pitch_alignment;   ///< In bytes, up to a cache line.
   double repacked_bytes = 0;          ///< What is copied before the kernel starts, and in how many launches.
   int repacked_tensors = 0;
 };

@@ -253,6 +253,8 @@ class Search {
         all.back().cluster == std::array{2, 1}) {
       all.push_back({{2, 1}, true});
     }
+    // Clusters of four leave some SMs idle, but halve what each TMA engine has to ask for.
+    if (request_.cluster.empty() && all.size() > 2 && !choice.pair) all.push_back({{2, 2}});
     return all;
   }
 
@@ -289,7 +291,7 @@ class Search {
     if (choice.specialize) {
       // Half of the memory is for a second CTA, of this kernel or of the next.
       const auto half = static_cast<int>((problem_.chip.shared_bytes / 2.0 - 512 - footprint.fixed_bytes) / footprint.stage_bytes);
-      const bool fits = keeps_launch_registers(choice.warps, footprint.held_registers) && footprint.tensor_columns == 0;
+      const bool fits = can_share_sm(choice.warps, footprint.held_registers) && footprint.tensor_columns == 0 && choice.tiles() <= 2;
       return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
     }
     // A shallower ring makes room for another CTA.
@@ -317,7 +319,9 @@ class Search {
     const double tiles = cluster_tiles(problem_, choice);
     const double cut = std::fmod(tiles, workers);
     if ((cut == 0 && facts_.countable) || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
-    all.emplace_back(Work::streamk, 0);
+    // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
+    if (!facts_.countable) all.emplace_back(Work::splitk, 4);
+    if (facts_.countable || tiles < workers / 4) all.emplace_back(Work::streamk, 0);
     if (!facts_.countable) return all;
     const int ways = static_cast<int>(std::min(workers / cut, 64.0));
     if (ways >= 2) all.emplace_back(Work::splitk, ways);

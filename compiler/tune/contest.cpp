@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <numeric>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "compiler/tune/records.h"
@@ -16,7 +18,7 @@ namespace {
 
 constexpr double rotated_bytes = 160e6;
 constexpr std::size_t most_copies = 48;
-constexpr std::size_t least_calls = 10;
+constexpr double shortest_rest = 2000;  // in microseconds
 constexpr double reference_seconds = 0.02;
 
 /// Contestants whose results agree.
@@ -186,11 +188,11 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
   }
 }
 
-void Contest::time(std::span<Contestant* const> contestants, int replays) {
+void Contest::time(std::span<Contestant* const> contestants, const Method& method) {
   const auto wanted =
       static_cast<std::size_t>(rotated_bytes / static_cast<double>(std::max<std::size_t>(bytes(), 1))) + 1;
   while (copies_.size() < std::min(wanted, most_copies)) add_copy();
-  const std::size_t calls = std::max(copies_.size(), least_calls);
+  const std::size_t calls = std::max(copies_.size(), method.least_calls);
 
   std::vector<std::unique_ptr<Recording>> recordings(contestants.size());
   for (std::size_t i = 0; i < contestants.size(); ++i) {
@@ -203,14 +205,18 @@ void Contest::time(std::span<Contestant* const> contestants, int replays) {
   }
   device_->synchronize(nullptr);
   std::vector<std::vector<double>> samples(contestants.size());
-  for (int round = 0; round <= replays; ++round) {
+  double unrested = 0;
+  for (int round = 0; round <= method.replays; ++round) {
     for (std::size_t turn = 0; turn < contestants.size(); ++turn) {
       // The card slows as it warms, so every other round goes backwards.
       const std::size_t i = round % 2 == 0 ? turn : contestants.size() - 1 - turn;
       attempt(*contestants[i], [&] {
-        const double microseconds = recordings[i]->replay() / static_cast<double>(calls);
-        if (round > 0) samples[i].push_back(microseconds);
+        const double microseconds = recordings[i]->replay();
+        if (round > 0) samples[i].push_back(microseconds / static_cast<double>(calls));
+        unrested += microseconds;
       });
+      if (method.rests && unrested > shortest_rest)
+        std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(std::exchange(unrested, 0)));
     }
   }
   for (std::size_t i = 0; i < contestants.size(); ++i) {

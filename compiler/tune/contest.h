@@ -37,9 +37,15 @@ class Contest {
   /// also passes the declaration's reference, where there is one.
   void check(std::span<Contestant* const> contestants, const Progress& progress = {});
 
-  /// Each gets one graph of at least ten calls, over enough copies of the arguments to exceed the L2 cache.
-  /// They take turns: one replay to warm up, and then `replays` more, of which the median counts.
-  void time(std::span<Contestant* const> contestants, int replays);
+  struct Method {
+    int replays = 0;
+    std::size_t least_calls = 10;
+    bool rests = false;  ///< The card idles as long as it works, so that its power limit slows nobody.
+  };
+
+  /// Each gets one graph of calls, over enough copies of the arguments to exceed the L2 cache. They take
+  /// turns: one replay to warm up, and then `replays` more, of which the median counts.
+  void time(std::span<Contestant* const> contestants, const Method& method);
 
   /// The bytes of all arguments.
   [[nodiscard]] std::size_t bytes() const;

@@ -166,6 +166,13 @@ class Tuner {
     return field;
   }
 
+  /// A long kernel needs few calls to hide a graph's start.
+  [[nodiscard]] detail::Contest::Method method(int replays) const {
+    constexpr double replay_microseconds = 600;
+    const double calls = replay_microseconds / std::max(entrants_.front().estimate, 1.0);
+    return {replays, static_cast<std::size_t>(std::clamp(calls, 2.0, 10.0)), true};
+  }
+
   void measure(detail::Contest& contest) {
     contest.check(remaining(),
                   [&](std::size_t done, std::size_t total) { progress_("checking", done, total); });
@@ -174,7 +181,7 @@ class Tuner {
     progress_("timing", 0, total);
     if (total > heat_size) {
       for (std::size_t first = 0; first < total; first += heat_size) {
-        contest.time(std::span(field).subspan(first, std::min(heat_size, total - first)), 1);
+        contest.time(std::span(field).subspan(first, std::min(heat_size, total - first)), method(1));
         progress_("timing", first, total);
       }
       field = remaining();
@@ -182,7 +189,7 @@ class Tuner {
       for (std::size_t place = heat_size; place < field.size(); ++place)
         static_cast<Entrant*>(field[place])->finalist = field[place]->name == detail::cublas_name;
     }
-    contest.time(remaining(), 5);
+    contest.time(remaining(), method(5));
     progress_("timing", total, total);
   }
 

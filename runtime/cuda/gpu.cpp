@@ -61,6 +61,8 @@ Gpu::Gpu(CUcontext context) : context_(context) {
            .minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
            .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
            .shared_bytes_per_cta = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  info_.gigabytes_per_second = 2e-6 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                               attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   reads_host_memory_ = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0;
 }
 
@@ -141,7 +143,7 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
     return function(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank, fields.base,
                     fields.sizes.data(), &fields.stride_bytes[1], box..., steps.data(),
                     CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes),
-                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                    (std::getenv("PROMO") ? CUtensorMapL2promotion(std::atoi(std::getenv("PROMO"))) : CU_TENSOR_MAP_L2_PROMOTION_L2_256B), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   check(fields.pixels == 0 ? encode_with(api_.cuTensorMapEncodeTiled, fields.box.data())
                            : encode_with(api_.cuTensorMapEncodeIm2col, lower.data(), upper.data(),

@@ -192,8 +192,6 @@ class Bench {
         if (wrong) status_ = Status::failed;
         if (wrong || options_.tables)
           say(fmt::format("{}, {}: {}", workload.name, row.name, trimmed(tuning.str())));
-        // Each schedule has run some fifty times.
-        for (const Tuning::Row& tried : tuning.rows) tuning_load_ += tried.microseconds * 50e-6;
         tried_[variant.label] += tuning.rows.size() - 1;
       }
       row.schedule = kernel.schedule(operands.arguments);
@@ -222,11 +220,10 @@ class Bench {
   void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload) {
     constexpr int replays = 7;
     const auto rest = [](double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); };
-    rest(std::min(std::exchange(tuning_load_, 0), 1.0));
     const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
     for (std::size_t first = 0; first < field.size(); first += together) {
       rest(rest_seconds);
-      contest.time(field.subspan(first, together), replays);
+      contest.time(field.subspan(first, together), {replays});
     }
   }
 
@@ -317,7 +314,6 @@ class Bench {
   std::map<std::string, std::vector<double>> speeds_;
   std::map<std::string, std::vector<double>> ratios_;
   std::map<std::string, std::size_t> tried_;
-  double tuning_load_ = 0;  ///< Seconds for which tuning has kept the card busy since its last rest.
   Status status_ = Status::success;
 };
 

@@ -26,6 +26,7 @@ struct DeviceInfo {
   int sms = 0;
   int shared_bytes_per_cta = 0;
   bool simulated = false;
+  double gigabytes_per_second = 0;  ///< The peak of its memory; 0 if that is not known.
 };
 
 /// A compiled kernel. A GPU loads the cubin; the simulator interprets the PTX.
