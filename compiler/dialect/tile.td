@@ -136,6 +136,9 @@ def Tile_MaskOp : Tile_Op<"mask", [Pure, AllTypesMatch<["value", "result"]>]> {
 
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let summary = "Combines a tile's elements along the axis that the result lacks.";
+  let description = [{
+    With `within_thread`, each thread combines only its own. With `across_threads`, each gives only its first.
+  }];
   let arguments = (ins Tile_Function:$function, Tile_TileType:$value, StrAttr:$axis);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$function $value `along` $axis attr-dict `:` qualified(type($value)) `->` type($result)";

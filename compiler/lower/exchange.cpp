@@ -27,14 +27,24 @@ void Lowering::lower_reduce(tile::ReduceOp reduce) {
         compute(reduce.getFunction(), {get(array, position(type, at)), value}, element_type));
   };
 
+  const bool crosses = !reduce->hasAttr("within_thread");
+  const int registers = reduce->hasAttr("across_threads") ? 1 : axis.registers();
   for_each(kept, [&](const Registers& at) {
-    set(array, position(type, at), element(reduce.getValue(), at));
-    if (axis.registers() > 1) {
-      repeat(axis.registers() - 1, "r",
-             [&](const Int& r) { fold(at, element(reduce.getValue(), shifted(at, axis.axis, r + 1))); });
+    const auto own = [&](const Int& r) { return element(reduce.getValue(), shifted(at, axis.axis, r)); };
+    set(array, position(type, at), own(0));
+    if (registers >= 16 && registers % 2 == 0) {
+      // One long chain would wait for each step.
+      const Value odd = variable("odd", element_type, {}, own(1));
+      repeat((registers / 2) - 1, "r", [&](const Int& r) {
+        fold(at, own(r * 2 + 2));
+        set(odd, {}, compute(reduce.getFunction(), {get(odd), own(r * 2 + 3)}, element_type));
+      });
+      fold(at, get(odd));
+    } else if (registers > 1) {
+      repeat(registers - 1, "r", [&](const Int& r) { fold(at, own(r + 1)); });
     }
     for (const Digit& digit : axis.digits) {
-      for (int bit = 1; digit.in_lanes() && bit < digit.size; bit *= 2) {
+      for (int bit = 1; crosses && digit.in_lanes() && bit < digit.size; bit *= 2) {
         const Value all_lanes = expression(c_type("unsigned"), "0xffffffff");
         fold(at, call("__shfl_xor_sync",
                       {all_lanes, get(array, position(type, at)), bit * digit.thread_stride}, element_type));
@@ -42,7 +52,7 @@ void Lowering::lower_reduce(tile::ReduceOp reduce) {
     }
   });
 
-  if (const int warps = warps_along(axis); warps > 1) {
+  if (const int warps = warps_along(axis); crosses && warps > 1) {
     AxisLayout among_warps = axis;
     std::erase_if(among_warps.digits, [](const Digit& digit) { return !digit.in_warps(); });
     std::vector<AxisLayout> writers = kept.axes();

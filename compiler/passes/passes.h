@@ -20,6 +20,7 @@ void narrow_loads(tile::KernelOp kernel);
 void distribute_work(tile::KernelOp kernel);
 void guard_masks(tile::KernelOp kernel);
 void assign_layouts(tile::KernelOp kernel);
+void defer_sums(tile::KernelOp kernel);
 void stage_operands(tile::KernelOp kernel);
 void prefetch_loads(tile::KernelOp kernel);
 void keep_loads(tile::KernelOp kernel);
@@ -58,6 +59,7 @@ inline constexpr std::array scheduling_passes{
     Pass{"spread-tiles", spread_tiles},
     Pass{"distribute-work", distribute_work},
     Pass{"assign-layouts", assign_layouts},
+    Pass{"defer-sums", defer_sums},
     Pass{"stage-operands", stage_operands},
     Pass{"prefetch-loads", prefetch_loads},
     Pass{"keep-loads", keep_loads},

@@ -1,0 +1,59 @@
+// A running total that its loop only scales and adds sums to need not be whole on the way. Each thread keeps
+// its own part, and the threads add those up once, after the loop.
+//
+//   for n { total = total * kept + sum(x) }      for n { total = total * kept + sum(x) within_thread }
+//                                                total = sum(broadcast(total)) across_threads
+#include "compiler/analysis/scalars.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::compiler {
+namespace {
+
+/// The terms in which a value is linear. Nothing else may see one, or a value made of them on the way, since
+/// each thread will hold only a part of it.
+bool gather_terms(Value value, BlockArgument total, SmallVector<Value>& terms) {
+  if (!value.hasOneUse() || value.getParentBlock() != total.getOwner() || value.getType() != total.getType())
+    return false;
+  auto sum = value.getDefiningOp<tile::ReduceOp>();
+  if (value == total || (sum && sum.getFunction() == MathFunction::add && !sum->hasAttr("across_threads"))) {
+    terms.push_back(value);
+    return true;
+  }
+  auto map = value.getDefiningOp<tile::MapOp>();
+  if (!map) return false;
+  const auto gather = [&](Value input) { return gather_terms(input, total, terms); };
+  if (map.getFunction() == MathFunction::add) return llvm::all_of(map.getInputs(), gather);
+  const std::size_t known = terms.size();
+  return map.getFunction() == MathFunction::multiply && llvm::any_of(map.getInputs(), [&](Value factor) {
+           terms.truncate(known);
+           return gather(factor);
+         });
+}
+
+void defer(scf::ForOp loop, BlockArgument total) {
+  SmallVector<Value> terms;
+  if (!is_tile(total) || dtype_of(total.getType()) != fp32 || number_of(loop.getTiedLoopInit(total)->get()) != 0.0 ||
+      !gather_terms(loop.getTiedLoopYieldedValue(total)->get(), total, terms) || terms.size() != 2 ||
+      !llvm::is_contained(terms, total)) {
+    return;
+  }
+  auto sum = terms[terms[0] == total ? 1 : 0].getDefiningOp<tile::ReduceOp>();
+  Builder builder(sum.getLoc(), loop);
+  builder.setInsertionPointAfter(loop);
+  Value parts = loop.getTiedLoopResult(total);
+  auto spread = tile::MapOp::create(builder, sum.getValue().getType(), MathFunction::broadcast, parts, StringAttr());
+  auto whole = tile::ReduceOp::create(builder, sum.getType(), MathFunction::add, spread, sum.getAxisAttr());
+  parts.replaceAllUsesExcept(whole, spread);
+  sum->setAttr("within_thread", builder.getUnitAttr());
+  whole->setAttr("across_threads", builder.getUnitAttr());
+}
+
+}  // namespace
+
+void defer_sums(tile::KernelOp kernel) {
+  for (auto loop : collect<scf::ForOp>(kernel)) {
+    for (const BlockArgument total : loop.getRegionIterArgs()) defer(loop, total);
+  }
+}
+
+}  // namespace kiln::compiler
