@@ -43,10 +43,9 @@ inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (
 /// Whether the registers of such a CTA also leave room for a second one.
 inline bool can_share_sm(int warps, int sums) { return keeps_launch_registers(warps, sums) && sums <= 112; }
 
-/// What the warp that issues loads keeps beside `warps` that compute. To find its pieces among ragged groups
-/// it needs more.
-inline int issuing_registers(int warps, bool splits_groups) {
-  if (splits_groups) return 56;
+/// What the warp that issues loads keeps beside `warps` that compute. It needs more to find its pieces.
+inline int issuing_registers(int warps, bool splits) {
+  if (splits) return 56;
   return warps > 8 ? 32 : 40;
 }
 

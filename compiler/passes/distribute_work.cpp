@@ -231,7 +231,6 @@ class Distributor {
   /// Runs through the groups once ahead, only to add up their tiles.
   Int count_all_groups() {
     if (!groups_) return count_;
-    kernel_->setAttr("splits_groups", builder_.getUnitAttr());
     mlir::IRMapping mapping;
     auto ahead = llvm::cast<scf::ForOp>(builder_.clone(*groups_, mapping));
     mapping.lookup(domain_.getOperation())->erase();

@@ -95,7 +95,7 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
 }
 
 /// `setmaxnreg` moves registers from the warpgroups that load to those that compute.
-void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool splits_groups) {
+void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool splits) {
   sched::RoleOp compute = roles.front();
   const int groups = static_cast<int>(sched::RoleOp(roles.back()).getFirst()) / warpgroup_warps + 1;
   const int computing = static_cast<int>(compute.getWarps()) / warpgroup_warps;
@@ -106,7 +106,7 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool split
   if (sums > 0 && issues && keeps_launch_registers(static_cast<int>(compute.getWarps()), sums)) return;
   int pool = launch_registers(groups) * groups;
   for (sched::RoleOp role : roles.drop_front()) {
-    const int to_issue = issuing_registers(static_cast<int>(compute.getWarps()), splits_groups);
+    const int to_issue = issuing_registers(static_cast<int>(compute.getWarps()), splits);
     const int to_copy = computing > 2 ? 56 : 88;
     role.setRegisters(role.getElected() ? to_issue : to_copy);
     if (role.getFirst() % warpgroup_warps == 0) pool -= static_cast<int>(role.getRegisters());
@@ -197,7 +197,7 @@ void specialize_warps(tile::KernelOp kernel) {
   add_role("mma", Job::mma);
   keep_only(compute, Job::compute, [](Operation* op) { return job_of(op) == Job::compute; });
   if (declared.empty()) {
-    share_registers(roles, chip_of(kernel), kernel->hasAttr("splits_groups"));
+    share_registers(roles, chip_of(kernel), Schedule::splits_loop(schedule.work));
   } else {
     apply_budgets(roles, declared, kernel);
   }

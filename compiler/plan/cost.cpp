@@ -30,13 +30,13 @@ struct Demand {
   double shared = 0;
   double math = 0;
   double port = 0;
-  double tma = 0;     ///< Of its engine, which asks for one row at a time.
+  double asking = 0;  ///< TMA and the threads' copies ask L2 for one line at a time.
   double fills = 0;   ///< Turns of the ring.
   double loader = 0;  ///< Latencies of the threads that fill it through their registers.
   double stall = 0;   ///< Latencies that nothing in the CTA hides.
 
   /// Of an SM that other CTAs keep fed.
-  [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, tma, math}); }
+  [[nodiscard]] double busy() const { return bottleneck({tensor, shared, port, asking, math}); }
 };
 
 class Model {
@@ -68,6 +68,9 @@ class Model {
     clocks += launch(share, chain) + start() + first_fill() + alone(once_);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
+    // It also idles while all CTAs of an SM are between their passes over a row.
+    if (facts_.mmas.empty() && facts_.all_receive)
+      clocks += dram * std::max((1.0 / ctas_per_sm(problem_, choice_, footprint_)) - (1 / covering_ctas), 0.0);
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
     if (choice_.work == Schedule::Work::persistent && facts_.countable &&
         !std::ranges::all_of(facts_.axes, &AxisFacts::exact)) {
@@ -147,15 +150,16 @@ class Model {
                             : choice_.overlap ? 0.5
                                               : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
+    const double math = demand.math * issue * (facts_.chained && choice_.warps <= 2 * warpgroup_warps ? few_warps : 1);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
     const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
     const double latency = slot_latency + (choice_.tiles() > 1 ? cluster_slot_latency : 0);
     const double ring =
         demand.fills == 0
             ? 0
-            : ((demand.fills * latency) + std::max(demand.port, demand.tma) + (held * demand.tensor)) / choice_.stages;
+            : ((demand.fills * latency) + std::max(demand.port, demand.asking) + (held * demand.tensor)) / choice_.stages;
     const double beside = choice_.specialize ? demand.loader : 0;
-    return bottleneck({compute, demand.shared, demand.port, demand.tma, demand.math * issue, ring, beside}) + (shared_share * demand.shared) +
+    return bottleneck({compute, demand.shared, demand.port, demand.asking, math, ring, beside}) + (shared_share * demand.shared) +
            demand.stall + demand.loader - beside;
   }
 
@@ -183,7 +187,7 @@ class Model {
       case MmaKind::tcgen05: rows_read = m + (n * m / (choice_.pair ? 256 : 128)); break;
     }
     if (!choice_.specialize) step += barrier_step;
-    if (facts_.whole_rows) step += 100;
+    if (facts_.whole_rows) step += row_step * std::max(choice_.warps / 8.0, 1.0);
     Demand& demand = part(mma.loops);
     const double count = trips(mma.loops);
     demand.tensor += count * m * n * product.k / rate;
@@ -240,7 +244,7 @@ class Model {
     const int run =
         (transfer.dense < 0 ? 1 : choice_.elements(transfer, transfer.dense)) * transfer.element_bytes;
     const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
-    double moved = bytes * std::max(1.0, 32.0 / run) * (run < line_bytes && !tma ? short_run : 1);
+    double moved = bytes * std::max(1.0, static_cast<double>(sector_bytes) / run) * (run < line_bytes && !tma ? short_run : 1);
     for (const int axis : transfer.axes)
       moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
     const double aligned = static_cast<double>(problem_.pitch_alignment[transfer.argument]) / line_bytes;
@@ -273,10 +277,13 @@ class Model {
   void add_instructions(const Movement& movement) {
     const TransferFacts& transfer = movement.transfer;
     Demand& demand = part(transfer.loops);
+    const double lines = (movement.moved / line_bytes) + (movement.bytes / movement.run);
+    const double asking = lines * shifted_line * (has_fresh_ctas() || !choice_.specialize ? cold_shifts : 1);
     if (goes_shifted(problem_, choice_, transfer)) {
       const double elements = movement.count * choice_.elements(transfer);
       demand.math += ((movement.bytes / 16 * chunk_instructions) + (elements * 1.5)) / lanes;
       demand.shared += elements * unshift_passes / warp_size;
+      if (!transfer.store) demand.asking += asking;
       return;
     }
     const bool staged = transfer.contiguous >= 0;
@@ -286,6 +293,7 @@ class Model {
     // Unaligned 16-bit rows are read as words and shifted.
     const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
     demand.math += movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
+    if (staged && transfer.alignment < 16) demand.asking += asking;
     if (!staged || alignment >= 4) return;
     const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
     demand.loader += std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
@@ -300,7 +308,7 @@ class Model {
     demand.port += load.moved * copies(choice_.elements(transfer)) / parts / port_rate;
     if (load.tma) {
       demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
-      demand.tma += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
+      demand.asking += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
     }
     if (staged) demand.shared += slot_write_share * load.bytes / parts / shared_rate;
     if (staged && !transfer.loops.empty()) {
@@ -322,15 +330,14 @@ class Model {
     fetched_ += lines * own;
     if (transfer.contiguous < 0) return;
     const double all = tiles_ * choice_.ctas() * own;
-    first_reads_ += movement.tma && problem_.pitch_alignment[transfer.argument] < 32
+    first_reads_ += movement.tma && problem_.pitch_alignment[transfer.argument] < sector_bytes
                         ? unmerged_reads * all
                         : lines * std::min(all, first_readers * problem_.bytes[transfer.argument]);
   }
 
   [[nodiscard]] double store_rate(const Movement& store) const {
-    const double straddles = 1 + (store.straddling * (straddled_stores - 1));
     const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
-    if (store.tma) return tma_store_rate / straddles / (1 + (narrow_stores * halvings));
+    if (store.tma) return tma_store_rate / (1 + (narrow_stores * halvings));
     if (facts_.mmas.empty()) return port_rate;
     if (goes_shifted(problem_, choice_, store.transfer)) return staged_store_rate / (choice_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.

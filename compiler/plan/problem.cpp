@@ -36,7 +36,7 @@ int register_limit(const Problem& problem, const Choice& choice) {
   const int even = registers_per_sm / choice.threads() / 8 * 8;
   if (!choice.specialize || !problem.chip.has(Feature::setmaxnreg)) return std::min(even, 255);
   // The producer gives up what it does not need.
-  const int producer = issuing_registers(choice.warps, choice.splits_loop() && !problem.facts.outer_loops.empty());
+  const int producer = issuing_registers(choice.warps, choice.splits_loop());
   return std::min(
       ((even * (choice.warps + warpgroup_warps)) - (producer * warpgroup_warps)) / choice.warps / 8 * 8, 255);
 }
@@ -197,7 +197,8 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
       result.fixed_bytes += buffer_bytes(product.m * row_bytes);
     }
     if (product.right.transfer < 0) result.fixed_bytes += buffer_bytes(product.n * row_bytes);
-    scratch = std::max(scratch, scratch_registers(product.kind));
+    // In a chain, the scores give their registers up as the next operand is packed.
+    scratch = std::max(scratch, scratch_registers(product.kind) - (problem.facts.chained && choice.warps > 8 ? 8 : 0));
     if (mma.scale_block > 0)
       result.tensor_columns +=
           ceil_div((product.m + product.n) / 128 * (product.k / mma.scale_block), 32) * 32;

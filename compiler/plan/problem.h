@@ -12,6 +12,7 @@
 namespace kiln::compiler {
 
 inline constexpr int line_bytes = 128;
+inline constexpr int sector_bytes = 32;
 
 struct Problem {
   Problem(const KernelFacts& kernel, const Chip& target, int usable_sms, std::span<const Argument> arguments);

@@ -207,7 +207,7 @@ class Search {
       const std::int64_t rows = problem_.extents[mma.m];
       if (thorough_ || mma.b.transfer < 0) return true;
       const std::int64_t columns = problem_.extents[mma.n];
-      const bool few_waves = rows >= 512 && rows * columns < std::int64_t{problem_.sms} * 256 * 256;
+      const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) && rows * columns < std::int64_t{problem_.sms} * 256 * 256;
       return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves);
     };
     return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
@@ -233,28 +233,40 @@ class Search {
 
   [[nodiscard]] std::vector<Sharing> multicasts(const Choice& choice, bool widely) const {
     if (request_.pair == true) return {{{2, 1}, true}};
-    std::vector<Sharing> all{{}};
+    std::vector<Sharing> all;
     if (!request_.cluster.empty()) {
-      all[0].cluster = {request_.cluster[0], request_.cluster[1]};
-    } else if (choice.specialize && problem_.chip.has(Feature::multicast) && !facts_.whole_rows &&
-               facts_.domain.size() >= 2) {
-      const int row_axis = facts_.domain[facts_.domain.size() - 2];
-      const MmaFacts& mma = facts_.mmas[0];
-      if (mma.m != row_axis || mma.n != facts_.domain.back()) return all;
-      // Sharing the larger operand gains most. A ragged number of rows would leave CTAs of a cluster idle.
-      const bool tall = !facts_.countable || problem_.extents[mma.m] > problem_.extents[mma.n];
-      if ((widely || tall) && steps_along(problem_, choice, mma.n) > 1) all.push_back({{1, 2}});
-      if (facts_.countable && (widely || all.size() == 1 || choice.mma == Mma::tcgen05) &&
-          steps_along(problem_, choice, mma.m) > 1) {
-        all.push_back({{2, 1}});
-      }
+      all.push_back({{request_.cluster[0], request_.cluster[1]}});
+    } else {
+      for (const std::array<int, 2>& cluster : usual_clusters(choice, widely)) all.push_back({cluster});
     }
     if (!request_.pair && choice.mma == Mma::tcgen05 && !choice.swap &&
-        all.back().cluster == std::array{2, 1}) {
+        std::ranges::count(all, std::array{2, 1}, &Sharing::cluster) > 0) {
       all.push_back({{2, 1}, true});
     }
-    // Clusters of four leave some SMs idle, but halve what each TMA engine has to ask for.
-    if (request_.cluster.empty() && all.size() > 2 && !choice.pair) all.push_back({{2, 2}});
+    return all;
+  }
+
+  [[nodiscard]] std::vector<std::array<int, 2>> usual_clusters(const Choice& choice, bool widely) const {
+    std::vector<std::array<int, 2>> all{{1, 1}};
+    const Axes& domain = facts_.domain;
+    if (!choice.specialize || !problem_.chip.has(Feature::multicast) || facts_.whole_rows || domain.size() < 2)
+      return all;
+    const MmaFacts& mma = facts_.mmas[0];
+    if (mma.m != domain[domain.size() - 2] || mma.n != domain.back()) return all;
+    // A ragged number of rows would leave CTAs of a cluster idle.
+    const std::int64_t rows = facts_.countable ? steps_along(problem_, choice, mma.m) : 1;
+    const std::int64_t columns = steps_along(problem_, choice, mma.n);
+    // Sharing the larger operand gains most.
+    const bool tall = !facts_.countable || problem_.extents[mma.m] > problem_.extents[mma.n];
+    if (columns > 1 && (widely || tall)) all.push_back({1, 2});
+    if (rows > 1 && (widely || all.size() == 1 || choice.mma == Mma::tcgen05)) all.push_back({2, 1});
+    // Clusters of four leave some SMs idle. They pay most where L2 cannot merge the tiles' requests.
+    const bool unmerged = std::ranges::any_of(facts_.transfers, [&](const TransferFacts& transfer) {
+      return !transfer.store && problem_.pitch_alignment[transfer.argument] < sector_bytes;
+    });
+    if (rows > 1 && columns > 1 && (widely || unmerged)) all.push_back({2, 2});
+    if (unmerged && columns > 3 && (widely || rows == 1)) all.push_back({1, 4});
+    if (unmerged && rows > 3 && (widely || columns == 1)) all.push_back({4, 1});
     return all;
   }
 
@@ -318,7 +330,8 @@ class Search {
     const double workers = worker_count(problem_, resident, footprint);
     const double tiles = cluster_tiles(problem_, choice);
     const double cut = std::fmod(tiles, workers);
-    if ((cut == 0 && facts_.countable) || tiles > (facts_.mmas.empty() ? 1 : 8) * workers) return all;
+    // A last wave that is nearly full has less to gain than its pieces cost.
+    if ((facts_.countable && (cut == 0 || cut > 0.87 * workers)) || tiles > (facts_.mmas.empty() ? 1 : 16) * workers) return all;
     // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
     if (!facts_.countable) all.emplace_back(Work::splitk, 4);
     if (facts_.countable || tiles < workers / 4) all.emplace_back(Work::streamk, 0);

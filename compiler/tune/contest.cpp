@@ -145,8 +145,7 @@ void Contest::attempt(Contestant& contestant, const std::function<void()>& actio
 }
 
 void Contest::check(std::span<Contestant* const> contestants, const Progress& progress) {
-  std::optional<Reference> reference;
-  if (declaration_.reference) reference.emplace(declaration_, *device_, originals_);
+  if (declaration_.reference && !reference_) reference_.emplace(declaration_, *device_, originals_);
   // Two right results may err in opposite directions.
   const double tolerance = 2 * tolerance_for(declaration_, originals_);
   const Copy& copy = copies_.front();
@@ -168,7 +167,7 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
       });
       if (group == groups.end()) {
         const Comparison comparison =
-            reference ? reference->compare(outputs, reference_seconds) : Comparison();
+            reference_ ? reference_->compare(outputs, reference_seconds) : Comparison();
         group = groups.insert(groups.end(), comparison ? Group{.outputs = std::exchange(outputs, {})}
                                                        : Group{.failure = comparison.str()});
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -74,6 +75,7 @@ class Contest {
   std::vector<Region> regions_;
   std::vector<int> region_of_;  ///< By argument; -1 for a scalar or an empty tensor.
   std::vector<Copy> copies_;
+  std::optional<Reference> reference_;
 };
 
 }  // namespace kiln::detail

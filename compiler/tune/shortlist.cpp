@@ -8,8 +8,16 @@
 namespace kiln::detail {
 namespace {
 
-/// How much slower `a` counts as, once `b` has been taken.
-double handicap(const Schedule& a, const Schedule& b) {
+/// Stream-K often cuts just as some `splitk:N` does, and the model then gives both one time.
+bool is_same_split(const Estimate& a, const Estimate& b) {
+  return a.microseconds == b.microseconds && a.schedule.tile == b.schedule.tile && a.schedule.work != b.schedule.work;
+}
+
+/// How much slower `left` counts as, once `right` has been taken.
+double handicap(const Estimate& left, const Estimate& right) {
+  if (is_same_split(left, right)) return 1.5;
+  const Schedule& a = left.schedule;
+  const Schedule& b = right.schedule;
   const bool same_work =
       a.work == b.work && a.splits == b.splits && a.spread == b.spread && a.repack == b.repack;
   if (a.tile != b.tile) return same_work ? 1.01 : 1;
@@ -45,17 +53,16 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
   const auto take = [&](std::size_t index) {
     chosen.push_back(ranked[index]);
     scores[index] = taken;
-    for (std::size_t i = 0; i < ranked.size(); ++i)
-      scores[i] *= handicap(ranked[i].schedule, ranked[index].schedule);
+    for (std::size_t i = 0; i < ranked.size(); ++i) scores[i] *= handicap(ranked[i], ranked[index]);
   };
   for (std::size_t i = 0; i < ranked.size() && chosen.size() < (count + 1) / 2; ++i) {
     const Schedule& schedule = ranked[i].schedule;
     // The model knows least about the fix-up of a split, so those get more rope.
-    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 2 : 1.5)) continue;
+    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 1.6 : 1.3)) continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
-          return other.schedule.work == schedule.work &&
+          return is_same_split(other, ranked[i]) || (other.schedule.work == schedule.work &&
                  (other.schedule.spread > 1) == (schedule.spread > 1) &&
-                 other.schedule.repack == schedule.repack;
+                 other.schedule.repack == schedule.repack);
         }))
       take(i);
   }

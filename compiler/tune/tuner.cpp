@@ -116,6 +116,11 @@ class Tuner {
       challenge(estimate, options_.candidates / 3);
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))
       challenge({other, winner.microseconds}, options_.candidates * 3 / 4);
+    // Those that did not compile cleanly hand their places on.
+    const auto failed = static_cast<std::size_t>(std::ranges::count_if(std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));
+    if (!options_.exhaustive) {
+      for (const Estimate& estimate : detail::shortlist(ranked_, options_.candidates + failed)) enter(estimate);
+    }
     if (entrants_.size() == first) return;
     for (Entrant& entrant : std::span(entrants_).first(first))
       entrant.finalist &= entrant.microseconds <= close || entrant.name == detail::cublas_name;

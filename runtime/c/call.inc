@@ -115,11 +115,12 @@ WORD void pass_map(struct call* call, int index, int swizzle, uint32_t pixels, i
   call->pointers[call->value_count++] = map;
   if (call->status) return;
   const void* base = call->arguments[index].tensor->data;
+  const int promotion = rank < 2 || strides[1] % 128 == 0 ? PROMOTE_256_BYTES : PROMOTE_128_BYTES;
   const int result =
       pixels > 0 ? driver.encode_im2col(map, parameter->map_type, (uint32_t)rank, base, sizes, strides + 1,
-                                        lower, upper, box[0], pixels, steps, 0, swizzle, PROMOTE_256_BYTES, 0)
+                                        lower, upper, box[0], pixels, steps, 0, swizzle, promotion, 0)
                  : driver.encode_tiled(map, parameter->map_type, (uint32_t)rank, base, sizes, strides + 1,
-                                       box, steps, 0, swizzle, PROMOTE_256_BYTES, 0);
+                                       box, steps, 0, swizzle, promotion, 0);
   call->status = check(result, "encoding a tensor map");
   // Drivers up to CUDA 13.1 may set bit 85 for a tensor under 128 KiB, which makes Blackwell fault.
   if (call->mends_maps && extent + bytes < (128U << 10)) map->bytes[85 / 8] &= (unsigned char)~(1 << 85 % 8);
