@@ -171,7 +171,13 @@ bool agree(const HostArray& a, const HostArray& b, double tolerance) {
   std::atomic<bool> same = true;
   for_each_run(tensor, [&](Coordinates at, std::int64_t length) {
     const auto fits = [&](double typical) { return close(tensor.dtype, a[at], b[at], tolerance, typical); };
-    for (; length > 0 && same; --length, ++at[last]) {
+    const auto* left = static_cast<const std::byte*>(tensor.address(at));
+    const auto* right = static_cast<const std::byte*>(b.tensor().address(at));
+    const int bytes = size_of(tensor.dtype);
+    for (std::int64_t i = 0; i < length && same; ++i, ++at[last]) {
+      // Most elements have the same bits even where the sums ran in another order.
+      const std::byte* own = left + (i * tensor.strides[last] * bytes);
+      if (std::equal(own, own + bytes, right + (i * b.tensor().strides[last] * bytes))) continue;
       if (!fits(scale) && !fits(row_scale(tensor, at, [&](const Coordinates& other) { return b[other]; })))
         same = false;
     }

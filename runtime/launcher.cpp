@@ -112,7 +112,8 @@ Launcher::Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchD
                                   description_.threads));
   }
   if (description_.sms > 0)
-    resident_ = std::clamp(std::min(description_.sms, device_->info().sms) / description_.cluster, 1, resident_);
+    resident_ =
+        std::clamp(std::min(description_.sms, device_->info().sms) / description_.cluster, 1, resident_);
 }
 
 void Launcher::check_requirements(std::span<const Argument> arguments) const {

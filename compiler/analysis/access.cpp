@@ -92,9 +92,11 @@ bool is_shiftable(Value operand, StringRef k) {
   tile::LoadOp load = staged_load(operand);
   if (!load || load->hasAttr("channel")) return false;
   const TensorAccess access = TensorAccess::of(load);
-  const auto beside = [&](Operation* user) { return isa<tile::MmaOp>(user) && user->getBlock() == load->getBlock(); };
-  return access.is_rows() && access.dense_axis() == k && access.row_alignment() < 8 && fills_with_zero(load) &&
-         llvm::all_of(load->getUsers(), beside);
+  const auto beside = [&](Operation* user) {
+    return isa<tile::MmaOp>(user) && user->getBlock() == load->getBlock();
+  };
+  return access.is_rows() && access.dense_axis() == k && access.row_alignment() < 8 &&
+         fills_with_zero(load) && llvm::all_of(load->getUsers(), beside);
 }
 
 bool is_stageable(tile::StoreOp store) {
@@ -104,7 +106,8 @@ bool is_stageable(tile::StoreOp store) {
 
 bool fits_tma(tile::LoadOp load, StringRef contiguous) {
   const TensorAccess access = TensorAccess::of(load);
-  return (access.is_box() || Im2col::of(access)) && access.dense_axis() == contiguous && fills_with_zero(load);
+  return (access.is_box() || Im2col::of(access)) && access.dense_axis() == contiguous &&
+         fills_with_zero(load);
 }
 
 }  // namespace kiln::compiler

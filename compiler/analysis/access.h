@@ -53,8 +53,8 @@ inline bool takes_registers(tile::MmaOp mma) {
 /// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements.
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
 
-/// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought through
-/// a `shifted` buffer into registers.
+/// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought
+/// through a `shifted` buffer into registers.
 bool is_shiftable(Value operand, StringRef k);
 
 /// Whether `store=staged` applies to it.

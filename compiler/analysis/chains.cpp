@@ -39,7 +39,9 @@ scf::ForOp loop_of_mmas(tile::KernelOp kernel) {
   // Math in the loop may need a change of layout, which is a barrier of all warps.
   const auto plain = [](Operation& op) {
     return isa<tile::MmaOp, scf::YieldOp>(op) || (op.getNumRegions() == 0 && !isa<sched::FenceOp>(op) &&
-           llvm::none_of(op.getOperands(), [](Value input) { return is_tile(input) && depends_on(input, is_computed); }));
+                                                  llvm::none_of(op.getOperands(), [](Value input) {
+                                                    return is_tile(input) && depends_on(input, is_computed);
+                                                  }));
   };
   return llvm::all_of(mmas, fed) && llvm::all_of(*loop.getBody(), plain) ? loop : scf::ForOp();
 }

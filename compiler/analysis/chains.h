@@ -14,8 +14,8 @@ struct Chain {
 
 std::optional<Chain> chain_of(scf::ForOp loop);
 
-/// The innermost loop that holds all MMAs of the kernel, if it loads all their operands, and its warps need not
-/// meet in it.
+/// The innermost loop that holds all MMAs of the kernel, if it loads all their operands, and its warps need
+/// not meet in it.
 scf::ForOp loop_of_mmas(tile::KernelOp kernel);
 
 }  // namespace kiln::compiler

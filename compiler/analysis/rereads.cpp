@@ -10,8 +10,9 @@ bool same(Value a, Value b, scf::ForOp one, scf::ForOp other) {
   if (a == b || (a == one.getInductionVar() && b == other.getInductionVar())) return true;
   Operation* left = a.getDefiningOp();
   Operation* right = b.getDefiningOp();
-  if (left == nullptr || right == nullptr || left->getName() != right->getName() || left->getNumRegions() > 0 ||
-      !mlir::isMemoryEffectFree(left) || left->getAttrDictionary() != right->getAttrDictionary()) {
+  if (left == nullptr || right == nullptr || left->getName() != right->getName() ||
+      left->getNumRegions() > 0 || !mlir::isMemoryEffectFree(left) ||
+      left->getAttrDictionary() != right->getAttrDictionary()) {
     return false;
   }
   const auto same_axis = [&](StringAttr x, StringAttr y) {
@@ -26,8 +27,9 @@ bool same(Value a, Value b, scf::ForOp one, scf::ForOp other) {
 bool repeats(tile::LoadOp later, tile::LoadOp first) {
   scf::ForOp one = loop_of(first);
   scf::ForOp other = loop_of(later);
-  return one != other && one->getBlock() == other->getBlock() && one.getLowerBound() == other.getLowerBound() &&
-         one.getUpperBound() == other.getUpperBound() && same(first, later, one, other);
+  return one != other && one->getBlock() == other->getBlock() &&
+         one.getLowerBound() == other.getLowerBound() && one.getUpperBound() == other.getUpperBound() &&
+         same(first, later, one, other);
 }
 
 }  // namespace

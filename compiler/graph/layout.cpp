@@ -7,13 +7,13 @@
 #include <map>
 
 #include "compiler/graph/constant.h"
+#include "compiler/jit/repack.h"
 
 namespace kiln::graph {
 namespace {
 
 constexpr std::size_t most_copies = 24;
 constexpr std::size_t buffer_alignment = 256;
-constexpr int pitch_alignment = 16;
 
 bool same_place(const Slot& a, const Slot& b) { return a.buffer == b.buffer && a.view.same_as(b.view); }
 
@@ -106,14 +106,13 @@ class Planner {
     if (!transposed.reshaped(node.shape)) steer(index, scratch(node));
   }
 
-  /// `inner` is dense, and rows along it start at multiples of `alignment` bytes.
-  Slot constant(const ConstantPointer& constant, std::size_t inner, int alignment) {
+  /// `inner` is dense. If `padded`, rows along it start where loads are fastest.
+  Slot constant(const ConstantPointer& constant, std::size_t inner, bool padded) {
     Shape sizes = constant->shape();
     View view = View::row_major(sizes);
     if (!sizes.empty()) {
-      const std::int64_t multiple = std::max(1, alignment / size_of(constant->dtype()));
       std::swap(sizes[inner], sizes.back());
-      sizes.back() = (sizes.back() + multiple - 1) / multiple * multiple;
+      if (padded) sizes.back() = detail::aligned_pitch(sizes.back(), constant->dtype());
       view.strides = View::row_major(sizes).strides;
       std::swap(view.strides[inner], view.strides.back());
     }
@@ -144,7 +143,7 @@ class Planner {
       const auto position = static_cast<std::size_t>(node.numbers[0]);
       slot = {add({Buffer::Role::input, position}), node.dtype, inputs_[position]};
     } else if (node.kind == Kind::constant) {
-      slot = constant(node.constant, node.shape.size() - 1, 1);
+      slot = constant(node.constant, node.shape.size() - 1, false);
     } else if (node.kind == Kind::concat) {
       for_parts(index, [&](int part, const Slot& to) { copy(*slots_[part], to, node); });
     } else if (is_view(node.kind)) {
@@ -163,7 +162,7 @@ class Planner {
         const ConstantPointer& weight = listing_.nodes[operand].constant;
         const std::size_t side = task.operands.size();
         task.operands.push_back(node.kind == Kind::dot && side < 2 && weight
-                                    ? constant(weight, weight->shape().size() - 1 - side, pitch_alignment)
+                                    ? constant(weight, weight->shape().size() - 1 - side, true)
                                     : *slots_[operand]);
       }
       layout_.tasks.push_back(std::move(task));

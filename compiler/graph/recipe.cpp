@@ -242,7 +242,8 @@ std::string Recipe::key() const {
     text += fmt::format(" {}({}){}", name_of(step.function), fmt::join(step.arguments, ","),
                         kiln::name_of(step.dtype));
   for (const Parameter& parameter : parameters)
-    text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","), parameter.constant ? "c" : "");
+    text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","),
+                        parameter.constant ? "c" : "");
   return text;
 }
 

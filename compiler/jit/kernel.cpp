@@ -139,8 +139,8 @@ std::vector<Estimate> Kernel::candidates_for(const detail::Call& call) const {
   const DeviceInfo& device = device_for(call)->info();
   std::vector<Estimate> estimates;
   for (compiler::Candidate& candidate :
-       definition_->plan(*definition_->trace(call.arguments), request_->schedule,
-                         {target_of(device), device}, call.arguments))
+       definition_->plan(*definition_->trace(call.arguments), request_->schedule, {target_of(device), device},
+                         call.arguments))
     estimates.push_back({std::move(candidate.schedule), candidate.microseconds});
   return estimates;
 }

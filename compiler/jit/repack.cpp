@@ -8,10 +8,7 @@ namespace {
 alignas(Workspace::alignment) std::byte nowhere;
 
 Tensor with_aligned_pitch(Tensor tensor, int dense) {
-  const int bytes = size_of(tensor.dtype);
-  // All but the shortest rows start at a cache line, since TMA is slow on a row that straddles two.
-  const std::int64_t unit = (tensor.sizes[dense] * bytes > 64 ? 128 : 16) / bytes;
-  std::int64_t stride = (std::max<std::int64_t>(tensor.sizes[dense], 1) + unit - 1) / unit * unit;
+  std::int64_t stride = aligned_pitch(std::max<std::int64_t>(tensor.sizes[dense], 1), tensor.dtype);
   tensor.strides[dense] = 1;
   for (int i = tensor.rank - 1; i >= 0; --i) {
     if (i == dense) continue;
@@ -23,6 +20,12 @@ Tensor with_aligned_pitch(Tensor tensor, int dense) {
 }
 
 }  // namespace
+
+std::int64_t aligned_pitch(std::int64_t length, DType dtype) {
+  const int bytes = size_of(dtype);
+  const std::int64_t unit = (length * bytes > 64 ? 128 : 16) / bytes;
+  return (length + unit - 1) / unit * unit;
+}
 
 Repacking::Repacking(const Declaration& declaration, std::span<const Argument> originals)
     : originals_(originals) {

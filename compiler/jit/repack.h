@@ -9,6 +9,10 @@
 
 namespace kiln::detail {
 
+/// In elements, for rows that Kiln lays out itself. All but the shortest start at a cache line, since TMA is
+/// slow on a row that straddles two.
+std::int64_t aligned_pitch(std::int64_t length, DType dtype);
+
 /// The arguments of the kernel that runs after the copies. Allocates nothing.
 class Repacking {
  public:

@@ -36,8 +36,8 @@ Layout left_operand_layout(const AxisLayout& rows, const AxisSize& k, int elemen
 /// sectors and writes to each bank once.
 Layout transposing_layout(const AxisSize& k, const AxisSize& mn, int warps);
 
-/// Whether warps whose threads each hold this many sums do without `setmaxnreg`, for which a CTA must take all
-/// of its SM's registers.
+/// Whether warps whose threads each hold this many sums do without `setmaxnreg`, for which a CTA must take
+/// all of its SM's registers.
 inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (warps <= 8 && sums <= 32); }
 
 /// Whether the registers of such a CTA also leave room for a second one.

@@ -11,8 +11,8 @@ namespace kiln::compiler {
 /// what one TMA box fills.
 struct SharedLayout {
   /// `plain` is row after row, for too few rows to swizzle. `scales` is what `tcgen05.cp` reads: each four
-  /// columns of 128 rows are 512 bytes, in which rows 32 apart lie side by side. In `shifted`, a row starts as
-  /// far into its first 16 bytes as it does in global memory.
+  /// columns of 128 rows are 512 bytes, in which rows 32 apart lie side by side. In `shifted`, a row starts
+  /// as far into its first 16 bytes as it does in global memory.
   enum class Arrangement : std::uint8_t { swizzled, plain, scales, shifted };
 
   int rows = 0;

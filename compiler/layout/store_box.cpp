@@ -49,7 +49,8 @@ std::optional<StoreBox> staged_box(const AxisLayout& rows, const AxisLayout& col
   std::optional<StoreBox> best;
   for (const Run& across : runs_of_one_warp(columns)) {
     for (const Run& down : runs_of_one_warp(rows)) {
-      const SharedLayout staging{down.elements, across.elements, element_bytes, 16, SharedLayout::Arrangement::shifted};
+      const SharedLayout staging{down.elements, across.elements, element_bytes, 16,
+                                 SharedLayout::Arrangement::shifted};
       if (staging.row_bytes() % 16 == 0 && staging.bytes() <= StoreBox::staged_bytes &&
           across.registers % std::min(columns.vector(), 16 / element_bytes) == 0) {
         best = StoreBox{staging, down.registers, across.registers};

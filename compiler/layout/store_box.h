@@ -5,7 +5,8 @@
 
 namespace kiln::compiler {
 
-/// A store through shared memory goes out in boxes that each belong to one warp, so that warps never wait for each other.
+/// A store through shared memory goes out in boxes that each belong to one warp, so that warps never wait for
+/// each other.
 struct StoreBox {
   static constexpr int max_bytes = 2048;
   static constexpr int buffers = 2;

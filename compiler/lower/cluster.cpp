@@ -52,8 +52,9 @@ void Lowering::for_each_sent(Type type, const Int& slot, int mailbox, RunVisitor
   const Int start = shared_ + (mailbox + mailbox_header_bytes) + slot * sent_bytes(source_, type);
   // Where no two threads hold one element, they go in register order, whose vectors meet no bank conflict.
   if (layout.owners() == team_ && element_count(source_, type) % team_ == 0) {
-    return in_register_order(
-        type, [&](const Registers& at, const Runs& runs, const Int& offset) { body(at, runs, start + offset); });
+    return in_register_order(type, [&](const Registers& at, const Runs& runs, const Int& offset) {
+      body(at, runs, start + offset);
+    });
   }
   for_each(layout, [&](const Registers& at) {
     Int flat = 0;

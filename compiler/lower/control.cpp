@@ -3,6 +3,18 @@
 #include "kiln/error.h"
 
 namespace kiln::compiler {
+namespace {
+
+/// The wait for what a loop leaves in flight. The two are lowered together.
+sched::MmaWaitOp wait_after(Operation* loop) {
+  auto wait = llvm::isa_and_present<scf::ForOp>(loop)
+                  ? llvm::dyn_cast_if_present<sched::MmaWaitOp>(loop->getNextNode())
+                  : nullptr;
+  const auto is_its_sum = [&](Value value) { return value.getDefiningOp() == loop; };
+  return wait && llvm::any_of(wait.getValues(), is_its_sum) ? wait : nullptr;
+}
+
+}  // namespace
 
 void Lowering::lower_block(Block& block) {
   for (Operation& op : block) {
@@ -43,7 +55,9 @@ void Lowering::lower(Operation* op) {
         if (mma.getInstruction() == tile::Instruction::wgmma) return lower_wgmma(mma);
         mma.getInstruction() == tile::Instruction::fma ? lower_fma(mma) : lower_mma_sync(mma);
       })
-      .Case([&](sched::MmaWaitOp wait) { lower_mma_wait(wait); })
+      .Case([&](sched::MmaWaitOp wait) {
+        if (!wait_after(op->getPrevNode())) lower_mma_wait(wait);
+      })
       .Case([&](sched::MmaIntoOp mma) { lower_mma_into(mma); })
       .Case([&](sched::ReadOp read) { lower_read(read); })
       .Case([&](sched::FetchOp fetch) { lower_fetch(fetch); })
@@ -145,6 +159,22 @@ void Lowering::lower_loop(scf::ForOp loop) {
   }
   declare(loop.getRegionIterArgs(), "carried");
   assign(loop.getRegionIterArgs(), loop.getInitArgs());
+  const sched::MmaWaitOp wait = wait_after(loop);
+  if (!wait) return lower_trips(loop);
+  // If the way around an empty loop joins before the wait, ptxas may serialize the wgmmas.
+  const Int any = index(loop.getLowerBound()) < index(loop.getUpperBound());
+  {
+    const mlir::OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(scf::IfOp::create(builder, truth(any), false).thenBlock());
+    lower_trips(loop);
+    lower_mma_wait(wait);
+  }
+  for (const Value result : loop.getResults()) {
+    if (!is_tile(result)) scalars_[result] = get(arrays_[result]);
+  }
+}
+
+void Lowering::lower_trips(scf::ForOp loop) {
   auto lowered = scf::ForOp::create(builder, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
                                     scalar(loop.getStep()));
   // The compiler would otherwise unroll a short loop body, and run out of registers or of time.

@@ -56,6 +56,7 @@ class Lowering : public Code {
   void lower_block(Block& block);
   void lower(Operation* op);
   void lower_loop(scf::ForOp loop);
+  void lower_trips(scf::ForOp loop);
   void lower_while(scf::WhileOp loop);
   void lower_branch(scf::IfOp branch);
   void declare(ValueRange values, StringRef name);

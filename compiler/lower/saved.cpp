@@ -38,14 +38,17 @@ void Lowering::in_register_order(Type type, RunVisitor body) {
   const auto visit = [&](const Registers& at) {
     Int flat = 0;
     for (const AxisLayout& axis : layout.axes()) flat = flat * axis.registers() + at.at(axis.axis);
-    body(at, runs, thread_ * (static_cast<std::int64_t>(runs.run) * bytes) + flat * (static_cast<std::int64_t>(team_) * bytes));
+    body(at, runs,
+         thread_ * (static_cast<std::int64_t>(runs.run) * bytes) +
+             flat * (static_cast<std::int64_t>(team_) * bytes));
   };
   for_each(layout, visit, runs);
 }
 
 void Lowering::lower_keep(sched::KeepOp keep) {
   const Value tile = keep.getValue();
-  const Int slot = shared_ + static_cast<int>(keep.getShelf()) + index(keep.getSlot()) * held_bytes(tile, role_);
+  const Int slot =
+      shared_ + static_cast<int>(keep.getShelf()) + index(keep.getSlot()) * held_bytes(tile, role_);
   in_register_order(tile.getType(), [&](const Registers& at, const Runs& runs, const Int& offset) {
     store_shared(slot + offset, vector(tile, at, runs));
   });

@@ -1,5 +1,5 @@
-// Rows that start at odd addresses. In shared memory each is shifted as far as it is in global memory, so that
-// aligned 16-byte chunks move between the two, and only the threads that compute see single elements.
+// Rows that start at odd addresses. In shared memory each is shifted as far as it is in global memory, so
+// that aligned 16-byte chunks move between the two, and only the threads that compute see single elements.
 #include "compiler/analysis/staging.h"
 #include "compiler/lower/lowering.h"
 
@@ -76,7 +76,8 @@ int dimension_along(const TensorAccess& access, StringRef axis) {
 
 }  // namespace
 
-Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, const Int& column, int columns) {
+Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, const Int& column,
+                                    int columns) {
   const int down = dimension_along(access, rows);
   const int across = access.type().getDense();
   const auto start = [&](int dimension) { return index(start_of(access.indices[dimension])); };
@@ -85,7 +86,8 @@ Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, 
     if (dimension != down) inside = inside && within(start(dimension), index(access.limits[dimension]));
   }
   const Int length = max(min(index(access.limits[across]) - start(across) - column, Int(columns)), Int(0));
-  return {down, start(down), index(access.limits[down]), pick(inside, length * element_bytes(access.type()), 0).named("row_bytes")};
+  return {down, start(down), index(access.limits[down]),
+          pick(inside, length * element_bytes(access.type()), 0).named("row_bytes")};
 }
 
 Int Lowering::skip_of(Value pointer) {
@@ -102,7 +104,9 @@ void Lowering::lower_staged_store(tile::StoreOp store) {
   const int bytes = box.staging.element_bytes;
   const int run = runs_of(access, false).run;
   const auto corner = llvm::map_to_vector(access.indices, start_of);
-  const Int staging = (shared_ + static_cast<int>(store.getOffset().value_or(0)) + warp_in_role() * StoreBox::staged_bytes).named("staging");
+  const Int staging =
+      (shared_ + static_cast<int>(store.getOffset().value_or(0)) + warp_in_role() * StoreBox::staged_bytes)
+          .named("staging");
   repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
     repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
       const Int top = warp_part(rows) + rows.register_part(i * box.row_registers);
@@ -116,15 +120,20 @@ void Lowering::lower_staged_store(tile::StoreOp store) {
       repeat(box.row_registers, "r", [&](const Int& r) {
         const Int row = coordinate(rows, {{rows.axis, i * box.row_registers + r}}).named("row");
         const Int own = thread_part(columns) - warp_part(columns);
-        const Int to = (staging + (row - top) * box.staging.row_bytes() + skip_of(start_at(row)) + own * bytes).named("staged_row");
+        const Int to =
+            (staging + (row - top) * box.staging.row_bytes() + skip_of(start_at(row)) + own * bytes)
+                .named("staged_row");
         repeat(box.column_registers / run, "c", [&](const Int& c) {
-          const Registers at{{rows.axis, i * box.row_registers + r}, {columns.axis, j * box.column_registers + c * run}};
-          store_shared(to + columns.register_part(c * run) * bytes, vector(store.getValue(), at, {columns.axis, run}));
+          const Registers at{{rows.axis, i * box.row_registers + r},
+                             {columns.axis, j * box.column_registers + c * run}};
+          store_shared(to + columns.register_part(c * run) * bytes,
+                       vector(store.getValue(), at, {columns.axis, run}));
         });
       });
       call("__syncwarp");
       call(fmt::format("{}<{}, {}>", use(store_rows), box.staging.rows, box.staging.row_bytes()),
-           {staging, start_at(top), stride(access.view, span.dimension), span.first + top, span.limit, span.bytes, lane()});
+           {staging, start_at(top), stride(access.view, span.dimension), span.first + top, span.limit,
+            span.bytes, lane()});
     });
   });
 }
@@ -155,7 +164,8 @@ void Lowering::lower_shifted_copy(sched::CopyOp copy) {
 Value Lowering::row_start(Value view, ValueRange corner, int down, const Int& row) {
   Int offset = 0;
   for (int dimension = 0; dimension < std::ssize(corner); ++dimension)
-    offset = offset + (index(corner[dimension]) + (dimension == down ? row : Int(0))).widened() * stride(view, dimension);
+    offset = offset + (index(corner[dimension]) + (dimension == down ? row : Int(0))).widened() *
+                          stride(view, dimension);
   const Value tensor = pointer(view);
   return expression(tensor.getType(), "$0 + $1", {tensor, offset.value(builder, builder.getI64Type())});
 }
@@ -170,8 +180,10 @@ void Lowering::lower_unshift(sched::UnshiftOp unshift) {
   const Value array = new_array(type, parameter_name(unshift.getView()) + "_tile");
   repeat(rows.registers(), "i", [&](const Int& i) {
     const Int row = coordinate(rows, {{rows.axis, i}}).named("row");
-    const Value source = row_start(unshift.getView(), unshift.getCorner(), static_cast<int>(unshift.getDimension()), row);
-    const Int start = (index(unshift.getSource()) + row * shared.row_bytes() + skip_of(source)).named("row_start");
+    const Value source =
+        row_start(unshift.getView(), unshift.getCorner(), static_cast<int>(unshift.getDimension()), row);
+    const Int start =
+        (index(unshift.getSource()) + row * shared.row_bytes() + skip_of(source)).named("row_start");
     repeat(columns.registers(), "j", [&](const Int& j) {
       const Registers at{{rows.axis, i}, {columns.axis, j}};
       set(array, position(type, at),

@@ -42,7 +42,8 @@ bool Lowering::is_lazy(Value tile) {
   const auto larger = [&](Type type) {
     return layout_of(type).registers() > layout_of(tile.getType()).registers();
   };
-  return user->getBlock() == tile.getParentBlock() && !isa<scf::YieldOp, sched::CopyOp, sched::PrefetchOp>(user) &&
+  return user->getBlock() == tile.getParentBlock() &&
+         !isa<scf::YieldOp, sched::CopyOp, sched::PrefetchOp>(user) &&
          (isa<tile::MmaOp, scf::ForOp>(user) ||
           (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
 }

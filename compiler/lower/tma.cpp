@@ -70,26 +70,26 @@ Wrapper tma_load(int rank, LoadKind kind) {
   if (multicast) last_operands += ", " + add_short("ctas");
   std::string preamble;
   if (paired) {
-    preamble += "\n  // Both CTAs of a pair signal the leader's barrier.\n"
+    preamble +=
+        "\n  // Both CTAs of a pair signal the leader's barrier.\n"
         R"(  asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(barrier));)";
   }
   if (streamed) {
-    preamble += "\n  long long policy;\n"
+    preamble +=
+        "\n  long long policy;\n"
         R"(  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));)";
     modifiers += ".L2::cache_hint";
     last_operands += fmt::format(", %{}", next);
     text.constraints += R"(, "l"(policy))";
   }
-  return {
-      name,
-      fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}) {{{}
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}) {{{}
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global{}.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
                ::"r"(to), "r"(barrier), "l"(&map){} : "memory");
 }})",
-                  name, text.parameters,
-preamble,
-                  rank, im2col ? ".im2col" : "", modifiers, text.operands, last_operands, text.constraints),
-      paired ? Feature::tcgen05 : Feature::tma};
+                      name, text.parameters, preamble, rank, im2col ? ".im2col" : "", modifiers,
+                      text.operands, last_operands, text.constraints),
+          paired ? Feature::tcgen05 : Feature::tma};
 }
 
 /// Moves arithmetic out of `loop` if it can. NVRTC would not move a division past a barrier's wait.
@@ -106,10 +106,11 @@ bool hoist(Value value, Operation* loop) {
 
 Wrapper tma_prefetch(int rank) {
   const Coordinates text = coordinates(rank, 1);
-  return {"tma_prefetch", fmt::format(R"(__device__ __forceinline__ void tma_prefetch(const TensorMap& map{}) {{
+  return {"tma_prefetch",
+          fmt::format(R"(__device__ __forceinline__ void tma_prefetch(const TensorMap& map{}) {{
   asm volatile("cp.async.bulk.prefetch.tensor.{}d.L2.global [%0, {{{}}}];" ::"l"(&map){});
 }})",
-                                      text.parameters, rank, text.operands, text.constraints)};
+                      text.parameters, rank, text.operands, text.constraints)};
 }
 
 Wrapper tma_store(int rank) {

@@ -77,7 +77,8 @@ void allocate_memory(tile::KernelOp kernel) {
     }
     if (!store.getTma() && !store.getStaged()) continue;
     if (!staging)
-      staging = take(warps * (store.getTma() ? StoreBox::buffers * StoreBox::max_bytes : StoreBox::staged_bytes));
+      staging =
+          take(warps * (store.getTma() ? StoreBox::buffers * StoreBox::max_bytes : StoreBox::staged_bytes));
     store.setOffset(staging);
   }
   take_slots(sched::Space::response);
@@ -98,7 +99,8 @@ void allocate_memory(tile::KernelOp kernel) {
     const int address = shelves[static_cast<int>(keep.getShelf())] = take(bytes);
     keep.setShelf(address);
   }
-  for (auto recall : collect<sched::RecallOp>(kernel)) recall.setShelf(shelves[static_cast<int>(recall.getShelf())]);
+  for (auto recall : collect<sched::RecallOp>(kernel))
+    recall.setShelf(shelves[static_cast<int>(recall.getShelf())]);
   int scratch = 0;
   for (Operation* op : collect<Operation*>(kernel)) scratch = std::max(scratch, scratch_bytes(op));
   if (scratch > 0) set_number(kernel, "scratch", take(scratch));

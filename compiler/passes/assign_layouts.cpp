@@ -89,7 +89,8 @@ class Assigner {
   /// In which threads copy an MMA's operand to shared memory.
   [[nodiscard]] Layout copied(Value load, StringRef mn, StringRef k) const {
     const TensorAccess access = TensorAccess::of(load.getDefiningOp());
-    const bool transposes = access.dense_axis() && access.dense_axis() == mn && contiguous_axis(load, mn, k) == k;
+    const bool transposes =
+        access.dense_axis() && access.dense_axis() == mn && contiguous_axis(load, mn, k) == k;
     return transposes ? transposing_layout(sized(k), sized(mn), loading_threads() / warp_size)
                       : coalesced(access, loading_threads());
   }

@@ -32,7 +32,8 @@ bool gather_terms(Value value, BlockArgument total, SmallVector<Value>& terms) {
 
 void defer(scf::ForOp loop, BlockArgument total) {
   SmallVector<Value> terms;
-  if (!is_tile(total) || dtype_of(total.getType()) != fp32 || number_of(loop.getTiedLoopInit(total)->get()) != 0.0 ||
+  if (!is_tile(total) || dtype_of(total.getType()) != fp32 ||
+      number_of(loop.getTiedLoopInit(total)->get()) != 0.0 ||
       !gather_terms(loop.getTiedLoopYieldedValue(total)->get(), total, terms) || terms.size() != 2 ||
       !llvm::is_contained(terms, total)) {
     return;
@@ -41,7 +42,8 @@ void defer(scf::ForOp loop, BlockArgument total) {
   Builder builder(sum.getLoc(), loop);
   builder.setInsertionPointAfter(loop);
   Value parts = loop.getTiedLoopResult(total);
-  auto spread = tile::MapOp::create(builder, sum.getValue().getType(), MathFunction::broadcast, parts, StringAttr());
+  auto spread =
+      tile::MapOp::create(builder, sum.getValue().getType(), MathFunction::broadcast, parts, StringAttr());
   auto whole = tile::ReduceOp::create(builder, sum.getType(), MathFunction::add, spread, sum.getAxisAttr());
   parts.replaceAllUsesExcept(whole, spread);
   sum->setAttr("within_thread", builder.getUnitAttr());

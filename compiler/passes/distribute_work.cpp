@@ -132,7 +132,8 @@ class Distributor {
       // The longest tiles go first, so that short ones fill the last wave.
       Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
       if (axes_.size() > 1 && schedule_.prefetch > 0) {
-        place = Int(builder_, sched::PlaceOp::create(builder_, place.value(builder_), axis.count.value(builder_)));
+        place = Int(builder_,
+                    sched::PlaceOp::create(builder_, place.value(builder_), axis.count.value(builder_)));
       }
       if (axis.ctas > 1) {
         place = place * axis.ctas + Int(builder_, sched::RankOp::create(builder_, index + 2 - axes_.size()));
@@ -224,7 +225,9 @@ class Distributor {
     builder_.setInsertionPoint(loop);
     if (!nominal) return keep_blocks(builder_, loop, piece.begin, piece.end);
     const Int own = blocks_of(builder_, loop).named("own_blocks");
-    const auto scaled = [&](const Int& block) { return block * (own / *nominal) + block * (own % *nominal) / *nominal; };
+    const auto scaled = [&](const Int& block) {
+      return block * (own / *nominal) + block * (own % *nominal) / *nominal;
+    };
     keep_blocks(builder_, loop, scaled(piece.begin), scaled(piece.end));
   }
 

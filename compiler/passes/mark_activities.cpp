@@ -32,7 +32,8 @@ std::string activity_of(Operation* op) {
       (llvm::none_of(op->getResults(), is_tile) && llvm::none_of(op->getOperands(), is_tile))) {
     return {};
   }
-  if (isa<tile::LoadOp, sched::ReadOp, sched::FetchOp, sched::RecallOp, sched::UnshiftOp>(op)) return at_line("load");
+  if (isa<tile::LoadOp, sched::ReadOp, sched::FetchOp, sched::RecallOp, sched::UnshiftOp>(op))
+    return at_line("load");
   // Coordinates are computed where they are used.
   const bool coordinates = isa<tile::MapOp>(op) && !is_float(dtype_of(op->getResult(0).getType()));
   return coordinates || op->hasTrait<mlir::OpTrait::IsTerminator>() ? "" : "math";

@@ -96,16 +96,14 @@ class Rotator {
     Value sum = state[sum_];
     Operation* issued = chain_.early;
     while (isa<sched::ReleaseOp>(issued->getNextNode())) issued = issued->getNextNode();
-    const int V = getenv("TV") ? atoi(getenv("TV")) : 0;
-    auto reds = llvm::to_vector(loop_.getOps<tile::ReduceOp>());
-    Operation* take = V == 3 ? reds[0]->getNextNode() : chain_.early.getOperation();
-    Operation* pass = V == 0 ? issued : V == 1 ? reds[0]->getPrevNode() : V == 2 ? reds[0].getOperation() : reds[1]->getPrevNode();
     for (Operation& op : loop_.getBody()->without_terminator()) {
-      if (with_tail && turns_ && &op == take)
+      if (tail_.contains(&op)) continue;
+      if (with_tail && turns_ && &op == chain_.early)
         sched::FenceOp::create(builder_, sched::FenceKind::take_turn);
-      if (!tail_.contains(&op)) builder_.clone(op, mapping);
-      if (with_tail && &op == issued) sum = run_tail(state);
-      if (with_tail && turns_ && &op == pass) sched::FenceOp::create(builder_, sched::FenceKind::pass_turn);
+      builder_.clone(op, mapping);
+      if (!with_tail || &op != issued) continue;
+      sum = run_tail(state);
+      if (turns_) sched::FenceOp::create(builder_, sched::FenceKind::pass_turn);
     }
     Values next;
     for (const Value value : llvm::concat<const Value>(Values(loop_.getYieldedValues()), handed_))

@@ -52,24 +52,15 @@ inline constexpr std::array preparing_passes{
 
 /// A schedule is legal if these accept it.
 inline constexpr std::array scheduling_passes{
-    Pass{"size-tiles", size_tiles},
-    Pass{"select-instructions", select_instructions},
-    Pass{"narrow-loads", narrow_loads},
-    Pass{"guard-masks", guard_masks},
-    Pass{"spread-tiles", spread_tiles},
-    Pass{"distribute-work", distribute_work},
-    Pass{"assign-layouts", assign_layouts},
-    Pass{"defer-sums", defer_sums},
-    Pass{"stage-operands", stage_operands},
-    Pass{"prefetch-loads", prefetch_loads},
-    Pass{"keep-loads", keep_loads},
-    Pass{"place-accumulators", place_accumulators},
-    Pass{"skew-loops", skew_loops},
-    Pass{"specialize-warps", specialize_warps},
-    Pass{"overlap-mmas", overlap_mmas},
-    Pass{"stagger-warpgroups", stagger_warpgroups},
-    Pass{"place-mma-waits", place_mma_waits},
-    Pass{"count-arrivals", count_arrivals},
+    Pass{"size-tiles", size_tiles},           Pass{"select-instructions", select_instructions},
+    Pass{"narrow-loads", narrow_loads},       Pass{"guard-masks", guard_masks},
+    Pass{"spread-tiles", spread_tiles},       Pass{"distribute-work", distribute_work},
+    Pass{"assign-layouts", assign_layouts},   Pass{"defer-sums", defer_sums},
+    Pass{"stage-operands", stage_operands},   Pass{"prefetch-loads", prefetch_loads},
+    Pass{"keep-loads", keep_loads},           Pass{"place-accumulators", place_accumulators},
+    Pass{"skew-loops", skew_loops},           Pass{"specialize-warps", specialize_warps},
+    Pass{"overlap-mmas", overlap_mmas},       Pass{"stagger-warpgroups", stagger_warpgroups},
+    Pass{"place-mma-waits", place_mma_waits}, Pass{"count-arrivals", count_arrivals},
     Pass{"allocate-memory", allocate_memory},
 };
 

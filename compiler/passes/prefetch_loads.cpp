@@ -6,7 +6,8 @@
 //     for k { sched.copy ... }             sched.fence previous_kernel
 //   }                                      for k { sched.copy ... } }
 //
-// Tiles that make the same load take turns to ask for it. A load whose address comes from memory is left out, since the previous kernel may still write that.
+// Tiles that make the same load take turns to ask for it. A load whose address comes from memory is left out,
+// since the previous kernel may still write that.
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/im2col.h"
 #include "compiler/analysis/scalars.h"
@@ -31,9 +32,11 @@ class Cloner {
     return llvm::all_of(values, [&](Value value) {
       Operation* op = value.getDefiningOp();
       Operation* owner = value.getParentBlock()->getParentOp();
-      if (mapping_.contains(value) || !scope_->isAncestor(owner) || (!op && isa<tile::KernelOp>(owner))) return true;
+      if (mapping_.contains(value) || !scope_->isAncestor(owner) || (!op && isa<tile::KernelOp>(owner)))
+        return true;
       if (op == nullptr || op->getNumRegions() > 0 || !mlir::isMemoryEffectFree(op) ||
-          isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp>(op) || !clone(op->getOperands())) {
+          isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp>(op) ||
+          !clone(op->getOperands())) {
         return false;
       }
       builder_.clone(*op, mapping_);
@@ -95,8 +98,11 @@ class Prefetcher {
   Turn turn_at(Operation* load, Cloner& cloner) {
     Turn turn;
     for (sched::PlaceOp place : places_) {
-      const auto moves = [&](Value index) { return depends_on(index, [&](Value value) { return value == place; }); };
-      if (llvm::any_of(TensorAccess::of(load).indices, moves) || !cloner.clone(place->getOperands())) continue;
+      const auto moves = [&](Value index) {
+        return depends_on(index, [&](Value value) { return value == place; });
+      };
+      if (llvm::any_of(TensorAccess::of(load).indices, moves) || !cloner.clone(place->getOperands()))
+        continue;
       const Int count = number(cloner, place.getCount());
       turn = {turn.index * count + number(cloner, place.getPosition()), turn.count * count};
     }
@@ -166,7 +172,8 @@ class Prefetcher {
     // A second pass over a tensor finds it in the caches.
     Block* first_pass = passes_.try_emplace(TensorAccess::of(load).view, load->getBlock()).first->second;
     if (load->hasAttr("early")) return false;
-    return first_pass == load->getBlock() && (trips_ > 0 || load->hasAttr("prefetch") || load->hasAttr("unchanging"));
+    return first_pass == load->getBlock() &&
+           (trips_ > 0 || load->hasAttr("prefetch") || load->hasAttr("unchanging"));
   }
 
   tile::KernelOp kernel_;

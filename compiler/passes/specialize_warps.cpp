@@ -175,7 +175,8 @@ void specialize_warps(tile::KernelOp kernel) {
   const auto add_role = [&](StringRef title, Job job) {
     const auto owns = [&](Operation* op) {
       if (job_of(op) != job || job != Job::load) return job_of(op) == job;
-      const auto producer = (isa<sched::PrefetchOp>(op) ? op : filled_by(op))->getAttrOfType<StringAttr>("producer");
+      const auto producer =
+          (isa<sched::PrefetchOp>(op) ? op : filled_by(op))->getAttrOfType<StringAttr>("producer");
       return title == (producer ? producer.getValue() : loaders[0]);
     };
     if (llvm::none_of(all, owns)) return;

@@ -47,7 +47,8 @@ void keep_blocks(Builder& builder, scf::ForOp loop, const Int& begin, const Int&
   const Int from(builder, loop.getLowerBound());
   const Int step(builder, loop.getStep());
   loop.setLowerBound((from + begin * step).named("piece_begin").value(builder));
-  loop.setUpperBound(min(from + end * step, Int(builder, loop.getUpperBound())).named("piece_end").value(builder));
+  loop.setUpperBound(
+      min(from + end * step, Int(builder, loop.getUpperBound())).named("piece_end").value(builder));
 }
 
 Joint::Joint(const SplittableLoop& reduction)

@@ -34,14 +34,16 @@ void join_shares(const SplittableLoop& reduction, Value rank, int ctas, bool all
   const auto receive = [&](const Int& slot, bool known_full) {
     SmallVector<Value> values;
     for (const auto& [index, value] : llvm::enumerate(joint.own())) {
-      values.push_back(sched::ReceiveOp::create(builder, value.getType(), slot.value(builder), mailbox + index));
+      values.push_back(
+          sched::ReceiveOp::create(builder, value.getType(), slot.value(builder), mailbox + index));
       if (known_full) values.back().getDefiningOp()->setAttr("full", builder.getUnitAttr());
     }
     return values;
   };
   if (all_receive) {
     send(Int(builder, rank), ctas, ctas);
-    joint.finish(receive(0, false), ctas, [&](const Int& part) { return receive(part, true); }, joint.batch(ctas - 1));
+    joint.finish(
+        receive(0, false), ctas, [&](const Int& part) { return receive(part, true); }, joint.batch(ctas - 1));
     return;
   }
   scf::IfOp branch = if_first(builder, rank);

@@ -152,9 +152,10 @@ class Stager {
                                               element_bytes(load.getType()));
     const auto is_rows = [&](Value index) { return range_axis(index) == mma.getMAttr(); };
     Builder builder(load.getLoc(), mma);
-    auto unshift = sched::UnshiftOp::create(builder, with_layout(load.getType(), layout), load, load.getView(),
-                                            llvm::map_to_vector(load.getIndices(), start_of),
-                                            llvm::find_if(load.getIndices(), is_rows) - load.getIndices().begin());
+    auto unshift =
+        sched::UnshiftOp::create(builder, with_layout(load.getType(), layout), load, load.getView(),
+                                 llvm::map_to_vector(load.getIndices(), start_of),
+                                 llvm::find_if(load.getIndices(), is_rows) - load.getIndices().begin());
     mma.getAMutable().set(unshift);
     enter({load, load, buffer_for(load, mma.getMAttr(), mma.getKAttr(), sched::Arrangement::shifted)},
           unshift.getSourceMutable(), Agent::cp_async, Agent::threads);

@@ -1,5 +1,5 @@
-// With `turns=on` and no `overlap`: each warpgroup runs the last trips of a tile's loop before the next one does.
-// Its epilogue then meets the others' MMAs, and theirs meet its MMAs of the next tile.
+// With `turns=on` and no `overlap`: each warpgroup runs the last trips of a tile's loop before the next one
+// does. Its epilogue then meets the others' MMAs, and theirs meet its MMAs of the next tile.
 //
 //   for k { wait; mma; release }        for k { if (3 trips are left) take_turn
 //   epilogue                                    wait; if (this is the last) pass_turn; mma; release }
@@ -37,7 +37,8 @@ void stagger_warpgroups(tile::KernelOp kernel) {
   const tile::MmaOp mma = collect<tile::MmaOp>(kernel).back();
   auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
   const int slots = schedule.stages.value_or(1);
-  if (!loop || slots < 2) refuse(mma->getLoc(), "turns=on needs this mma in a loop with two stages or more; use turns=off");
+  if (!loop || slots < 2)
+    refuse(mma->getLoc(), "turns=on needs this mma in a loop with two stages or more; use turns=off");
   // A warpgroup that waits holds one slot, so the one before it can be ahead by no more than the rest.
   stagger(loop, slots - 1);
   canonicalize(kernel);

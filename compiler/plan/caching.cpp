@@ -14,7 +14,8 @@ constexpr double most_bytes = 80 * 1024;
 double readers(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
   double count = 1;
   for (const int axis : problem.facts.domain) {
-    if (std::ranges::count(transfer.axes, axis) == 0) count *= static_cast<double>(steps_along(problem, choice, axis));
+    if (std::ranges::count(transfer.axes, axis) == 0)
+      count *= static_cast<double>(steps_along(problem, choice, axis));
   }
   return count;
 }
@@ -32,9 +33,11 @@ int usual_prefetch(const Problem& problem, const Choice& choice) {
   for (const TransferFacts& transfer : facts.transfers) {
     if (transfer.contiguous < 0 || transfer.loops.empty()) continue;
     if (!transfer.box) return 0;
-    bytes += choice.elements(transfer) * transfer.element_bytes / std::min<double>(readers(problem, choice, transfer), most_trips);
+    bytes += choice.elements(transfer) * transfer.element_bytes /
+             std::min<double>(readers(problem, choice, transfer), most_trips);
   }
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, most_trips))));
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, most_trips))));
 }
 
 bool is_read_once(const Problem& problem, const Choice& choice) {
@@ -47,7 +50,8 @@ bool is_read_once(const Problem& problem, const Choice& choice) {
   if (cluster_tiles(problem, choice) * choice.ctas() <= problem.sms) return true;
   constexpr double small = 1 << 20;
   return std::ranges::all_of(problem.facts.transfers, [&](const TransferFacts& transfer) {
-    return transfer.store || problem.bytes[transfer.argument] < small || readers(problem, choice, transfer) == 1;
+    return transfer.store || problem.bytes[transfer.argument] < small ||
+           readers(problem, choice, transfer) == 1;
   });
 }
 

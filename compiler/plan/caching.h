@@ -1,4 +1,5 @@
-// What a schedule asks of L2. The cost model sees too little of that cache to rank these, so rules choose them.
+// What a schedule asks of L2. The cost model sees too little of that cache to rank these, so rules choose
+// them.
 #pragma once
 
 #include "compiler/plan/problem.h"

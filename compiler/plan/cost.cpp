@@ -70,7 +70,8 @@ class Model {
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     // It also idles while all CTAs of an SM are between their passes over a row.
     if (facts_.mmas.empty() && facts_.all_receive)
-      clocks += dram * std::max((1.0 / ctas_per_sm(problem_, choice_, footprint_)) - (1 / covering_ctas), 0.0);
+      clocks +=
+          dram * std::max((1.0 / ctas_per_sm(problem_, choice_, footprint_)) - (1 / covering_ctas), 0.0);
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
     if (choice_.work == Schedule::Work::persistent && facts_.countable &&
         !std::ranges::all_of(facts_.axes, &AxisFacts::exact)) {
@@ -79,7 +80,8 @@ class Model {
     const int registers = footprint_.registers_for(choice_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
-    return (clocks / (problem_.chip.gigahertz * 1e3)) + (launch_microseconds * (1 + (2.4 * problem_.repacked_tensors)));
+    return (clocks / (problem_.chip.gigahertz * 1e3)) +
+           (launch_microseconds * (1 + (2.4 * problem_.repacked_tensors)));
   }
 
  private:
@@ -96,18 +98,20 @@ class Model {
 
   /// Of one CTA.
   [[nodiscard]] double start() const {
-    return cta_start + (choice_.specialize ? specialized_start : 0) + (choice_.ctas() > 1 ? cluster_start : 0) +
-           (choice_.splits_loop() ? split_start : 0);
+    return cta_start + (choice_.specialize ? specialized_start : 0) +
+           (choice_.ctas() > 1 ? cluster_start : 0) + (choice_.splits_loop() ? split_start : 0);
   }
 
   /// What the launch adds to that, or saves by overlapping the previous kernel.
   [[nodiscard]] double launch(const Share& share, double chain) const {
     const double ctas = std::min<double>(tiles_ * share.ways, workers_) * choice_.ctas();
-    const double clocks = (launch_step * std::min<double>(ctas, 2 * problem_.sms)) + (warp_start * choice_.warps) + (has_fresh_ctas() ? 0 : persistent_start) +
+    const double clocks = (launch_step * std::min<double>(ctas, 2 * problem_.sms)) +
+                          (warp_start * choice_.warps) + (has_fresh_ctas() ? 0 : persistent_start) +
                           (spread_start * (choice_.spread - 1));
     if (!choice_.specialize) return clocks;
     if (2 * ctas <= problem_.sms) return clocks - early_start;
-    return room_per_sm(problem_, choice_, footprint_) > 1 ? clocks - early_start + (doubled_up * chain) : clocks;
+    return room_per_sm(problem_, choice_, footprint_) > 1 ? clocks - early_start + (doubled_up * chain)
+                                                          : clocks;
   }
 
   [[nodiscard]] double between_tiles() const {
@@ -122,9 +126,10 @@ class Model {
   [[nodiscard]] double crowded(const Share& share) const {
     const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
     if (neighbours == 1) return 0;
-    const double tiles = choice_.splits_loop()
-                             ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
-                             : std::ceil(tiles_ * neighbours / workers_);
+    const double tiles =
+        choice_.splits_loop()
+            ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
+            : std::ceil(tiles_ * neighbours / workers_);
     return tiles * (looped_.busy() + once_.busy());
   }
 
@@ -147,20 +152,22 @@ class Model {
                             : choice_.warps > warpgroup_warps   ? 0.4
                                                                 : 1) *
                            (choice_.overlap && choice_.turns ? 0.45
-                            : choice_.overlap ? 0.5
-                                              : 1);
+                            : choice_.overlap                ? 0.5
+                                                             : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
-    const double math = demand.math * issue * (facts_.chained && choice_.warps <= 2 * warpgroup_warps ? few_warps : 1);
+    const double math =
+        demand.math * issue * (facts_.chained && choice_.warps <= 2 * warpgroup_warps ? few_warps : 1);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
     const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
     const double latency = slot_latency + (choice_.tiles() > 1 ? cluster_slot_latency : 0);
     const double ring =
         demand.fills == 0
             ? 0
-            : ((demand.fills * latency) + std::max(demand.port, demand.asking) + (held * demand.tensor)) / choice_.stages;
+            : ((demand.fills * latency) + std::max(demand.port, demand.asking) + (held * demand.tensor)) /
+                  choice_.stages;
     const double beside = choice_.specialize ? demand.loader : 0;
-    return bottleneck({compute, demand.shared, demand.port, demand.asking, math, ring, beside}) + (shared_share * demand.shared) +
-           demand.stall + demand.loader - beside;
+    return bottleneck({compute, demand.shared, demand.port, demand.asking, math, ring, beside}) +
+           (shared_share * demand.shared) + demand.stall + demand.loader - beside;
   }
 
   void add(const MmaFacts& mma) {
@@ -244,7 +251,8 @@ class Model {
     const int run =
         (transfer.dense < 0 ? 1 : choice_.elements(transfer, transfer.dense)) * transfer.element_bytes;
     const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
-    double moved = bytes * std::max(1.0, static_cast<double>(sector_bytes) / run) * (run < line_bytes && !tma ? short_run : 1);
+    double moved = bytes * std::max(1.0, static_cast<double>(sector_bytes) / run) *
+                   (run < line_bytes && !tma ? short_run : 1);
     for (const int axis : transfer.axes)
       moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
     const double aligned = static_cast<double>(problem_.pitch_alignment[transfer.argument]) / line_bytes;
@@ -265,11 +273,13 @@ class Model {
     if (is_first(index, [&](const TransferFacts& other) {
           return other.argument == transfer.argument && other.store == transfer.store;
         })) {
-      dram_bytes_ += problem_.bytes[transfer.argument] * passes_over(transfer) * (movement.run < line_bytes ? 1.1 : 1);
+      dram_bytes_ +=
+          problem_.bytes[transfer.argument] * passes_over(transfer) * (movement.run < line_bytes ? 1.1 : 1);
     } else if (transfer.contiguous < 0 && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
       const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * movement.moved;
-      dram_bytes_ += problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
+      dram_bytes_ +=
+          problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
   }
 
@@ -292,11 +302,13 @@ class Model {
     const int vector = std::min(alignment, movement.run);
     // Unaligned 16-bit rows are read as words and shifted.
     const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
-    demand.math += movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
+    const double repeats = transfer.store ? 1 : copies(choice_.elements(transfer));
+    demand.math += repeats * movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
     if (staged && transfer.alignment < 16) demand.asking += asking;
     if (!staged || alignment >= 4) return;
     const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
-    demand.loader += std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
+    demand.loader +=
+        std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
   }
 
   void add_load(const Movement& load, std::size_t index) {
@@ -305,7 +317,7 @@ class Model {
     const int share = sharers(problem_, choice_, transfer);
     const int parts = choice_.pair ? share : 1;
     const bool staged = transfer.contiguous >= 0;
-    demand.port += load.moved * copies(choice_.elements(transfer)) / parts / port_rate;
+    demand.port += load.moved * copies(choice_.elements(transfer)) / parts / (load.tma ? port_rate : l1_rate);
     if (load.tma) {
       demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
       demand.asking += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
@@ -338,7 +350,7 @@ class Model {
   [[nodiscard]] double store_rate(const Movement& store) const {
     const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
     if (store.tma) return tma_store_rate / (1 + (narrow_stores * halvings));
-    if (facts_.mmas.empty()) return port_rate;
+    if (facts_.mmas.empty()) return l1_rate;
     if (goes_shifted(problem_, choice_, store.transfer)) return staged_store_rate / (choice_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.
     return store.transfer.alignment > store.transfer.element_bytes ? direct_store_rate : scattered_store_rate;

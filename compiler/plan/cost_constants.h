@@ -1,5 +1,5 @@
-// The cost model's constants. Most are fitted to timings of GEMMs on an H200, so as to rank schedules rightly.
-// Times are in clocks, and rates in bytes per clock.
+// The cost model's constants. Most are fitted to timings of GEMMs on an H200, so as to rank schedules
+// rightly. Times are in clocks, and rates in bytes per clock.
 #pragma once
 
 namespace kiln::compiler::constants {
@@ -15,13 +15,13 @@ constexpr double cluster_start = 410;
 constexpr double spread_start = 22;  // for each further CTA that shares a tile
 constexpr double split_start = 1080;
 constexpr double early_start = 1300;  // that CTAs gain if they find room beside the previous kernel's
-constexpr double doubled_up = 0.08;  // of their time that they then lose, if two of them may share an SM
+constexpr double doubled_up = 0.08;   // of their time that they then lose, if two of them may share an SM
 
 // One SM.
 constexpr double lanes = 128;
 constexpr double shared_rate = 128;
 constexpr double slot_write_share = 0.2;  // of shared memory's time, against a read
-constexpr double shared_share = 0.022;     // of its time that shows even where it is no bottleneck
+constexpr double shared_share = 0.022;    // of its time that shows even where it is no bottleneck
 constexpr double chain_share = 0.013;     // the same for the work of one CTA
 constexpr double mma_step = 40;
 constexpr double barrier_step = 80;
@@ -29,26 +29,27 @@ constexpr double row_step = 100;   // where math stands between the MMAs of two 
 constexpr double few_warps = 1.2;  // of that math, with no third warpgroup to hide its latencies
 constexpr double reduction_latency = 250;
 constexpr double column_exchange = 2800;  // of warps that share the rows of an MMA's result
-constexpr double lone_warpgroup = 1.0;   // its MMAs' time, against that of warpgroups that alternate
+constexpr double lone_warpgroup = 1.0;    // its MMAs' time, against that of warpgroups that alternate
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
 constexpr double thread_instructions = 250;  // that a thread without loops costs at least
-constexpr double staggered_epilogue = 0.95;   // the part of it that other warpgroups do not cover
+constexpr double staggered_epilogue = 0.95;  // the part of it that other warpgroups do not cover
 constexpr double uneven_deal = 1.25;         // of the busiest worker, when unequal tiles are dealt in turn
 
 // Loads.
 constexpr double load_latency = 1150;
-constexpr double slot_latency = 980;         // from a slot's release to the first bytes of its next load
+constexpr double slot_latency = 980;          // from a slot's release to the first bytes of its next load
 constexpr double cluster_slot_latency = 150;  // more, where another CTA must release it too
 constexpr double port_rate = 85;              // from L2 to one SM
+constexpr double l1_rate = 64;                // the same for what threads move
 constexpr double box_row = 1.2;               // that TMA takes to ask for one row of a box, in each line
 constexpr double padding_rate = 15;           // at which it fills rows that lie outside the tensor
 constexpr double short_run = 1.25;            // of the bytes that threads move in rows shorter than a line
 constexpr double copy_instructions = 22;      // for each vector that a thread moves
 constexpr double chunk_instructions = 12;     // the same for a shifted row
 constexpr double unshift_passes = 1.5;        // of shared memory, for a warp's read from such rows
-constexpr double shifted_line = 3.8;  // that it takes to ask for each line of such rows
-constexpr double cold_shifts = 1.4;  // of that, unless a loading role runs on from tile to tile
+constexpr double shifted_line = 3.8;          // that it takes to ask for each line of such rows
+constexpr double cold_shifts = 1.4;           // of that, unless a loading role runs on from tile to tile
 constexpr double batch_latency = 1350;        // of the vectors that a thread has on their way to a slot
 constexpr double unspecialized_fetch = 1.5;   // of math on fetched loads, in warps that also load them
 
@@ -71,7 +72,7 @@ constexpr double repack_traffic = 2.2;
 // Stores.
 constexpr double tma_store_rate = 29;
 constexpr double tma_store_start = 150;
-constexpr double narrow_stores = 0.42;    // more, for each halving of a box's rows below a line
+constexpr double narrow_stores = 0.42;  // more, for each halving of a box's rows below a line
 constexpr double direct_store_rate = 18;
 constexpr double staged_store_rate = 20;
 constexpr double scattered_store_rate = 4;

@@ -78,9 +78,9 @@ struct KernelFacts {
   int split_axis = -1;       ///< Of the loop that can be split.
   Axes carried;              ///< The axes of that loop's largest result.
   std::string why_no_split;  ///< For the user, if there is no such loop.
-  bool chained = false;  ///< A loop's last MMA takes an earlier one's result, and can run an iteration late.
+  bool chained = false;   ///< A loop's last MMA takes an earlier one's result, and can run an iteration late.
   bool staggers = false;  ///< Its MMAs stand in one loop, in which warps share nothing but their rings.
-  Axes spread_axes;      ///< Of the loops that a cluster can share out.
+  Axes spread_axes;       ///< Of the loops that a cluster can share out.
   std::vector<Axes> sent;    ///< The tiles that its CTAs then send each other.
   bool all_receive = false;  ///< Otherwise only the first CTA goes on after the reduction.
   std::string why_no_spread;

@@ -100,13 +100,19 @@ void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip
   need(chip, Feature::wgmma, item, "overlap=off turns=off");
   if (!facts.chained && request.overlap == true)
     refuse("overlap=on needs a loop whose last mma takes an earlier one's result; leave it out");
-  if (!uses_tensor_cores(facts)) refuse(fmt::format("{} needs an mma on tensor cores, which would round fp32; use overlap=off turns=off", item));
+  if (!uses_tensor_cores(facts))
+    refuse(fmt::format("{} needs an mma on tensor cores, which would round fp32; use overlap=off turns=off",
+                       item));
   if (request.mma.value_or(Mma::wgmma) != Mma::wgmma || request.specialize == false)
     refuse(fmt::format("{} goes only with mma=wgmma specialize=on", item));
   if (facts.chained && (request.overlap == false || request.swap == true))
-    refuse("overlap=on goes only with swap=off, and where one mma takes another's result, turns=on only with overlap=on");
+    refuse(
+        "overlap=on goes only with swap=off, and where one mma takes another's result, turns=on only with "
+        "overlap=on");
   if (!facts.chained && (!facts.staggers || request.stages == 1))
-    refuse("turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no reduction of a tile; use turns=off");
+    refuse(
+        "turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no "
+        "reduction of a tile; use turns=off");
 }
 
 std::string scheduled_axes(const KernelFacts& facts) {
@@ -157,7 +163,8 @@ class Checker {
     const int columns = product.n / grid.value_or(WarpGrid()).columns;
     if (product.kind == MmaKind::wgmma && mma.a.dtype == int8 && columns > 32 && columns % 16 != 0) {
       return object(Rule::shape, 0, [&] {
-        return fmt::format("{} does not fit mma=wgmma on int8, whose columns past 32 take multiples of 16", tile());
+        return fmt::format("{} does not fit mma=wgmma on int8, whose columns past 32 take multiples of 16",
+                           tile());
       });
     }
     const bool fits = product.k % k_step == 0 && whole_rows(mma.a) && whole_rows(mma.b) && grid;
@@ -267,9 +274,10 @@ class Checker {
     const double bytes = footprint.shared_bytes(choice_.stages);
     return bytes <= problem_.chip.shared_bytes || object(Rule::shared_memory, bytes, [&] {
              if (choice_.keep > 0 && footprint.kept_bytes > 0) {
-               return fmt::format("{} keep={} needs {:.0f} KiB of shared memory, but {} has {}; use a smaller keep",
-                                  tile(), choice_.keep, std::ceil(bytes / 1024), problem_.chip.name,
-                                  problem_.chip.shared_bytes / 1024);
+               return fmt::format(
+                   "{} keep={} needs {:.0f} KiB of shared memory, but {} has {}; use a smaller keep", tile(),
+                   choice_.keep, std::ceil(bytes / 1024), problem_.chip.name,
+                   problem_.chip.shared_bytes / 1024);
              }
              const double stages =
                  (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;

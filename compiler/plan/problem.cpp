@@ -172,7 +172,8 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     const double elements = choice.elements(transfer);
     if (transfer.contiguous < 0) {
       largest = std::max(largest, elements);
-      if (transfer.reread) result.kept_bytes += std::max<double>(elements, choice.threads()) * transfer.element_bytes;
+      if (transfer.reread)
+        result.kept_bytes += std::max<double>(elements, choice.threads()) * transfer.element_bytes;
       continue;
     }
     const int parts = choice.pair ? sharers(problem, choice, transfer) : 1;
@@ -198,7 +199,8 @@ Footprint footprint_of(const Problem& problem, const Choice& choice) {
     }
     if (product.right.transfer < 0) result.fixed_bytes += buffer_bytes(product.n * row_bytes);
     // In a chain, the scores give their registers up as the next operand is packed.
-    scratch = std::max(scratch, scratch_registers(product.kind) - (problem.facts.chained && choice.warps > 8 ? 8 : 0));
+    scratch = std::max(scratch,
+                       scratch_registers(product.kind) - (problem.facts.chained && choice.warps > 8 ? 8 : 0));
     if (mma.scale_block > 0)
       result.tensor_columns +=
           ceil_div((product.m + product.n) / 128 * (product.k / mma.scale_block), 32) * 32;
@@ -229,7 +231,8 @@ int room_per_sm(const Problem& problem, const Choice& choice, const Footprint& f
 }
 
 int ctas_per_sm(const Problem& problem, const Choice& choice, const Footprint& footprint) {
-  return choice.specialize && choice.work != Schedule::Work::grid ? 1 : room_per_sm(problem, choice, footprint);
+  return choice.specialize && choice.work != Schedule::Work::grid ? 1
+                                                                  : room_per_sm(problem, choice, footprint);
 }
 
 int worker_count(const Problem& problem, const Choice& choice, const Footprint& footprint) {

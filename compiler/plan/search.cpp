@@ -160,8 +160,8 @@ class Search {
       if (several) all.push_back({true, true});
       all.push_back({true, false});
     }
-    const bool staggers = possible && several && !facts_.chained && choice.stages >= 2 &&
-                          facts_.staggers && (request_.turns == true || choice.stages > 2);
+    const bool staggers = possible && several && !facts_.chained && choice.stages >= 2 && facts_.staggers &&
+                          (request_.turns == true || choice.stages > 2);
     if (staggers) all.push_back({false, true});
     // Where the warpgroups can be staggered, only the tuner doubts that it pays.
     if (!staggers || request_.turns == false) all.emplace_back();
@@ -207,7 +207,8 @@ class Search {
       const std::int64_t rows = problem_.extents[mma.m];
       if (thorough_ || mma.b.transfer < 0) return true;
       const std::int64_t columns = problem_.extents[mma.n];
-      const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) && rows * columns < std::int64_t{problem_.sms} * 256 * 256;
+      const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) &&
+                             rows * columns < std::int64_t{problem_.sms} * 256 * 256;
       return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves);
     };
     return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
@@ -249,7 +250,8 @@ class Search {
   [[nodiscard]] std::vector<std::array<int, 2>> usual_clusters(const Choice& choice, bool widely) const {
     std::vector<std::array<int, 2>> all{{1, 1}};
     const Axes& domain = facts_.domain;
-    if (!choice.specialize || !problem_.chip.has(Feature::multicast) || facts_.whole_rows || domain.size() < 2)
+    if (!choice.specialize || !problem_.chip.has(Feature::multicast) || facts_.whole_rows ||
+        domain.size() < 2)
       return all;
     const MmaFacts& mma = facts_.mmas[0];
     if (mma.m != domain[domain.size() - 2] || mma.n != domain.back()) return all;
@@ -286,12 +288,14 @@ class Search {
 
   [[nodiscard]] std::vector<Store> usual_stores() const {
     const auto any_store = [&](bool TransferFacts::* able) {
-      return std::ranges::any_of(facts_.transfers, [&](const TransferFacts& one) { return one.store && one.*able; });
+      return std::ranges::any_of(facts_.transfers,
+                                 [&](const TransferFacts& one) { return one.store && one.*able; });
     };
     if (facts_.mmas.empty()) return {Store::direct};
     // Staging may cost the ring a slot.
     if (problem_.chip.has(Feature::tma) && any_store(&TransferFacts::box)) return {Store::tma, Store::direct};
-    return any_store(&TransferFacts::shiftable) ? std::vector{Store::staged, Store::direct} : std::vector{Store::direct};
+    return any_store(&TransferFacts::shiftable) ? std::vector{Store::staged, Store::direct}
+                                                : std::vector{Store::direct};
   }
 
   [[nodiscard]] std::vector<int> usual_stages(const Choice& choice, const Footprint& footprint,
@@ -302,8 +306,10 @@ class Search {
     if (most <= 2) return {most};
     if (choice.specialize) {
       // Half of the memory is for a second CTA, of this kernel or of the next.
-      const auto half = static_cast<int>((problem_.chip.shared_bytes / 2.0 - 512 - footprint.fixed_bytes) / footprint.stage_bytes);
-      const bool fits = can_share_sm(choice.warps, footprint.held_registers) && footprint.tensor_columns == 0 && choice.tiles() <= 2;
+      const auto half = static_cast<int>((problem_.chip.shared_bytes / 2.0 - 512 - footprint.fixed_bytes) /
+                                         footprint.stage_bytes);
+      const bool fits = can_share_sm(choice.warps, footprint.held_registers) &&
+                        footprint.tensor_columns == 0 && choice.tiles() <= 2;
       return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
     }
     // A shallower ring makes room for another CTA.
@@ -331,7 +337,9 @@ class Search {
     const double tiles = cluster_tiles(problem_, choice);
     const double cut = std::fmod(tiles, workers);
     // A last wave that is nearly full has less to gain than its pieces cost.
-    if ((facts_.countable && (cut == 0 || cut > 0.87 * workers)) || tiles > (facts_.mmas.empty() ? 1 : 16) * workers) return all;
+    if ((facts_.countable && (cut == 0 || cut > 0.87 * workers)) ||
+        tiles > (facts_.mmas.empty() ? 1 : 16) * workers)
+      return all;
     // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
     if (!facts_.countable) all.emplace_back(Work::splitk, 4);
     if (facts_.countable || tiles < workers / 4) all.emplace_back(Work::streamk, 0);

@@ -72,7 +72,8 @@ Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
   // Shifted rows are copied with a chunk to spare, which costs least where one tile takes the whole row.
   const auto is_shifted = [](const TransferFacts& transfer) { return transfer.shiftable && !transfer.store; };
   const std::int64_t extent = problem.extents[depth.axes.front()];
-  if (std::ranges::any_of(facts.transfers, is_shifted) && extent > depth.sizes.back() && extent * bytes <= 768)
+  if (std::ranges::any_of(facts.transfers, is_shifted) && extent > depth.sizes.back() &&
+      extent * bytes <= 768)
     depth.sizes.push_back(static_cast<int>(ceil_div<std::int64_t>(extent, 32) * 32));
   // A short loop can be half padding.
   const int least = depth.sizes.front();

@@ -91,6 +91,7 @@ Contest::Contest(std::shared_ptr<Device> device, const Declaration& declaration,
     region_of_[i] = static_cast<int>(regions_.size()) - 1;
   }
   add_copy();
+  if (declaration.reference) reference_.emplace(declaration, *device_, arguments);
 }
 
 std::size_t Contest::bytes() const {
@@ -145,7 +146,6 @@ void Contest::attempt(Contestant& contestant, const std::function<void()>& actio
 }
 
 void Contest::check(std::span<Contestant* const> contestants, const Progress& progress) {
-  if (declaration_.reference && !reference_) reference_.emplace(declaration_, *device_, originals_);
   // Two right results may err in opposite directions.
   const double tolerance = 2 * tolerance_for(declaration_, originals_);
   const Copy& copy = copies_.front();

@@ -10,7 +10,8 @@ namespace {
 
 /// Stream-K often cuts just as some `splitk:N` does, and the model then gives both one time.
 bool is_same_split(const Estimate& a, const Estimate& b) {
-  return a.microseconds == b.microseconds && a.schedule.tile == b.schedule.tile && a.schedule.work != b.schedule.work;
+  return a.microseconds == b.microseconds && a.schedule.tile == b.schedule.tile &&
+         a.schedule.work != b.schedule.work;
 }
 
 /// How much slower `left` counts as, once `right` has been taken.
@@ -58,11 +59,12 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
   for (std::size_t i = 0; i < ranked.size() && chosen.size() < (count + 1) / 2; ++i) {
     const Schedule& schedule = ranked[i].schedule;
     // The model knows least about the fix-up of a split, so those get more rope.
-    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 1.6 : 1.3)) continue;
+    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 1.6 : 1.3))
+      continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
           return is_same_split(other, ranked[i]) || (other.schedule.work == schedule.work &&
-                 (other.schedule.spread > 1) == (schedule.spread > 1) &&
-                 other.schedule.repack == schedule.repack);
+                                                     (other.schedule.spread > 1) == (schedule.spread > 1) &&
+                                                     other.schedule.repack == schedule.repack);
         }))
       take(i);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <optional>
 #include <ostream>
 #include <set>
 
@@ -39,8 +40,8 @@ void show_on_terminal(const std::string& phase, std::size_t done, std::size_t to
 
 class Tuner {
  public:
-  Tuner(const Kernel& kernel, const Schedule& request, const std::shared_ptr<Device>& device, const TuneOptions& options,
-        ArgumentList arguments)
+  Tuner(const Kernel& kernel, const Schedule& request, const std::shared_ptr<Device>& device,
+        const TuneOptions& options, ArgumentList arguments)
       : kernel_(kernel.on(device).with_workspace(nullptr, 0).with_records("")),
         request_(request),
         device_(device),
@@ -51,12 +52,20 @@ class Tuner {
   /// The fastest first, and failures last.
   std::vector<Entrant> run() {
     draw();
-    compile(0);
-    if (!device_->info().simulated) {
-      detail::Contest contest(device_, kernel_.declaration(), arguments_);
-      measure(contest);
-      if (options_.space.empty()) refine(contest);
-    }
+    const bool measures = !device_->info().simulated;
+    std::optional<detail::Contest> contest;
+    std::optional<Contestant> cublas;
+    // Loading cuBLAS and copying the arguments each take about as long as a compilation.
+    const auto load = [&] {
+      if (measures && kernel_.declaration().is_gemm) cublas = Contestant::cublas(device_, arguments_);
+    };
+    const auto copy = [&] {
+      if (measures) contest.emplace(device_, kernel_.declaration(), arguments_);
+    };
+    compile(0, {load, copy});
+    if (cublas) entrants_.push_back({std::move(*cublas)});
+    if (contest) measure(*contest);
+    if (contest && options_.space.empty()) refine(*contest);
     std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
       return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
                         entrant.place);
@@ -117,9 +126,11 @@ class Tuner {
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))
       challenge({other, winner.microseconds}, options_.candidates * 3 / 4);
     // Those that did not compile cleanly hand their places on.
-    const auto failed = static_cast<std::size_t>(std::ranges::count_if(std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));
+    const auto failed = static_cast<std::size_t>(std::ranges::count_if(
+        std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));
     if (!options_.exhaustive) {
-      for (const Estimate& estimate : detail::shortlist(ranked_, options_.candidates + failed)) enter(estimate);
+      for (const Estimate& estimate : detail::shortlist(ranked_, options_.candidates + failed))
+        enter(estimate);
     }
     if (entrants_.size() == first) return;
     for (Entrant& entrant : std::span(entrants_).first(first))
@@ -132,19 +143,14 @@ class Tuner {
     for (Entrant& entrant : entrants_) entrant.finalist |= entrant.microseconds > least;
   }
 
-  /// The entrants from `first` on.
-  void compile(std::size_t first) {
+  /// The entrants from `first` on, while `chores` run beside them.
+  void compile(std::size_t first, const std::vector<std::function<void()>>& chores = {}) {
     std::mutex mutex;
     std::size_t done = first;
-    const bool wants_cublas = first == 0 && kernel_.declaration().is_gemm && !device_->info().simulated;
-    Contestant cublas;
-    // Loading cuBLAS takes as long as a compilation, so it is one of the jobs.
-    parallel_for(entrants_.size() - first + 1, [&](std::size_t job) {
-      if (job == 0) {
-        if (wants_cublas) cublas = Contestant::cublas(device_, arguments_);
-        return;
-      }
-      if (Entrant& entrant = entrants_[first + job - 1]; entrant.failure.empty()) compile(entrant);
+    parallel_for(chores.size() + entrants_.size() - first, [&](std::size_t job) {
+      if (job < chores.size()) return chores[job]();
+      if (Entrant& entrant = entrants_[first + job - chores.size()]; entrant.failure.empty())
+        compile(entrant);
       const std::scoped_lock lock(mutex);
       progress_("compiling", ++done, entrants_.size());
     });
@@ -153,7 +159,6 @@ class Tuner {
       for (Entrant& entrant : entrants_)
         if (!entrant.faults.empty()) entrant.failure = "ptxas: " + entrant.faults;
     }
-    if (wants_cublas) entrants_.push_back({std::move(cublas)});
   }
 
   void compile(Entrant& entrant) const {
@@ -223,7 +228,8 @@ Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) co
   if (!records.empty()) detail::read_records(records);  // A bad file is refused before any time is spent.
   device->synchronize(stream_);
 
-  const std::vector<Entrant> ranking = Tuner(*this, request_->schedule, device, options, call.arguments).run();
+  const std::vector<Entrant> ranking =
+      Tuner(*this, request_->schedule, device, options, call.arguments).run();
   for (const Entrant& entrant : ranking)
     tuning.rows.push_back(
         {entrant.name, entrant.microseconds, entrant.estimate, entrant.failure, entrant.wrong});
@@ -253,7 +259,9 @@ Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) co
 
 std::string Tuning::str() const {
   const auto time_of = [&](const Row& row) { return measured ? row.microseconds : row.estimate; };
-  const auto number = [](double value) { return value > 0 ? fmt::format("{:.2f}", value) : "-"; };
+  const auto number = [](double value) {
+    return value > 0 ? fmt::format("{:.{}f}", value, value < 100 ? 2 : 1) : "-";
+  };
   std::string text =
       measured
           ? fmt::format("Measured on {}.\n", device)

@@ -141,7 +141,8 @@ static kiln_status load_code(struct gpu* gpu, int index) {
   }
   if (resident < 1)
     return fail(KILN_UNKNOWN_DEVICE, "a cluster of %d CTAs does not fit %s", code->cluster, gpu->name);
-  if (code->sms > 0) resident = (int)smaller(larger(smaller(code->sms, gpu->sms) / code->cluster, 1), resident);
+  if (code->sms > 0)
+    resident = (int)smaller(larger(smaller(code->sms, gpu->sms) / code->cluster, 1), resident);
   gpu->resident[index] = resident;
   gpu->functions[index] = function;
   return KILN_OK;

@@ -139,13 +139,14 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
     upper[i] = fields.walks[i].upper;
   }
   // Rows that start inside a line are slower if L2 fetches two lines for each.
-  const auto promotion = fields.stride_bytes[1] % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  const auto promotion = fields.stride_bytes[1] % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                                                           : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   const ContextScope scope(context_);
   const auto encode_with = [&](auto* function, auto... box) {
     return function(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank, fields.base,
                     fields.sizes.data(), &fields.stride_bytes[1], box..., steps.data(),
-                    CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes),
-                    promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                    CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(fields.swizzle_bytes), promotion,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   check(fields.pixels == 0 ? encode_with(api_.cuTensorMapEncodeTiled, fields.box.data())
                            : encode_with(api_.cuTensorMapEncodeIm2col, lower.data(), upper.data(),

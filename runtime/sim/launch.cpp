@@ -201,7 +201,8 @@ Launch::Launch(const Program& kernel, const SimulatorOptions& settings, const La
     if (parameter.bytes != 0) std::memcpy(&parameters[parameter.offset], arguments[i], parameter.bytes);
   }
   for (const MemoryRange& range : ranges) {
-    memory.push_back({range.name, std::bit_cast<u64>(range.begin), range.bytes, range.writable, !range.unchanging});
+    memory.push_back(
+        {range.name, std::bit_cast<u64>(range.begin), range.bytes, range.writable, !range.unchanging});
   }
   for (const Program::Global& global : kernel.globals) {
     memory.push_back({global.name, std::bit_cast<u64>(global.data), global.bytes, true});

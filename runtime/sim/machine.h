@@ -121,7 +121,7 @@ struct Launch {
     u64 bytes = 0;
     bool writable = false;
     bool inherited = false;  ///< The previous launch may still use it.
-    bool tracked = false;   ///< It overlaps something writable, so accesses to it can race.
+    bool tracked = false;    ///< It overlaps something writable, so accesses to it can race.
   };
 
   Launch(const Program& kernel, const SimulatorOptions& settings, const LaunchShape& sizes,

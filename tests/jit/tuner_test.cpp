@@ -30,7 +30,7 @@ TEST_CASE_METHOD(Script, "the fastest schedule wins, now and in a later process"
   const Tuning tuning = kernel.tune(
       {.progress = [&](const std::string& phase, auto, auto) { phases.push_back(phase); }}, a, b, c);
   CHECK_THAT(tuning.str(),
-             says("*      10.0  100.0%     200.0  stages=4\n       20.0   50.0%     110.0  stages=3\n"));
+             says("*     10.00  100.0%     200.0  stages=4\n      20.00   50.0%     110.0  stages=3\n"));
   CHECK(phases.front() == "compiling");
   CHECK(phases.back() == "timing");
   CHECK(kernel.schedule(a, b, c) == "stages=4");
@@ -95,6 +95,12 @@ TEST_CASE_METHOD(Script, "a neighbour of the winner can win, although the model 
   CHECK(tuning.chosen == "tile=99 stages=3 warps=4");
 }
 
+TEST_CASE_METHOD(Script, "a candidate that spills hands its place on") {
+  estimates = {{"stages=7 warps=1", 1}, {"stages=2 warps=2", 2}, {"stages=3 warps=3 group=2", 3}};
+  times[3] = 1;
+  CHECK(kernel.tune({.candidates = 2}, a, b, c).chosen == "stages=3 group=2 warps=3");
+}
+
 TEST_CASE_METHOD(Script, "the winner is tried with other hints to L2, except those that are pinned") {
   estimates = {{"stages=2 prefetch=4 stream=on", 1}};
   CHECK(kernel.tune(a, b, c).rows.size() == 5);
@@ -123,7 +129,8 @@ TEST_CASE("the shortlist has the model's best, a split, and other tiles before n
   for (int i = 1; i <= 20; ++i)
     ranked.push_back({Schedule::parse("tile=128 work=grid group=" + std::to_string(i)), 100.0 + i / 10.0});
   ranked.push_back({Schedule::parse("tile=64 work=grid"), 108});
-  ranked.push_back({Schedule::parse("tile=128 work=streamk"), 180});
+  ranked.push_back({Schedule::parse("tile=128 work=streamk"), 150});
+  ranked.push_back({Schedule::parse("tile=128 work=splitk:2"), 150});
   std::string taken;
   for (const Estimate& estimate : detail::shortlist(ranked, 4)) taken += estimate.schedule.str() + "; ";
   CHECK(taken ==

@@ -34,6 +34,43 @@ TEST_CASE("a prefetch comes before the wait for the previous kernel, unless its 
   CHECK(compiled.schedule.tile[0] >= compiled.schedule.warps);
 }
 
+TEST_CASE("a running total is exact whether or not its loop may leave it in parts") {
+  const Kernel kernel = jit([](In x, Out y) {
+    for (auto m : tiles(x.size(0))) {
+      Tile hidden = zeros({m}, fp32);
+      Tile seen = zeros({m}, fp32);
+      Tile peak = zeros({m}, fp32);
+      Tile started = full({m}, 5, fp32);
+      for (auto n : loop(x.size(1))) {
+        hidden = hidden * 2 + sum(x(m, n), n);
+        seen += sum(x(m, n) * 3, n);
+        peak = max(peak, seen);
+        started += sum(x(m, n) * 7, n);
+      }
+      y(m) = hidden + seen + peak + started;
+    }
+  });
+  Rig rig = rig_for(Target::sm_90a);
+  const Guarded x = rig.input(fp32, {5, 1300});
+  const Guarded y = rig.output(fp32, {5});
+  const HostArray values = x.download();
+  const auto expected = [&](const Coordinates& at) {
+    double hidden = 0;
+    double total = 0;
+    double peak = 0;
+    for (int first = 0; first < 1300; first += 512) {
+      double part = 0;
+      for (int n = first; n < std::min(first + 512, 1300); ++n) part += values(at[0], n);
+      hidden = (2 * hidden) + part;
+      total += part;
+      peak = std::max(peak, 3 * total);
+    }
+    return hidden + (10 * total) + peak + 5;
+  };
+  for (const char* schedule : {"tile=1x512 warps=4", "tile=4x512 warps=4"})
+    CHECK(fault_of([&] { kernel.with(schedule)(x, y); }, y, expected) == "");
+}
+
 void with_weights(In w, In x, Out y) {
   for (auto m : tiles(y.size(0))) {
     const Axis k = axis(w.fixed_size(1));
@@ -62,7 +99,8 @@ TEST_CASE("an output cannot be called unchanging") {
   const Kernel kernel = jit([](InOut x) {
     for (auto m : tiles(x.size(0))) x(m) = unchanging(x(m)) + 1;
   });
-  const std::string message = message_of([&] { static_cast<void>(kernel.source(Target::sm_90a, Array(fp32, {8}))); });
+  const std::string message =
+      message_of([&] { static_cast<void>(kernel.source(Target::sm_90a, Array(fp32, {8}))); });
   CHECK(message.find("caching_test.cpp:") != std::string::npos);
   CHECK(message.find("unchanging: this kernel writes that tensor") != std::string::npos);
 }
@@ -72,7 +110,8 @@ TEST_CASE("a GEMM is exact with any hints to L2, whoever loads its operands") {
     std::vector<std::string> schedules{"mma=sync specialize=off work=grid prefetch=3"};
     if (rig.has_clusters()) {
       schedules.emplace_back("tile=128x64x64 cluster=2x1 work=streamk prefetch=256 stream=on");
-      schedules.emplace_back(rig.has_tcgen05() ? "pair=on work=clc prefetch=2 stream=on" : "work=grid prefetch=1 stream=off");
+      schedules.emplace_back(rig.has_tcgen05() ? "pair=on work=clc prefetch=2 stream=on"
+                                               : "work=grid prefetch=1 stream=off");
     }
     for (const std::string& schedule : schedules) {
       for (const int k : {0, 520})
@@ -110,9 +149,9 @@ TEST_CASE("later passes over a row find what the first one kept, be that all of 
       return first[at] + above[at[0]] + (at[1] + 1 < columns ? second(at[0], at[1] + 1) : 0);
     };
     const Guarded y = rig.output(fp32, {3, columns});
-    for (const char* schedule : {"tile=2x256 keep=2 spread=1 work=persistent sms=1", "tile=1x256 keep=9 prefetch=9",
-                                 "tile=1x64 keep=3"}) {
-      const Kernel kept = kernel.with(schedule);
+    for (const char* schedule : {"tile=2x256 keep=2 spread=1 work=persistent sms=1",
+                                 "tile=1x256 keep=9 prefetch=9", "tile=1x64 keep=3"}) {
+      const Kernel kept = kernel.with(schedule).with("warps=8");
       CHECK(fault_of([&] { kept(x, other, y); }, y, expected) == "");
       CHECK(body_of(kept.source(rig.target, x, other, y)).find("bf16 kept") != std::string::npos);
     }
@@ -121,8 +160,8 @@ TEST_CASE("later passes over a row find what the first one kept, be that all of 
 
 TEST_CASE("rows that do not fit shared memory are not kept whole") {
   const Tensor x = Tensor::row_major(nullptr, bf16, {0, 1 << 24});
-  const std::string message =
-      message_of([&] { static_cast<void>(stock("softmax").with("tile=1x8192 keep=64").source(Target::sm_90a, x, x)); });
+  const std::string message = message_of(
+      [&] { static_cast<void>(stock("softmax").with("tile=1x8192 keep=64").source(Target::sm_90a, x, x)); });
   CHECK(message.find("shared memory") != std::string::npos);
   CHECK(message.find("keep") != std::string::npos);
 }

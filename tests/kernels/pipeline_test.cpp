@@ -31,7 +31,8 @@ TEST_CASE("warpgroups that take turns are exact in loops of any length") {
     for (const char* schedule : {"tile=128x32x64 stages=4 cluster=2x1 sms=2 work=persistent",
                                  "tile=192x32x64 stages=2 cluster=1x1 sms=4 work=streamk"}) {
       for (const int k : {0, 64, 192, 256, 584})
-        CHECK(gemm_fault(rig, fmt::format("turns=on swap=off {}", schedule), {.m = 500, .n = 64, .k = k}) == "");
+        CHECK(gemm_fault(rig, fmt::format("turns=on swap=off {}", schedule), {.m = 500, .n = 64, .k = k}) ==
+              "");
     }
   });
 }

@@ -24,9 +24,8 @@ std::string refusal(const std::string& request, Target target = Target::sm_90a, 
 }
 
 TEST_CASE("a large GEMM on Hopper gets the measured recipe") {
-  CHECK_THAT(
-      plans("")[0].schedule.str(),
-      says("tile=128x256x64 stages=4 mma=wgmma specialize=on cluster=2x1 pair=off") && says("store=tma"));
+  CHECK_THAT(plans("")[0].schedule.str(),
+             says("tile=128x256x64 stages=4 mma=wgmma specialize=on") && says("work=persistent store=tma"));
 }
 
 TEST_CASE("the shape decides on splitting, swapping and repacking") {
@@ -35,6 +34,15 @@ TEST_CASE("the shape decides on splitting, swapping and repacking") {
   CHECK(plans("", {16, 14336, 4096})[0].schedule.swap == true);
   CHECK(plans("", {4095, 4097, 4093})[0].schedule.repack == true);
   CHECK(plans("", {131072, 64, 147})[0].schedule.repack == false);
+}
+
+TEST_CASE("rows that start inside sectors are shared more widely than aligned ones") {
+  const auto ctas = [](std::int64_t k) {
+    const Schedule best = plans("", {2208, 648, k})[0].schedule;
+    return best.cluster[0] * best.cluster[1];
+  };
+  CHECK(ctas(2312) == 4);
+  CHECK(ctas(2304) < 4);
 }
 
 TEST_CASE("each candidate keeps the request's keys, and is its own only completion") {
@@ -61,7 +69,8 @@ TEST_CASE("an illegal schedule is refused with what would work") {
   CHECK_THAT(refusal("overlap=on"), says("a loop whose last mma takes an earlier one's result"));
   CHECK_THAT(refusal("turns=on stages=1"), says("two stages or more"));
   CHECK_THAT(refusal("turns=on warps=4"), says("8, 12 or 16"));
-  CHECK_THAT(refusal("tile=64x88x128 mma=wgmma swap=off", Target::sm_90a, int8), says("past 32 take multiples of 16"));
+  CHECK_THAT(refusal("tile=64x88x128 mma=wgmma swap=off", Target::sm_90a, int8),
+             says("past 32 take multiples of 16"));
   CHECK_THAT(refusal("cluster=3x1"), says("1x1, 2x1, 1x2"));
   CHECK_THAT(refusal("cluster=2x1 specialize=off"), says("needs specialize=on"));
   CHECK_THAT(refusal("mma=wgmma", Target::sm_90a, fp32), says("tf32"));

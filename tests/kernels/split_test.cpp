@@ -77,7 +77,8 @@ TEST_CASE("the last wave of ragged groups is split, across the groups' borders")
         return groups.at(std::ranges::upper_bound(ends, at[0]) - ends.begin())(at);
       };
       const std::string cluster = rig.has_clusters() ? "2x1" : "1x1";
-      for (const std::string& schedule : {stream_k, "tile=128x64x64 work=splitk:3 sms=4 cluster=" + cluster}) {
+      for (const std::string& schedule :
+           {stream_k, "tile=128x64x64 work=splitk:3 sms=4 cluster=" + cluster}) {
         INFO(schedule << " with " << ends[3] << " rows");
         CHECK(fault_of([&] { grouped.with(schedule)(a, b, starts, c); }, c, expected) == "");
       }

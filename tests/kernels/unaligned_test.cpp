@@ -10,7 +10,9 @@ namespace {
 TEST_CASE("shifted loads and staged stores are exact at any base, pitch and size") {
   check_cases(16, 240, [](std::size_t number) {
     std::mt19937 bits(number);
-    const auto draw = [&](int least, int most) { return least + static_cast<int>(bits() % (most - least + 1)); };
+    const auto draw = [&](int least, int most) {
+      return least + static_cast<int>(bits() % (most - least + 1));
+    };
     const std::array targets{Target::sm_90a, Target::sm_80, Target::sm_90a, Target::sm_110a};
     Rig rig = rig_for(targets.at(number % 4), number);
     GemmCase problem{.m = draw(1, 200), .n = draw(1, 300), .k = number % 5 == 0 ? draw(1, 7) : draw(8, 200)};
@@ -21,9 +23,12 @@ TEST_CASE("shifted loads and staged stores are exact at any base, pitch and size
     problem.b = {.dense = -draw(1, 2), .shift = draw(0, 1) * draw(0, 7)};
     problem.c = {.shift = draw(0, 7), .skew = draw(0, 7)};
     problem.fused = number % 2 == 0;
-    const std::string schedule = fmt::format("repack=off store=staged swap={}", draw(0, 3) == 0 ? "on" : "off");
+    const std::string schedule =
+        fmt::format("repack=off store=staged swap={}", draw(0, 3) == 0 ? "on" : "off");
     const std::string fault = gemm_fault(rig, schedule, problem);
-    return fault.empty() ? fault : fmt::format("{}x{}x{} with {}: {}", problem.m, problem.n, problem.k, schedule, fault);
+    return fault.empty()
+               ? fault
+               : fmt::format("{}x{}x{} with {}: {}", problem.m, problem.n, problem.k, schedule, fault);
   });
 }
 
@@ -54,7 +59,8 @@ TEST_CASE("a shifted operand may start above its tensor, and repeat a row") {
     const Kernel shifted = kernel.with("repack=off swap=off").on(rig.device);
     const auto inside = [](const Coordinates& at) { return at[0] >= 9 && at[0] < 79; };
     CHECK(fault_of([&] { shifted(a, b, c); }, c,
-                   [&](const Coordinates& at) { return inside(at) ? product({at[0] - 9, at[1]}) : 0; }) == "");
+                   [&](const Coordinates& at) { return inside(at) ? product({at[0] - 9, at[1]}) : 0; }) ==
+          "");
     Tensor repeated = a.tensor();
     repeated.strides[0] = 0;
     CHECK(fault_of([&] { shifted(repeated, b, c); }, c,

@@ -21,7 +21,7 @@ struct Workload {
   std::string name;  ///< As tools/bench/targets.csv has it.
   std::string kernel;
   std::string settings;
-  std::vector<Variant> variants;  ///< If there are none, the command line's.
+  std::vector<Variant> variants;    ///< If there are none, the command line's.
   std::vector<std::string> groups;  ///< Each gets a line with its workloads' speed against cuBLAS.
 };
 

@@ -187,7 +187,7 @@ class Bench {
       const Kernel kernel = kernel_for(workload, variant);
       if (variant.search != Search::model && kernel.candidates(operands.arguments).size() > 1) {
         const Tuning tuning =
-            kernel.tune({.candidates = getenv("NC") ? std::size_t(atoi(getenv("NC"))) : 12, .exhaustive = variant.search == Search::exhaustive}, operands.arguments);
+            kernel.tune({.exhaustive = variant.search == Search::exhaustive}, operands.arguments);
         const bool wrong = std::ranges::any_of(tuning.rows, &Tuning::Row::wrong);
         if (wrong) status_ = Status::failed;
         if (wrong || options_.tables)
@@ -219,7 +219,9 @@ class Bench {
   /// Schedules that are held against each other take turns instead.
   void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload) {
     constexpr int replays = 7;
-    const auto rest = [](double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); };
+    const auto rest = [](double seconds) {
+      std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    };
     const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
     for (std::size_t first = 0; first < field.size(); first += together) {
       rest(rest_seconds);
@@ -262,7 +264,8 @@ class Bench {
       save(Timing{workload.name, row.name, us, flops, bytes}, floor);
     }
     for (const std::string& group : workload.groups)
-      if (cublas > 0 && rows.back().failure.empty()) ratios_[group].push_back(cublas / rows.back().microseconds);
+      if (cublas > 0 && rows.back().failure.empty())
+        ratios_[group].push_back(cublas / rows.back().microseconds);
     note_search(rows);
     note_streamk(workload, rows);
   }
@@ -321,10 +324,10 @@ class Bench {
 
 void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
-  command.option(
-      "SUITE", options->agenda,
-      "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, random, latency, or workloads "
-      "such as: gemm 512x512x512 act=silu");
+  command.option("SUITE", options->agenda,
+                 "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, random, latency, "
+                 "or workloads "
+                 "such as: gemm 512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");

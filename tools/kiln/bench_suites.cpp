@@ -120,7 +120,6 @@ Workloads search(std::uint64_t seed) {
     Workload workload = plain("gemm", {fmt::format("{}x{}x{}", m, n, k)}).front();
     workload.variants = {
         {"model", "", Search::model}, {"tuned", "", Search::tuned}, {"exhaustive", "", Search::exhaustive}};
-    if (getenv("NC")) workload.variants.clear();
     workloads.push_back(std::move(workload));
   }
   return workloads;
