@@ -29,7 +29,6 @@ constexpr double row_step = 100;   // where math stands between the MMAs of two 
 constexpr double few_warps = 1.2;  // of that math, with no third warpgroup to hide its latencies
 constexpr double reduction_latency = 250;
 constexpr double column_exchange = 2800;  // of warps that share the rows of an MMA's result
-constexpr double lone_warpgroup = 1.0;    // its MMAs' time, against that of warpgroups that alternate
 constexpr double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 constexpr double fma_efficiency = 0.7;
 constexpr double thread_instructions = 250;  // that a thread without loops costs at least
@@ -68,6 +67,7 @@ constexpr double first_share = 0.022;
 constexpr double dram_share = 0.06;
 constexpr double covering_ctas = 5;  // on an SM, so that one is always loading
 constexpr double repack_traffic = 2.2;
+constexpr double repack_microseconds = 1.2;  // for each tensor
 
 // Stores.
 constexpr double tma_store_rate = 29;

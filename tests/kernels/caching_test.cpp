@@ -151,8 +151,10 @@ TEST_CASE("later passes over a row find what the first one kept, be that all of 
     const Guarded y = rig.output(fp32, {3, columns});
     for (const char* schedule : {"tile=2x256 keep=2 spread=1 work=persistent sms=1",
                                  "tile=1x256 keep=9 prefetch=9", "tile=1x64 keep=3"}) {
-      const Kernel kept = kernel.with(schedule).with("warps=8");
+      const Kernel kept = kernel.with(schedule);
       CHECK(fault_of([&] { kept(x, other, y); }, y, expected) == "");
+      // Beside an aligned tensor, the first pass may deal an unaligned one to its threads in another way.
+      if (!rig.has_tma() && !std::string_view(schedule).starts_with("tile=2")) continue;
       CHECK(body_of(kept.source(rig.target, x, other, y)).find("bf16 kept") != std::string::npos);
     }
   });

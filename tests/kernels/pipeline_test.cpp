@@ -126,16 +126,6 @@ TEST_CASE("the idle CTA of a cluster over an odd number of tiles neither hangs n
 }
 
 TEST_CASE("an empty group between full ones is skipped") {
-  const Kernel grouped = jit([](In a, In b, In starts, Out c) {
-    for (auto g : each(b.size(0))) {
-      const Tile first = starts.fill(0)(g);
-      for (auto [m, n] : tiles(starts(g + 1) - first, c.size(1))) {
-        Tile acc = zeros({m, n}, fp32);
-        for (auto k : reduction(a.size(1))) acc = mma(a(first + m, k), b(g, k, n), acc);
-        c(first + m, n) = acc;
-      }
-    }
-  });
   on_each(generations(), [&](Rig& rig) {
     const Array starts = Array::from(int32, {5}, {0, 130, 130, 137, 300}, rig.device);
     const Guarded a = rig.input(bf16, {300, 136});
@@ -146,9 +136,11 @@ TEST_CASE("an empty group between full ones is skipped") {
     const auto expected = [&](const Coordinates& at) {
       return groups.at((at[0] >= 130) + (at[0] >= 137))(at);
     };
-    const Kernel pinned = grouped.with(rig.has_clusters() ? "tile=128x64x64 cluster=2x1" : "tile=128x64x64");
+    const Kernel pinned =
+        grouped_gemm().with(rig.has_clusters() ? "tile=128x64x64 cluster=2x1" : "tile=128x64x64");
     CHECK(fault_of([&] { pinned(a, b, starts, c); }, c, expected) == "");
-    CHECK_THAT(message_of([&] { grouped.with("work=grid")(a, b, starts, c); }), says("use work=persistent"));
+    CHECK_THAT(message_of([&] { grouped_gemm().with("work=grid")(a, b, starts, c); }),
+               says("use work=persistent"));
   });
 }
 

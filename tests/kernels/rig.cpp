@@ -151,6 +151,20 @@ const Kernel& plain_gemm() {
   return kernel;
 }
 
+const Kernel& grouped_gemm() {
+  static const Kernel kernel = jit([](In a, In b, In starts, Out c) {
+    for (auto g : each(b.size(0))) {
+      const Tile first = starts.fill(0)(g);
+      for (auto [m, n] : tiles(starts(g + 1) - first, c.size(1))) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(a.size(1))) acc = mma(a(first + m, k), b(g, k, n), acc);
+        c(first + m, n) = acc;
+      }
+    }
+  });
+  return kernel;
+}
+
 const Kernel& fused_gemm() {
   static const Kernel kernel = jit(
       [](In a, In b, In bias, Out c) {

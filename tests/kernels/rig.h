@@ -75,6 +75,8 @@ Expected product_of(const Array& a, const Array& b);
 /// c = a b, and c = relu(a b + bias). They take any types.
 const Kernel& plain_gemm();
 const Kernel& fused_gemm();
+/// Takes a, b, starts and c. The rows from starts[g] up to starts[g + 1] are multiplied by b[g].
+const Kernel& grouped_gemm();
 
 struct GemmCase {
   int m = 0;

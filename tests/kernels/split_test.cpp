@@ -53,16 +53,6 @@ TEST_CASE("clusters and pairs split together") {
 }
 
 TEST_CASE("the last wave of ragged groups is split, across the groups' borders") {
-  const Kernel grouped = jit([](In a, In b, In starts, Out c) {
-    for (auto g : each(b.size(0))) {
-      const Tile first = starts.fill(0)(g);
-      for (auto [m, n] : tiles(starts(g + 1) - first, c.size(1))) {
-        Tile acc = zeros({m, n}, fp32);
-        for (auto k : reduction(a.size(1))) acc = mma(a(first + m, k), b(g, k, n), acc);
-        c(first + m, n) = acc;
-      }
-    }
-  });
   on_each(split_targets(), [&](Rig& rig) {
     const Guarded b = rig.input(bf16, {4, 1000, 56});
     // Six tiles, of which two groups hold one cut tile each; fewer than a wave; two whole waves.
@@ -80,9 +70,9 @@ TEST_CASE("the last wave of ragged groups is split, across the groups' borders")
       for (const std::string& schedule :
            {stream_k, "tile=128x64x64 work=splitk:3 sms=4 cluster=" + cluster}) {
         INFO(schedule << " with " << ends[3] << " rows");
-        CHECK(fault_of([&] { grouped.with(schedule)(a, b, starts, c); }, c, expected) == "");
+        CHECK(fault_of([&] { grouped_gemm().with(schedule)(a, b, starts, c); }, c, expected) == "");
       }
-      CHECK(saves_partial_sums(rig, grouped.with(stream_k), a, b, starts, c) == (ends[3] != 601));
+      CHECK(saves_partial_sums(rig, grouped_gemm().with(stream_k), a, b, starts, c) == (ends[3] != 601));
     }
   });
 }

@@ -260,9 +260,7 @@ void define_graph(Command& command) {
   command.flag("--tune", options->tune, "Tune each launch, and record the best");
   command.flag("--time", options->time, "Time a run on the GPU");
   command.option("--schedule", options->schedules, "Keys to pin for one launch, such as \"0: work=streamk\"");
-  command.option("--target", options->target, "Such as sm_90a; by default the GPU's, or sm_90a");
-  command.option("--device", options->device_kind, "auto, gpu or sim");
-  command.option("--seed", options->seed, "Of the random inputs and the simulator's interleaving");
+  options->declare_device(command);
   command.option("--records", options->records, "The file of tuning records, or 'none'");
   command.action([options] { return GraphRun(*options).run(); });
 }

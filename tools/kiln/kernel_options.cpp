@@ -19,6 +19,10 @@ void KernelOptions::declare_kernel(Command& command) {
 
 void KernelOptions::declare(Command& command) {
   declare_kernel(command);
+  declare_device(command);
+}
+
+void KernelOptions::declare_device(Command& command) {
   command.option("--target", target, "Such as sm_90a; by default the GPU's, or sm_90a");
   command.option("--device", device_kind, "auto, gpu or sim");
   command.option("--seed", seed, "Of the random inputs and the simulator's interleaving");

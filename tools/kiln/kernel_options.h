@@ -17,8 +17,9 @@ struct KernelOptions {
   std::uint64_t seed = 0;
 
   void declare(Command& command);
-  /// All but the target, the device and the seed.
   void declare_kernel(Command& command);
+  /// The target, the device and the seed.
+  void declare_device(Command& command);
 
   [[nodiscard]] Problem problem() const;
 

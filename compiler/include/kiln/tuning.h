@@ -20,7 +20,7 @@ struct TuneOptions {
   /// Schedules to try instead of the cost model's. A value may list alternatives, as in "stages=3|4". The
   /// model fills in the keys that are left out.
   std::vector<std::string> space;
-  /// How many of the cost model's schedules to try. Up to a third as many again then challenge the winner.
+  /// How many of the cost model's schedules to try. Some variants of the winner then challenge it.
   std::size_t candidates = 12;
   /// Tries every legal schedule, or every completion of those in `space`.
   bool exhaustive = false;

@@ -1,0 +1,50 @@
+// The values that are worth trying for each key of a schedule, given those chosen before it.
+#pragma once
+
+#include "compiler/plan/problem.h"
+
+namespace kiln::compiler {
+
+struct Sharing {
+  std::array<int, 2> cluster{1, 1};
+  bool pair = false;
+  int spread = 1;
+};
+
+struct Overlap {
+  bool on = false;
+  bool turns = false;
+};
+
+/// With `widely`, a list also holds what only the best shapes of tile are given.
+class Menu {
+ public:
+  /// A thorough menu also lists what is seldom fast.
+  Menu(const Schedule& request, const Problem& problem, bool thorough)
+      : request_(request), problem_(problem), facts_(problem.facts), thorough_(thorough) {}
+
+  [[nodiscard]] std::vector<int> keeps(const Choice& choice) const;
+  [[nodiscard]] std::vector<Overlap> overlaps(const Choice& choice, bool widely) const;
+  [[nodiscard]] std::vector<Schedule::Mma> instructions() const;
+  [[nodiscard]] std::vector<int> warps(Schedule::Mma mma) const;
+  [[nodiscard]] std::vector<bool> roles(Schedule::Mma mma) const;
+  [[nodiscard]] std::vector<bool> swaps() const;
+  [[nodiscard]] std::vector<Sharing> sharings(const Choice& choice, bool widely) const;
+  [[nodiscard]] int square_group(const Choice& choice) const;
+  [[nodiscard]] std::vector<Schedule::Store> stores() const;
+  [[nodiscard]] std::vector<int> stages(const Choice& choice, const Footprint& footprint, bool widely) const;
+  [[nodiscard]] std::vector<std::pair<Schedule::Work, int>> distributions(const Choice& choice,
+                                                                          const Footprint& footprint,
+                                                                          bool widely) const;
+
+ private:
+  [[nodiscard]] std::vector<Sharing> multicasts(const Choice& choice, bool widely) const;
+  [[nodiscard]] std::vector<std::array<int, 2>> clusters(const Choice& choice, bool widely) const;
+
+  const Schedule& request_;
+  const Problem& problem_;
+  const KernelFacts& facts_;
+  bool thorough_;
+};
+
+}  // namespace kiln::compiler
