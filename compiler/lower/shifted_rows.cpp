@@ -17,28 +17,38 @@ __device__ __forceinline__ void copy_chunks(int to, const T* start, long long st
   const int skip = (unsigned long long)start % 16;
   const char* from = (const char*)start + (offset - skip);
   const int size = bytes > 0 ? min(max(skip + bytes - offset, 0), 16) : 0;
-  if (from >= (const char*)tensor && row >= 0 && row < rows - (Rows - period)) {
+  if (from >= (const char*)tensor && row >= 0 && row < rows - Rows) {
 #pragma unroll
     for (int i = 0; i < Rows; i += period) copy_async16(to + i * RowBytes, from + stride * (i * sizeof(T)), size);
     return;
   }
-  if (from >= (const char*)tensor) {
+  // A chunk that may reach beyond either end of the tensor is read element by element.
+  const int last_rows = size % 16 == 0 ? 0 : stride < period ? period : 1;
+  const auto is_last = [&](int i) { return (unsigned)(rows - 1 - row - i) < last_rows; };
+  const auto by_elements = [&](int i) {
+    const T* const first = (const T*)from + stride * i;
+    T chunk[period];
 #pragma unroll
-    for (int i = 0; i < Rows; i += period)
-      copy_async16(to + i * RowBytes, from + stride * (i * sizeof(T)), (unsigned)(row + i) < rows ? size : 0);
+    for (int e = 0; e < period; ++e)
+      chunk[e] = (unsigned)(row + i) < rows && first + e >= tensor && e * (int)sizeof(T) < size ? first[e] : T();
+#pragma unroll
+    for (int e = 0; e < period; ++e) ((T*)__cvta_shared_to_generic(to + i * RowBytes))[e] = chunk[e];
+  };
+  if (from < (const char*)tensor) {
+#pragma unroll 1
+    for (int i = 0; i < Rows; i += period) {
+      const char* const chunk = from + stride * (i * sizeof(T));
+      if (chunk < (const char*)tensor || is_last(i)) by_elements(i);
+      else copy_async16(to + i * RowBytes, chunk, (unsigned)(row + i) < rows ? size : 0);
+    }
     return;
   }
-  // Nothing before the tensor may be read.
-#pragma unroll 1
-  for (int i = 0; i < Rows; i += period, from += stride * 16) {
-    const int end = (unsigned)(row + i) < rows ? size : 0;
-    if (end == 0 || from >= (const char*)tensor) {
-      copy_async16(to + i * RowBytes, from, end);
-      continue;
-    }
-#pragma unroll 1
-    for (int b = skip; b < 16; ++b) *(char*)__cvta_shared_to_generic(to + i * RowBytes + b) = b < end ? from[b] : 0;
+#pragma unroll
+  for (int i = 0; i < Rows; i += period) {
+    if (!is_last(i))
+      copy_async16(to + i * RowBytes, from + stride * (i * sizeof(T)), (unsigned)(row + i) < rows ? size : 0);
   }
+  if (const int i = (rows - 1 - row) & -period; (unsigned)i < Rows && is_last(i)) by_elements(i);
 })"};
 
 const Wrapper store_rows{

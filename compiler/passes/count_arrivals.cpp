@@ -25,7 +25,9 @@ void count_arrivals(tile::KernelOp kernel) {
     const bool by_tensor_cores = channel.getReader() == sched::Agent::tcgen05;
     if (written_by_threads(channel) && !by_tensor_cores && consumers.contains(producer)) continue;
 
-    const int full = written_by_threads(channel) ? static_cast<int>(producer.getWarps()) * warp_size : 1;
+    int full = written_by_threads(channel) ? static_cast<int>(producer.getWarps()) * warp_size : 1;
+    // Each thread arrives once for its asynchronous copies, and once for its ordinary stores.
+    if (channel.getWriter() == sched::Agent::cp_async) full *= 2;
     int empty = 0;
     for (sched::RoleOp consumer : consumers)
       empty += by_tensor_cores ? 1 : static_cast<int>(consumer.getWarps());
