@@ -204,6 +204,15 @@ Runs Lowering::runs_of(const TensorAccess& access, bool loading) {
   return {dense.str(), shiftable ? 8 : 1};
 }
 
+Value Lowering::last_element(const TensorAccess& access) {
+  Int offset = 0;
+  for (const auto& [dimension, limit] : llvm::enumerate(access.limits))
+    offset = offset + (index(limit) - 1).widened() * stride(access.view, static_cast<int>(dimension));
+  const Value base = pointer(access.view);
+  return named(expression(base.getType(), "$0 + $1", {base, offset.value(builder, builder.getI64Type())}),
+               "last");
+}
+
 Lowering::Address Lowering::address(const TensorAccess& access, const Registers& at, int length) {
   Int offset = 0;
   Address result{.inside = 1};

@@ -118,6 +118,8 @@ class Lowering : public Code {
   Type vector_type(Type element, int length);
   Value vector(Value tile, const Registers& at, const Runs& runs);
   void unpack(Value array, Type type, const Registers& at, const Runs& runs, Value packed);
+  /// The address of the last one below the limits.
+  Value last_element(const TensorAccess& access);
   Address address(const TensorAccess& access, const Registers& at, int length);
   /// With `surrounded`, the 16 bytes on either side of each row may be read too.
   Value load_run(const TensorAccess& access, Value fill, const Registers& at, int length,

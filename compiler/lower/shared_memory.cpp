@@ -19,6 +19,22 @@ __device__ __forceinline__ void {}(int address, int a, int b, int c, int d) {{
           Feature::tma};
 }
 
+Wrapper copy_ragged(int bytes) {
+  const std::string name = fmt::format("copy_ragged{}", bytes);
+  return {
+      name,
+      fmt::format(
+          R"(// compute-sanitizer holds all {1} bytes against the tensor's end, so its last elements go one by one.
+template <class T>
+__device__ __forceinline__ void {0}(int to, const T* from, int bytes, const T* last) {{
+  constexpr int length = {1} / sizeof(T);
+  if (bytes == 0 || bytes == {1} || from + (length - 1) <= last) return copy_async{1}(to, from, bytes);
+#pragma unroll 1
+  for (int i = 0; i < length; ++i) ((T*)__cvta_shared_to_generic(to))[i] = i * (int)sizeof(T) < bytes ? from[i] : T();
+}})",
+          name, bytes)};
+}
+
 bool starts_with(const AxisLayout& axis, const std::vector<Digit>& digits) {
   return axis.digits.size() > digits.size() &&
          std::equal(digits.begin(), digits.end(), axis.digits.begin()) &&
@@ -157,14 +173,17 @@ void Lowering::lower_thread_copy(sched::CopyOp copy, bool asynchronous) {
         may_roll ? 1 : 0);
   };
   const auto directly = [&] {
+    use(copy_async(bytes));
+    const Value last = access.whole_vectors(bytes) ? Value() : last_element(access);
     repeat(
         count, "i",
         [&](const Int& i) {
           const Registers at = registers_at(i);
           const Address from = address(access, at, run);
-          const Int valid = access.whole_vectors(bytes) ? pick(from.inside, bytes, 0)
-                                                        : min(from.count, run) * element_bytes(buffer);
-          call(copy_async(bytes), {destination(at), from.pointer, valid});
+          if (!last)
+            return call(copy_async(bytes), {destination(at), from.pointer, pick(from.inside, bytes, 0)});
+          call(copy_ragged(bytes),
+               {destination(at), from.pointer, min(from.count, run) * element_bytes(buffer), last});
         },
         may_roll && count > 8 ? 4 : 0);
   };

@@ -43,6 +43,22 @@ TEST_CASE("an unaligned left operand and an unaligned result take the shifted pa
   CHECK(plain_gemm().source(Target::sm_90a, a, wide, result).find("store_rows<") != std::string::npos);
 }
 
+TEST_CASE("the vector that holds a tensor's last element is copied by elements, unless it is whole") {
+  on_each({Target::sm_80, Target::sm_90a}, [](Rig& rig) {
+    const std::string schedule = "mma=sync specialize=off repack=off swap=off";
+    for (const int k : {3, 147}) CHECK(gemm_fault(rig, schedule, {1, 9, k}) == "");
+    const auto is_ragged = [&](int k) {
+      const Guarded a = rig.input(bf16, {1, k});
+      const Guarded b = rig.input(bf16, {k, 8}, {.dense = 0});
+      const std::string source =
+          plain_gemm().with(schedule).source(rig.target, a, b, rig.output(fp32, {1, 8}));
+      return source.find("copy_ragged16(") != std::string::npos;
+    };
+    CHECK(is_ragged(147));
+    CHECK(!is_ragged(152));
+  });
+}
+
 TEST_CASE("a shifted operand may start above its tensor, and repeat a row") {
   const Kernel kernel = jit([](In a, In b, Out c) {
     for (auto [m, n] : tiles(c)) {
