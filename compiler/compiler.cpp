@@ -174,6 +174,7 @@ struct TracedKernel::State {
   std::vector<SizeGuard> guards;
   std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
   std::string text;
+  std::string repacked_text;  ///< With the types of the copies, for `objection_to`.
   std::string fingerprint;
   std::string line;  ///< Of its `tiles()`.
   KernelFacts facts;
@@ -194,7 +195,8 @@ struct TracedKernel::State {
     if (const auto known = objections.find(key); known != objections.end()) return known->second;
     std::optional<std::string> objection;
     try {
-      Unit(text, schedule, target).run(scheduling_passes);
+      Unit(schedule.repack == true && !repacked.empty() ? repacked_text : text, schedule, target)
+          .run(scheduling_passes);
     } catch (const UserError& error) {
       objection = error.what();
     }
@@ -207,8 +209,6 @@ struct TracedKernel::State {
     std::optional<std::string> first;
     for (int attempt = 0; attempt < most_shapes && !candidates.empty(); ++attempt) {
       Schedule& best = candidates.front().schedule;
-      // A repacked problem is another trace, and is planned again there.
-      if (best.repack == true && !repacked.empty()) return;
       const Schedule tried = best;
       for (int stages = tried.stages.value_or(1);; --stages) {
         best.stages = stages;
@@ -221,7 +221,7 @@ struct TracedKernel::State {
         const Schedule& other = candidate.schedule;
         return other.tile == tried.tile && other.warps == tried.warps && other.mma == tried.mma &&
                other.swap == tried.swap && other.cluster == tried.cluster && other.store == tried.store &&
-               other.overlap == tried.overlap && other.spread == tried.spread;
+               other.overlap == tried.overlap && other.spread == tried.spread && other.repack == tried.repack;
       });
     }
     throw UserError(first.value_or(""));
@@ -260,7 +260,9 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   state.settled = settled_by(kernel);
   state.facts = facts_of(kernel);
   state.repacked = assume_repacked(kernel);
-  if (!state.repacked.empty()) state.repacked_facts = facts_of(kernel);
+  if (state.repacked.empty()) return;
+  state.repacked_facts = facts_of(kernel);
+  if (!state.is_plain()) state.repacked_text = unit.verified_text(true);
 }
 
 TracedKernel::~TracedKernel() = default;

@@ -75,8 +75,11 @@ void skew(scf::ForOp loop) {
       Int(builder, loop.getLowerBound()) + Int(builder, prologue.getInductionVar()).named("stage") * step;
   for (const Fill& fill : fills) fill_ahead(builder, fill, loop, early, false);
 
-  const auto groups =
-      llvm::count_if(fills, [](Fill& fill) { return fill.channel.getWriter() == sched::Agent::cp_async; });
+  // Copies for the tensor cores signal a barrier, and form no group that a wait could count.
+  const auto groups = llvm::count_if(fills, [](Fill& fill) {
+    return fill.channel.getWriter() == sched::Agent::cp_async &&
+           fill.channel.getReader() != sched::Agent::tcgen05;
+  });
   for (Fill& fill : fills) {
     auto wait = llvm::cast<sched::WaitOp>(fill.operations.back()->getNextNode());
     wait.setAhead(std::max<std::int64_t>((groups * distance) - 1, 0));

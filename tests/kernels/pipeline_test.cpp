@@ -109,7 +109,7 @@ TEST_CASE("operands and results that threads write to shared memory reach the MM
       for (int k = 0; k < x.size(1); ++k) total += (x(at[0], k) + 1) * (y(k, at[1]) + 1);
       return total;
     };
-    const Kernel pinned = kernel.with(rig.has_tma() ? ring + " store=tma" : ring);
+    const Kernel pinned = kernel.with(ring).with(rig.has_tma() ? "stages=3 store=tma" : "stages=3");
     CHECK(fault_of([&] { pinned(a, b, c); }, c, expected) == "");
   });
 }
@@ -123,6 +123,30 @@ TEST_CASE("the idle CTA of a cluster over an odd number of tiles neither hangs n
       CHECK(gemm_fault(rig, "tile=128x64x64 work=persistent sms=4 " + cluster, {5 * 128, 3 * 64, 200}) == "");
     }
   });
+}
+
+TEST_CASE("a ring that threads read is awaited rightly beside one that signals the tensor cores") {
+  const Kernel kernel = jit([](In a, In w, Out c) {
+    for (auto [m, n] : tiles(c)) {
+      Tile acc = zeros({m, n}, fp32);
+      for (auto k : reduction(a.size(1))) acc = mma(a(m, k), cast(w(k / 2, n), bf16), acc);
+      c(m, n) = acc;
+    }
+  });
+  for (const int interleaving : {0, 1, 2}) {
+    Rig rig(Target::sm_110a, interleaving);
+    const Guarded a = rig.input(bf16, {9, 640}, {.skew = 4});
+    const Guarded w = rig.input(int8, {320, 128});
+    const Guarded c = rig.output(fp32, {9, 128});
+    const auto expected = [x = a.download(), y = w.download()](const Coordinates& at) {
+      double total = 0;
+      for (int k = 0; k < x.size(1); ++k) total += x(at[0], k) * y(k / 2, at[1]);
+      return total;
+    };
+    const Kernel pinned =
+        kernel.with("tile=16x128x64 stages=5 mma=tcgen05 specialize=off swap=on repack=off");
+    CHECK(fault_of([&] { pinned(a, w, c); }, c, expected) == "");
+  }
 }
 
 TEST_CASE("an empty group between full ones is skipped") {
