@@ -153,8 +153,8 @@ TEST_CASE("later passes over a row find what the first one kept, be that all of 
                                  "tile=1x256 keep=9 prefetch=9", "tile=1x64 keep=3"}) {
       const Kernel kept = kernel.with(schedule);
       CHECK(fault_of([&] { kept(x, other, y); }, y, expected) == "");
-      // Beside an aligned tensor, the first pass may deal an unaligned one to its threads in another way.
-      if (!rig.has_tma() && !std::string_view(schedule).starts_with("tile=2")) continue;
+      // With fewer elements, the first pass may deal them to its threads as `other` suggests, and keep none.
+      if (!std::string_view(schedule).starts_with("tile=2")) continue;
       CHECK(body_of(kept.source(rig.target, x, other, y)).find("bf16 kept") != std::string::npos);
     }
   });
