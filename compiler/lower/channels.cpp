@@ -31,10 +31,10 @@ const Wrapper barrier_expect =
     statement("barrier_expect", "int barrier, int bytes",
               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", R"("r"(barrier), "r"(bytes) )");
 // The second arrival publishes the thread's ordinary stores. compute-sanitizer miscounts without `noinc`.
-const Wrapper arrive_after_copies =
-    statement("arrive_after_copies", "int barrier",
-              R"(cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];\n\tmbarrier.arrive.shared::cta.b64 _, [%0];)",
-              R"("r"(barrier) )");
+const Wrapper arrive_after_copies = statement(
+    "arrive_after_copies", "int barrier",
+    R"(cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];\n\tmbarrier.arrive.shared::cta.b64 _, [%0];)",
+    R"("r"(barrier) )");
 const Wrapper commit_copies = statement("commit_copies", "", "cp.async.commit_group;", "", Feature::mma_sync);
 const Wrapper fence_async_proxy = statement("fence_async_proxy", "", "fence.proxy.async.shared::cta;", "");
 const Wrapper fence_before =
