@@ -207,15 +207,17 @@ std::vector<std::pair<Work, int>> Menu::distributions(const Choice& choice, cons
   resident.work = Work::persistent;
   const double workers = worker_count(problem_, resident, footprint);
   const double tiles = cluster_tiles(problem_, choice);
-  const double cut = std::fmod(tiles, workers);
-  // A last wave that is nearly full has less to gain than its pieces cost.
-  if ((facts_.countable && (cut == 0 || cut > 0.87 * workers)) ||
-      tiles > (facts_.mmas.empty() ? 1 : 16) * workers)
+  if (tiles > (facts_.mmas.empty() ? 1 : 16) * workers) return all;
+  if (!facts_.countable) {
+    // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
+    all.emplace_back(Work::splitk, 4);
+    if (tiles < workers / 4) all.emplace_back(Work::streamk, 0);
     return all;
-  // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
-  if (!facts_.countable) all.emplace_back(Work::splitk, 4);
-  if (facts_.countable || tiles < workers / 4) all.emplace_back(Work::streamk, 0);
-  if (!facts_.countable) return all;
+  }
+  // A last wave that is nearly full has less to gain than its pieces cost.
+  const double cut = std::fmod(tiles, workers);
+  if (cut == 0 || cut > 0.87 * workers) return all;
+  all.emplace_back(Work::streamk, 0);
   const int ways = static_cast<int>(std::min(workers / cut, 64.0));
   if (ways >= 2) all.emplace_back(Work::splitk, ways);
   if (widely && ways >= 4) all.emplace_back(Work::splitk, ways / 2);

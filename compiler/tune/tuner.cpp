@@ -128,7 +128,7 @@ class Tuner {
     // Those that did not compile cleanly hand their places on.
     const auto failed = static_cast<std::size_t>(std::ranges::count_if(
         std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));
-    if (!options_.exhaustive) {
+    if (failed > 0 && !options_.exhaustive) {
       for (const Estimate& estimate : detail::shortlist(ranked_, options_.candidates + failed))
         enter(estimate);
     }

@@ -25,7 +25,7 @@ using detail::Contestant;
 // The column floor_us holds every card against an H100's peaks, as the peers' script does.
 constexpr double peak_flops = 835e12;
 constexpr double peak_bytes = 3.0e12;
-constexpr double rest_seconds = 0.2;
+constexpr std::chrono::milliseconds rest(200);
 
 /// The time of the arithmetic at the tensor cores' peak, or of moving each tensor once if that is longer.
 double floor_microseconds(double flops, double bytes, std::span<const Argument> arguments) {
@@ -219,12 +219,9 @@ class Bench {
   /// Schedules that are held against each other take turns instead.
   void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload) {
     constexpr int replays = 7;
-    const auto rest = [](double seconds) {
-      std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-    };
     const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
     for (std::size_t first = 0; first < field.size(); first += together) {
-      rest(rest_seconds);
+      std::this_thread::sleep_for(rest);
       contest.time(field.subspan(first, together), {replays});
     }
   }
@@ -326,8 +323,7 @@ void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
   command.option("SUITE", options->agenda,
                  "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, random, latency, "
-                 "or workloads "
-                 "such as: gemm 512x512x512 act=silu");
+                 "or workloads such as: gemm 512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");
