@@ -1,7 +1,9 @@
 add_library(kiln_sim STATIC
   access.cpp
   address.cpp
+  approximation.cpp
   clock.cpp
+  contraction.cpp
   decoder.cpp
   instructions/async_copy.cpp
   instructions/barrier.cpp

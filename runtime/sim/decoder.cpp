@@ -280,6 +280,15 @@ u32 Decoder::label(const Operand& operand) {
   return *pc;
 }
 
+void Decoder::note(Term term) {
+  if (linker.program().seed == 0) return;
+  term.result = origin_.writes.at(0);
+  const std::size_t reads = origin_.reads.size();
+  for (std::size_t i = 1; i < next_; ++i) term.sources.at(i - 1) = source(statement_.operands[i], term.type);
+  origin_.reads.resize(reads);
+  linker.note(std::move(term));
+}
+
 void Decoder::claim(const std::vector<Row>& rows) {
   for (const Row row : rows) {
     if (row < constant_row) origin_.writes.push_back(row);

@@ -59,6 +59,9 @@ class Decoder {
   [[noreturn]] void refuse(std::string_view reason) const;
   [[noreturn]] void unsupported() const;
 
+  /// Notes a decoded instruction of the form `d, a` or `d, a, b` for contraction, and fills in its rows.
+  void note(Term term);
+
   [[nodiscard]] u32 scope() const { return statement_.scope; }
 
   Linker& linker;

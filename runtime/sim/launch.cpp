@@ -145,12 +145,16 @@ class Scheduler {
 
 }  // namespace
 
-u32 Dice::below(u64 bound) {
+u64 Dice::next() {
   u64 mixed = state_ += 0x9E3779B97F4A7C15;
   mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9;
   mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB;
-  return static_cast<u32>((mixed ^ (mixed >> 31)) % bound);
+  return mixed ^ (mixed >> 31);
 }
+
+u32 Dice::below(u64 bound) { return static_cast<u32>(next() % bound); }
+
+u64 Dice::mix(u64 a, u64 b) { return Dice(Dice(a).next() ^ b).next(); }
 
 u32 resident_clusters(const DeviceInfo& device, u32 ctas_per_cluster) {
   return std::max(static_cast<u32>(device.sms) / ctas_per_cluster, 1U);

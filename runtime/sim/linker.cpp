@@ -244,13 +244,16 @@ void Linker::link(const Routine& kernel) {
   }
   program_.dynamic_shared_begin = static_cast<u32>(round_up(shared_end_, dynamic_alignment_));
   watch_wgmma_registers();
+  contract(program_, terms_);
 }
 
-Program load_program(const Binary& binary) {
+Program load_program(const Binary& binary, u64 seed) {
   const Module module = parse_ptx(binary.ptx);
   const Routine& kernel = select_kernel(module, binary.entry);
-  Program program{
-      .name = std::string(kernel.name), .target = std::string(module.target), .bounds = kernel.bounds};
+  Program program{.name = std::string(kernel.name),
+                  .target = std::string(module.target),
+                  .seed = seed,
+                  .bounds = kernel.bounds};
   Linker(module, program).link(kernel);
   for (const auto& [index, name] : module.files) program.files[index] = name;
   for (std::string_view rest = binary.source; !rest.empty();) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/sim/contraction.h"
 #include "runtime/sim/program.h"
 
 namespace kiln::sim {
@@ -46,6 +47,9 @@ class Linker {
   [[nodiscard]] const std::vector<Operand>* find_branch_table(u32 scope, std::string_view name) const;
   std::optional<Callee> find_function(std::string_view name);
 
+  /// Says what the instruction being decoded has to do with contraction.
+  void note(Term term) { terms_.emplace(program_.code.size(), std::move(term)); }
+
   /// The routine being decoded.
   [[nodiscard]] const Callee& current() const { return routines_[current_]; }
   [[nodiscard]] const Program& program() const { return program_; }
@@ -72,6 +76,7 @@ class Linker {
   std::map<std::pair<u32, std::string_view>, Register> registers_;
   std::map<std::pair<bool, u64>, Row> shared_rows_;
   std::map<u32, Symbol> symbols_;
+  std::map<u32, Term> terms_;
 };
 
 /// A literal's bits when an instruction reads it as `type`.

@@ -109,8 +109,12 @@ class Dice {
  public:
   explicit Dice(u64 seed) : state_(seed) {}
   u32 below(u64 bound);
+  /// A hash of two numbers.
+  static u64 mix(u64 a, u64 b);
 
  private:
+  u64 next();
+
   u64 state_;
 };
 

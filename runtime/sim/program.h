@@ -89,6 +89,7 @@ struct Program {
 
   std::string name;
   std::string target;
+  u64 seed = 0;  ///< Chooses the contractions, and the errors of approximate instructions.
   LaunchBounds bounds;
   std::vector<Instruction> code;
   std::vector<Origin> origins;
@@ -105,6 +106,6 @@ struct Program {
 };
 
 /// An empty `binary.entry` selects the only kernel. Throws `UserError` with the PTX line that it cannot run.
-Program load_program(const Binary& binary);
+Program load_program(const Binary& binary, u64 seed = 0);
 
 }  // namespace kiln::sim

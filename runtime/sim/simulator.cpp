@@ -38,7 +38,7 @@ void override_from_environment(const char* name, u64& limit) {
 class SimulatedFunction final : public Function {
  public:
   SimulatedFunction(const Binary& binary, SimulatorOptions options)
-      : program_(load_program(binary)), options_(std::move(options)) {}
+      : program_(load_program(binary, options.seed)), options_(std::move(options)) {}
 
   int resident_clusters(const LaunchShape& shape) override {
     return static_cast<int>(

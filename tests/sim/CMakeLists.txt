@@ -5,7 +5,8 @@ target_link_libraries(kiln_sim_harness PUBLIC kiln_sim kiln_runtime kiln_nvrtc f
 target_compile_definitions(kiln_sim_harness PRIVATE KILN_SIM_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/kernels")
 
 kiln_test(sim_test
-  SOURCES hazard_test.cpp instruction_test.cpp layout_test.cpp pipeline_test.cpp refusal_test.cpp traffic_test.cpp
+  SOURCES freedom_test.cpp hazard_test.cpp instruction_test.cpp layout_test.cpp pipeline_test.cpp refusal_test.cpp
+          traffic_test.cpp
   LIBRARIES kiln_sim_harness)
 kiln_test(sim_hardware_test SOURCES hardware_test.cpp LIBRARIES kiln_sim_harness)
 add_test(NAME sim_command_test

@@ -55,6 +55,7 @@ void move(Decoder& d) {
     return;
   }
   lanewise(d, result, [](u64 a) { return a; }, d.source(*type));
+  d.note({.kind = Term::copy, .type = *type});
 }
 
 void convert_integer(Decoder& d, Type to, Type from) {

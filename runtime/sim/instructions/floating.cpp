@@ -1,7 +1,8 @@
-// Floating-point arithmetic, scalar and packed. Approximate instructions give the correctly rounded result.
+// Floating-point arithmetic, scalar and packed.
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/sim/approximation.h"
 #include "runtime/sim/host_rounding.h"
 #include "runtime/sim/instructions/lanewise.h"
 
@@ -15,7 +16,8 @@ struct Mode {
   explicit Mode(Decoder& d)
       : type(d.type()),
         narrow(d.optional_type().value_or(type)),
-        rounding(d.rounding().value_or(Rounding::nearest_even)),
+        stated(d.rounding()),
+        rounding(stated.value_or(Rounding::nearest_even)),
         flush(d.take("ftz")),
         saturate(d.take("sat")),
         relu(d.take("relu")) {
@@ -27,6 +29,8 @@ struct Mode {
     return type.bytes() == 4 && type.bits == 32 && narrow.bits == 32 && rounding == Rounding::nearest_even &&
            !flush && !saturate && !relu;
   }
+
+  [[nodiscard]] bool may_contract() const { return !stated && narrow.bits == type.bits && !relu; }
 
   [[nodiscard]] double input(u64 bits, FloatFormat format) const {
     return decode(flush ? format.flush(bits) : bits, format);
@@ -41,6 +45,7 @@ struct Mode {
 
   Type type;
   Type narrow;  ///< Of all but the last source, where the instruction mixes precisions.
+  std::optional<Rounding> stated;
   Rounding rounding;
   bool flush;
   bool saturate;
@@ -79,9 +84,28 @@ void through_double(Decoder& d, const Mode& mode, int count, Function function) 
               [=](double a, double b, double c) { return with_host_rounding(rounding, function, a, b, c); });
 }
 
-void add_or_subtract(Decoder& d) {
-  const Mode mode(d);
-  const bool add = d.name() == "add";
+/// The same for an approximate instruction, which is correctly rounded unless a seed perturbs it.
+void approximate(Decoder& d, const Mode& mode, std::string_view name, int count, Function function) {
+  const Approximation perturb(name, mode.type.format, d.linker.program().seed);
+  elementwise(d, mode, count, [=](double a, double b, double c) {
+    return perturb(function(a, b, c), a, count == 2 ? b : 1);
+  });
+}
+
+/// `a * b + c` for each packed element, rounded once.
+u64 fused(const Mode& mode, u64 a, u64 b, u64 c) {
+  u64 packed = 0;
+  for (int shift = 0; shift < mode.type.bits * mode.type.count; shift += mode.type.bits) {
+    const double x = mode.input(a >> shift, mode.type.format);
+    const double y = mode.input(b >> shift, mode.type.format);
+    const double z = mode.input(c >> shift, mode.type.format);
+    packed |= mode.output(mode.type.bits == 64 ? std::fma(x, y, z) : sticky_sum(x * y, z, mode.rounding))
+              << shift;
+  }
+  return packed;
+}
+
+void sum(Decoder& d, const Mode& mode, bool add) {
   if (mode.is_plain_f32()) {
     return compute<2>(d, mode.type, [flip = add ? 0 : formats::f32.sign()](u64 a, u64 b) {
       return bits_of(as_float(a) + as_float(b ^ flip));
@@ -95,12 +119,26 @@ void add_or_subtract(Decoder& d) {
               [=](double a, double b, double) { return sticky_sum(a, add ? b : -b, mode.rounding); });
 }
 
+void add_or_subtract(Decoder& d) {
+  const Mode mode(d);
+  const bool add = d.name() == "add";
+  sum(d, mode, add);
+  if (!mode.may_contract()) return;
+  d.note({.kind = add ? Term::sum : Term::difference,
+          .type = mode.type,
+          .flush = mode.flush,
+          .fused = [mode](u64 a, u64 b, u64 c) { return fused(mode, a, b, c); }});
+}
+
 void multiply(Decoder& d) {
   const Mode mode(d);
   if (mode.is_plain_f32()) {
-    return compute<2>(d, mode.type, [](u64 a, u64 b) { return bits_of(as_float(a) * as_float(b)); });
+    compute<2>(d, mode.type, [](u64 a, u64 b) { return bits_of(as_float(a) * as_float(b)); });
+  } else {
+    through_double(d, mode, 2, [](double a, double b, double) { return a * b; });
   }
-  through_double(d, mode, 2, [](double a, double b, double) { return a * b; });
+  if (mode.may_contract() && !mode.saturate)
+    d.note({.kind = Term::product, .type = mode.type, .flush = mode.flush});
 }
 
 void multiply_add(Decoder& d) {
@@ -118,12 +156,15 @@ void multiply_add(Decoder& d) {
 
 void divide(Decoder& d) {
   // The approximate form multiplies by a reciprocal, which is flushed to zero when it is subnormal.
-  if (d.take_any({"approx", "full"}) == "approx") {
-    return through_double(d, Mode(d), 2, [](double a, double b, double) {
+  const std::string_view form = d.take_any({"approx", "full"});
+  if (form == "approx") {
+    return approximate(d, Mode(d), "div", 2, [](double a, double b, double) {
       return std::abs(b) > 0x1p126 ? a * std::copysign(0.0, b) : a / b;
     });
   }
-  through_double(d, Mode(d), 2, [](double a, double b, double) { return a / b; });
+  const Function quotient = [](double a, double b, double) { return a / b; };
+  if (form == "full") return approximate(d, Mode(d), "div.full", 2, quotient);
+  through_double(d, Mode(d), 2, quotient);
 }
 
 void unary(Decoder& d) {
@@ -138,8 +179,13 @@ void unary(Decoder& d) {
       {"tanh", [](double a, double, double) { return std::tanh(a); }},
       {"abs", [](double a, double, double) { return std::abs(a); }},
       {"neg", [](double a, double, double) { return -a; }}};
-  d.take("approx");
-  through_double(d, Mode(d), 1, functions.at(d.name()));
+  const Mode mode(d);
+  // Without `.ftz`, the approximate forms of fp64 are refined in software, and have no stated bound.
+  if (d.take("approx") && (mode.type.bits < 64 || mode.flush))
+    return approximate(d, mode, d.name(), 1, functions.at(d.name()));
+  through_double(d, mode, 1, functions.at(d.name()));
+  if (d.name() == "neg" && mode.may_contract() && !mode.saturate)
+    d.note({.kind = Term::negation, .type = mode.type, .flush = mode.flush});
 }
 
 void extremum(Decoder& d) {
