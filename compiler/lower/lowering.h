@@ -151,7 +151,7 @@ class Lowering : public Code {
   // shifted_rows.cpp
   /// The address of the element that lies `row` below `corner` in the dimension `down`.
   Value row_start(Value view, ValueRange corner, int down, const Int& row);
-  Int skip_of(Value pointer);
+  Int skip_of(Value pointer, int unit = 1);
   /// What lies inside the tensor of `columns` of an access's columns, from `column` on.
   struct RowSpan {
     int dimension = 0;  ///< Along which the rows follow each other.

@@ -100,8 +100,10 @@ Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, 
           pick(inside, length * element_bytes(access.type()), 0).named("row_bytes")};
 }
 
-Int Lowering::skip_of(Value pointer) {
-  return integer(expression(builder.getI32Type(), "(int)((unsigned long long)($0) % 16)", pointer));
+Int Lowering::skip_of(Value pointer, int unit) {
+  const std::string low_bits = unit == 1 ? "% 16" : fmt::format("& {}", 16 - unit);
+  return integer(
+      expression(builder.getI32Type(), "(int)((unsigned long long)($0) " + low_bits + ")", pointer));
 }
 
 void Lowering::lower_staged_store(tile::StoreOp store) {
@@ -130,9 +132,11 @@ void Lowering::lower_staged_store(tile::StoreOp store) {
       repeat(box.row_registers, "r", [&](const Int& r) {
         const Int row = coordinate(rows, {{rows.axis, i * box.row_registers + r}}).named("row");
         const Int own = thread_part(columns) - warp_part(columns);
+        // Only the rows inside the tensor are aligned to a run: the stride after a single row may be
+        // anything.
+        const Int skip = skip_of(start_at(row), run > 1 ? run * bytes : 1);
         const Int to =
-            (staging + (row - top) * box.staging.row_bytes() + skip_of(start_at(row)) + own * bytes)
-                .named("staged_row");
+            (staging + (row - top) * box.staging.row_bytes() + skip + own * bytes).named("staged_row");
         repeat(box.column_registers / run, "c", [&](const Int& c) {
           const Registers at{{rows.axis, i * box.row_registers + r},
                              {columns.axis, j * box.column_registers + c * run}};

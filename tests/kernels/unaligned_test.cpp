@@ -32,6 +32,30 @@ TEST_CASE("shifted loads and staged stores are exact at any base, pitch and size
   });
 }
 
+// The stride of a dimension of size 1 is never used, so it says nothing of the tensor's alignment.
+TEST_CASE("a staged store is exact for a single row or column of any pitch") {
+  check_cases(8, 480, [](std::size_t number) {
+    std::mt19937 bits(number);
+    Rig rig = rig_for(number % 4 == 3 ? Target::sm_80 : Target::sm_90a, number);
+    const int side = 1 + static_cast<int>(bits() % 140);
+    const bool column = number % 8 >= 6;
+    GemmCase problem{
+        .m = column ? side : 1, .n = column ? 1 : side, .k = number % 3 == 0 ? 64 : 1 + (side % 37)};
+    problem.dtype = std::array{bf16, fp16, tf32, e4m3, fp32}.at(number % 5);
+    problem.result = number % 2 == 0 ? fp16 : fp32;
+    problem.a = {.skew = static_cast<int>(bits() % 4)};
+    problem.b = {.dense = -1 - static_cast<int>(bits() % 2), .skew = static_cast<int>(bits() % 2)};
+    problem.c = {
+        .dense = column ? 0 : 1, .shift = 2 * static_cast<int>(bits() % 3), .skew = 1 + (2 * (side % 4))};
+    const std::string schedule =
+        fmt::format("repack=off store=staged swap={}", bits() % 4 == 0 ? "on" : "off");
+    const std::string fault = gemm_fault(rig, schedule, problem);
+    return fault.empty()
+               ? fault
+               : fmt::format("{}x{}x{} with {}: {}", problem.m, problem.n, problem.k, schedule, fault);
+  });
+}
+
 TEST_CASE("an unaligned left operand and an unaligned result take the shifted path by default") {
   const Array a(fp16, {4096, 147});
   const Array b(fp16, {147, 64});
