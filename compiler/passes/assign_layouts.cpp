@@ -41,6 +41,7 @@ class Assigner {
         for (Block& block : region) place(block.getArguments());
       }
       place(op->getResults());
+      if (auto loop = dyn_cast<scf::ForOp>(op)) place_sums(loop);
       if (auto mma = dyn_cast<tile::MmaOp>(op)) set_layout(mma, accumulators_[op]);
       if (auto reduce = dyn_cast<tile::ReduceOp>(op)) set_layout(reduce, reduced_in(reduce));
     }
@@ -171,6 +172,25 @@ class Assigner {
     }
   }
 
+  /// A sum that only MMAs add to stays in their layout, even if an earlier MMA has its axes the other way
+  /// round.
+  void place_sums(scf::ForOp loop) {
+    for (const auto [carried, next, result] :
+         llvm::zip(loop.getRegionIterArgs(), loop.getYieldedValues(), loop.getResults())) {
+      auto last = Value(next).getDefiningOp<tile::MmaOp>();
+      if (!last || !llvm::all_of(carried.getUsers(), llvm::IsaPred<tile::MmaOp>)) continue;
+      set_layout(carried, accumulators_[last]);
+      set_layout(result, accumulators_[last]);
+    }
+  }
+
+  /// The layout of the variable that a loop's operand, or its yield's, gives a value.
+  [[nodiscard]] static Layout carried_in(OpOperand& operand) {
+    if (auto loop = dyn_cast<scf::ForOp>(operand.getOwner()))
+      return layout_of(loop.getTiedLoopResult(&operand).getType());
+    return layout_of(operand.getOwner()->getParentOp()->getResult(operand.getOperandNumber()).getType());
+  }
+
   /// `value` in `layout`, before `user`. `exact` also asks for its order of axes.
   Value provide(Value value, const Layout& whole, Operation* user, bool exact) {
     const Layout layout = fitted(whole, value.getType());
@@ -219,7 +239,9 @@ class Assigner {
     if (auto mma = dyn_cast<tile::MmaOp>(op)) return satisfy_mma(mma);
     for (OpOperand& operand : op->getOpOperands()) {
       if (!is_tile(operand.get())) continue;
-      if (isa<scf::ForOp, scf::YieldOp, sched::SavePartialOp, sched::SendOp>(op)) {
+      if (isa<scf::ForOp, scf::YieldOp>(op)) {
+        demand(operand, carried_in(operand), true);
+      } else if (isa<sched::SavePartialOp, sched::SendOp>(op)) {
         demand(operand, preferred(operand.get().getType()), true);
       } else if (auto store = dyn_cast<tile::StoreOp>(op)) {
         demand(operand, at_hand(store.getValue()));

@@ -4,6 +4,7 @@
 //   for k { wait; mma; release }        for k { if (3 trips are left) take_turn
 //   epilogue                                    wait; if (this is the last) pass_turn; mma; release }
 //                                       epilogue
+#include "compiler/analysis/staging.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
 
@@ -39,6 +40,9 @@ void stagger_warpgroups(tile::KernelOp kernel) {
   const int slots = schedule.stages.value_or(1);
   if (!loop || slots < 2)
     refuse(mma->getLoc(), "turns=on needs this mma in a loop with two stages or more; use turns=off");
+  // A change of layout is a barrier of all warps, which a warpgroup that waits for its turn would never
+  // reach.
+  if (llvm::any_of(collect<Operation*>(loop), [](Operation* op) { return scratch_bytes(op) > 0; })) return;
   // A warpgroup that waits holds one slot, so the one before it can be ahead by no more than the rest.
   stagger(loop, slots - 1);
   canonicalize(kernel);

@@ -168,5 +168,40 @@ TEST_CASE("an empty group between full ones is skipped") {
   });
 }
 
+TEST_CASE("warpgroups take turns around sums that lie either way round") {
+  // With one sum for both, its layout changes in every trip, which is a barrier of all warps.
+  const auto symmetric_product = [](bool one_sum) {
+    return jit([one_sum](In a, In b, Out c) {
+      for (auto [m, n] : tiles(c)) {
+        Tile p = zeros({m, n}, fp32), q = zeros({n, m}, fp32);
+        for (auto k : reduction(a.size(1))) {
+          p = mma(a(m, k), transpose(b(n, k)), p);
+          if (one_sum) {
+            p = transpose(mma(a(n, k), transpose(b(m, k)), transpose(p)));
+          } else {
+            q = mma(a(n, k), transpose(b(m, k)), q);
+          }
+        }
+        c(m, n) = p + transpose(q);
+      }
+    });
+  };
+  const std::array schedules{"tile=128x128x32 stages=3", "tile=128x128x32 stages=2 turns=on",
+                             "tile=128x128x32 stages=3 turns=on work=splitk:2", "",
+                             "tile=128x128x32 stages=4 swap=on"};
+  check_cases(6, 60, [&](std::size_t number) {
+    Rig rig = rig_for(Target::sm_90a, number);
+    const int k = std::array{64, 200, 8}.at(number / 2 % 3);
+    const Guarded a = rig.input(bf16, {136, k});
+    const Guarded b = rig.input(bf16, {136, k});
+    const Guarded c = rig.output(fp32, {136, 136});
+    const Expected half = product_of(a, b.transposed());
+    const Kernel kernel =
+        symmetric_product(number % 2 == 1).with(schedules.at(number / 2 % schedules.size()));
+    return fault_of([&] { kernel(a, b, c); }, c,
+                    [&](const Coordinates& at) { return half(at) + half({at[1], at[0]}); });
+  });
+}
+
 }  // namespace
 }  // namespace kiln::test
