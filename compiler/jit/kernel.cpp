@@ -157,6 +157,10 @@ Compiled Kernel::compile_for(Target target, const detail::Call& call) const {
           .fingerprint = definition_->trace(call.arguments)->kernel.fingerprint()};
 }
 
+std::string Kernel::fingerprint_for(const detail::Call& call) const {
+  return definition_->trace(call.arguments)->kernel.fingerprint();
+}
+
 std::string Kernel::source_for(Target target, const detail::Call& call) const {
   const detail::Recipe recipe =
       recipe_to_show(*definition_, *request_, target, machine_for(target), call.arguments);

@@ -163,6 +163,12 @@ class Kernel {
     return ir_for(pass, target, detail::pack(values...));
   }
 
+  /// The hash of what the kernel computes on such arguments, as in tuning records. It only traces.
+  template <class... Values>
+  [[nodiscard]] std::string fingerprint(const Values&... values) const {
+    return fingerprint_for(detail::pack(values...));
+  }
+
   /// Launches the kernel, waits, and compares each output with the declaration's reference.
   template <class... Values>
   [[nodiscard]] Comparison check(const Values&... values) const {
@@ -197,6 +203,7 @@ class Kernel {
   [[nodiscard]] std::string schedule_for(const detail::Call& call) const;
   [[nodiscard]] std::vector<Estimate> candidates_for(const detail::Call& call) const;
   [[nodiscard]] Compiled compile_for(Target target, const detail::Call& call) const;
+  [[nodiscard]] std::string fingerprint_for(const detail::Call& call) const;
   [[nodiscard]] std::string source_for(Target target, const detail::Call& call) const;
   [[nodiscard]] std::string ir_for(std::string_view pass, Target target, const detail::Call& call) const;
   [[nodiscard]] Comparison check_for(const detail::Call& call) const;
