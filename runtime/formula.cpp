@@ -44,17 +44,26 @@ std::int64_t combine(Op op, std::int64_t left, std::int64_t right) {
 
 std::int64_t Formula::evaluate(std::span<const Argument> arguments, int resident) const {
   if (steps.empty()) return 0;
-  std::array<std::int64_t, 128> stack;
+  // Each step's result, and then the stack. The usual formula needs no allocation.
+  std::array<std::int64_t, 256> small;
+  std::vector<std::int64_t> large(2 * steps.size() > small.size() ? 2 * steps.size() : 0);
+  std::int64_t* const results = large.empty() ? small.data() : large.data();
+  std::int64_t* const stack = results + steps.size();
   std::size_t depth = 0;
-  for (const Step& step : steps) {
+  for (std::ptrdiff_t i = 0; i < std::ssize(steps); ++i) {
+    const Step& step = steps[i];
     if (step.op <= Op::resident) {
-      if (depth == stack.size()) throw InternalError("a launch formula is nested too deeply");
-      stack[depth++] = leaf(step, arguments, resident);
+      results[i] = leaf(step, arguments, resident);
+    } else if (step.op == Op::again) {
+      if (step.value < 1 || step.value > i)
+        throw InternalError("a launch formula names a step that is not there");
+      results[i] = results[i - step.value];
     } else {
       if (depth < 2) throw InternalError("a launch formula lacks an operand");
-      --depth;
-      stack[depth - 1] = combine(step.op, stack[depth - 1], stack[depth]);
+      depth -= 2;
+      results[i] = combine(step.op, stack[depth], stack[depth + 1]);
     }
+    stack[depth++] = results[i];
   }
   if (depth != 1) throw InternalError("a launch formula leaves more than one value");
   return stack[0];

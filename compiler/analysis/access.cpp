@@ -85,7 +85,9 @@ tile::LoadOp staged_load(Value operand) {
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
   auto load = staged_load(operand);
   const StringAttr dense = load ? TensorAccess::of(load).dense_axis() : StringAttr();
-  return dense && dense == mn && element_bytes(operand.getType()) == 2 ? mn : k;
+  if (!dense || dense != mn || element_bytes(operand.getType()) != 2) return k;
+  // They transpose blocks of 16 by 16.
+  return size_of_axis(kernel_of(load), mn) % 16 == 0 ? mn : k;
 }
 
 bool is_shiftable(Value operand, StringRef k) {

@@ -5,23 +5,29 @@ namespace {
 
 scf::ForOp loop_of(tile::LoadOp load) { return dyn_cast<scf::ForOp>(load->getParentOp()); }
 
-/// Whether `a` in a trip of the loop `one` is what `b` is in the same trip of `other`.
-bool same(Value a, Value b, scf::ForOp one, scf::ForOp other) {
-  if (a == b || (a == one.getInductionVar() && b == other.getInductionVar())) return true;
-  Operation* left = a.getDefiningOp();
-  Operation* right = b.getDefiningOp();
-  if (left == nullptr || right == nullptr || left->getName() != right->getName() ||
-      left->getNumRegions() > 0 || !mlir::isMemoryEffectFree(left) ||
-      left->getAttrDictionary() != right->getAttrDictionary()) {
-    return false;
-  }
+/// Whether `first` in a trip of the loop `one` is what `second` is in the same trip of `other`.
+bool same(Value first, Value second, scf::ForOp one, scf::ForOp other) {
   const auto same_axis = [&](StringAttr x, StringAttr y) {
     return x == one->getAttr("axis") ? y == other->getAttr("axis") : x == y && y != other->getAttr("axis");
   };
-  return element_of(a.getType()) == element_of(b.getType()) &&
-         llvm::equal(axes_of(a.getType()), axes_of(b.getType()), same_axis) &&
-         llvm::equal(left->getOperands(), right->getOperands(),
-                     [&](Value x, Value y) { return same(x, y, one, other); });
+  llvm::SetVector<std::pair<Value, Value>> pairs;
+  pairs.insert({first, second});
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const auto [a, b] = pairs[i];
+    if (a == b || (a == one.getInductionVar() && b == other.getInductionVar())) continue;
+    Operation* left = a.getDefiningOp();
+    Operation* right = b.getDefiningOp();
+    if (left == nullptr || right == nullptr || left->getName() != right->getName() ||
+        left->getNumRegions() > 0 || !mlir::isMemoryEffectFree(left) ||
+        left->getAttrDictionary() != right->getAttrDictionary() ||
+        left->getNumOperands() != right->getNumOperands() ||
+        element_of(a.getType()) != element_of(b.getType()) ||
+        !llvm::equal(axes_of(a.getType()), axes_of(b.getType()), same_axis)) {
+      return false;
+    }
+    for (const auto [x, y] : llvm::zip(left->getOperands(), right->getOperands())) pairs.insert({x, y});
+  }
+  return true;
 }
 
 bool repeats(tile::LoadOp later, tile::LoadOp first) {

@@ -6,6 +6,8 @@ namespace kiln::compiler {
 namespace {
 
 constexpr int largest_divisor = 1024;
+/// A shorter formula repeats what its parts share. That text is part of a flattened loop's fingerprint.
+constexpr std::size_t longest_unshared = 1024;
 
 int argument_of(Value parameter) {
   return static_cast<int>(llvm::cast<BlockArgument>(parameter).getArgNumber());
@@ -30,6 +32,79 @@ SmallVector<Value> sources_of(Value value) {
   return op->getOperands();
 }
 
+/// The last step in computing `value` on the host, if there is one. Its operands are the operation's.
+std::optional<Formula::Step> step_of(Value value) {
+  using Op = Formula::Op;
+  using Step = Formula::Step;
+  if (!value.getType().isInteger(32)) return std::nullopt;
+  if (const auto number = constant_of(value)) return Step{Op::constant, *number};
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr) {
+    if (!isa<tile::KernelOp>(value.getParentBlock()->getParentOp())) return std::nullopt;
+    return Step{Op::integer, argument_of(value)};
+  }
+  return llvm::TypeSwitch<Operation*, std::optional<Step>>(op)
+      .Case([](tile::SizeOp size) {
+        return Step{Op::size, argument_of(size.getView()), static_cast<int>(size.getDimension())};
+      })
+      .Case([](arith::AddIOp) { return Step{Op::add}; })
+      .Case([](arith::SubIOp) { return Step{Op::subtract}; })
+      .Case([](arith::MulIOp) { return Step{Op::multiply}; })
+      .Case([](arith::DivSIOp) { return Step{Op::divide}; })
+      .Case([](arith::RemSIOp) { return Step{Op::remainder}; })
+      .Case([](arith::MinSIOp) { return Step{Op::minimum}; })
+      .Case([](arith::MaxSIOp) { return Step{Op::maximum}; })
+      .Default(std::nullopt);
+}
+
+/// The operands of integer arithmetic, or the start and the step of a loop's counter.
+SmallVector<Value> terms_of(Value value) {
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value)) return {loop.getLowerBound(), loop.getStep()};
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr || !isa<arith::ArithDialect>(op->getDialect())) return {};
+  return op->getOperands();
+}
+
+template <class Fact>
+using Facts = llvm::SmallDenseMap<Value, Fact, 16>;
+
+/// Finds a fact of `root` from those of its terms. Each value is visited once, however many others share it.
+template <class Fact>
+Fact derive(Value root, llvm::function_ref<Fact(Value, ArrayRef<Fact>)> rule) {
+  Facts<Fact> facts;
+  for (SmallVector<Value> pending{root}; !pending.empty();) {
+    const Value value = pending.back();
+    const std::size_t waiting = pending.size();
+    SmallVector<Fact> known;
+    for (const Value term : terms_of(value)) {
+      const auto found = facts.find(term);
+      found == facts.end() ? pending.push_back(term) : known.push_back(found->second);
+    }
+    if (pending.size() > waiting) continue;
+    facts.try_emplace(value, rule(value, known));
+    pending.pop_back();
+  }
+  return facts.lookup(root);
+}
+
+/// What the host knows of a value.
+struct HostView {
+  std::size_t steps =
+      0;  ///< Of its formula if nothing is shared, up to `longest_unshared`. 0 if it has none.
+  Value bound;
+};
+
+HostView host_view_of(Value root) {
+  return derive<HostView>(root, [](Value value, ArrayRef<HostView> terms) -> HostView {
+    if (step_of(value) && llvm::all_of(terms, [](const HostView& term) { return term.steps > 0; })) {
+      const std::size_t steps = terms.empty() ? 1 : terms[0].steps + terms[1].steps + 1;
+      return {std::min(steps, longest_unshared), value};
+    }
+    if (!value.getDefiningOp<arith::MinSIOp>()) return {};
+    return {0, terms[0].bound ? terms[0].bound : terms[1].bound};
+  });
+}
+
 }  // namespace
 
 Formula formula(Formula::Op op, Formula left, const Formula& right) {
@@ -39,82 +114,63 @@ Formula formula(Formula::Op op, Formula left, const Formula& right) {
 }
 
 std::optional<Formula> formula_of(Value value) {
-  using Op = Formula::Op;
-  if (!value.getType().isInteger(32)) return std::nullopt;
-  if (const auto number = constant_of(value)) return formula(*number);
-  Operation* op = value.getDefiningOp();
-  if (op == nullptr) {
-    if (!isa<tile::KernelOp>(value.getParentBlock()->getParentOp())) return std::nullopt;
-    return formula(Op::integer, argument_of(value));
+  const std::size_t steps = host_view_of(value).steps;
+  if (steps == 0) return std::nullopt;
+  Formula result;
+  Facts<std::int64_t> positions;
+  // Each value is met before its terms, and again after them.
+  for (SmallVector<std::pair<Value, bool>> pending{{value, false}}; !pending.empty();) {
+    const auto [next, after] = pending.pop_back_val();
+    if (after) {
+      if (steps == longest_unshared) positions[next] = std::ssize(result.steps);
+      result.steps.push_back(step_of(next).value_or(Formula::Step()));
+    } else if (const auto found = positions.find(next); found != positions.end()) {
+      result.steps.push_back({Formula::Op::again, std::ssize(result.steps) - found->second});
+    } else {
+      pending.emplace_back(next, true);
+      const SmallVector<Value> terms = terms_of(next);
+      for (const Value term : llvm::reverse(terms)) pending.emplace_back(term, false);
+    }
   }
-  if (auto size = dyn_cast<tile::SizeOp>(op)) {
-    return formula(Op::size, argument_of(size.getView()), static_cast<int>(size.getDimension()));
-  }
-  const auto kind = llvm::TypeSwitch<Operation*, std::optional<Op>>(op)
-                        .Case([](arith::AddIOp) { return Op::add; })
-                        .Case([](arith::SubIOp) { return Op::subtract; })
-                        .Case([](arith::MulIOp) { return Op::multiply; })
-                        .Case([](arith::DivSIOp) { return Op::divide; })
-                        .Case([](arith::RemSIOp) { return Op::remainder; })
-                        .Case([](arith::MinSIOp) { return Op::minimum; })
-                        .Case([](arith::MaxSIOp) { return Op::maximum; })
-                        .Default(std::nullopt);
-  if (!kind) return std::nullopt;
-  const auto left = formula_of(op->getOperand(0));
-  const auto right = left ? formula_of(op->getOperand(1)) : std::nullopt;
-  if (!left || !right) return std::nullopt;
-  return formula(*kind, *left, *right);
+  return result;
 }
 
-Value bound_on_host(Value value) {
-  if (formula_of(value)) return value;
-  auto least = value.getDefiningOp<arith::MinSIOp>();
-  if (!least) return {};
-  const Value left = bound_on_host(least.getLhs());
-  return left ? left : bound_on_host(least.getRhs());
-}
+Value bound_on_host(Value value) { return host_view_of(value).bound; }
 
 int known_divisor(Value value) {
-  if (const auto number = constant_of(value)) return static_cast<int>(std::gcd(*number, largest_divisor));
-  if (auto argument = dyn_cast<BlockArgument>(value)) {
-    Operation* owner = argument.getOwner()->getParentOp();
-    if (auto domain = dyn_cast<tile::TilesOp>(owner)) {
+  return derive<int>(value, [](Value next, ArrayRef<int> terms) {
+    if (const auto number = constant_of(next)) return static_cast<int>(std::gcd(*number, largest_divisor));
+    if (auto argument = dyn_cast<BlockArgument>(next)) {
+      auto domain = dyn_cast<tile::TilesOp>(argument.getOwner()->getParentOp());
+      if (!domain) return terms.empty() ? 1 : std::min(terms[0], terms[1]);
       const int size =
-          size_of_axis(kernel_of(owner), llvm::cast<StringAttr>(domain.getAxes()[argument.getArgNumber()]));
+          size_of_axis(kernel_of(domain), llvm::cast<StringAttr>(domain.getAxes()[argument.getArgNumber()]));
       return size == 0 ? 16 : std::gcd(size, largest_divisor);
     }
-    auto loop = dyn_cast<scf::ForOp>(owner);
-    if (!loop || value != loop.getInductionVar()) return 1;
-    return std::min(known_divisor(loop.getLowerBound()), known_divisor(loop.getStep()));
-  }
-  Operation* op = value.getDefiningOp();
-  const auto operand = [&](unsigned index) { return known_divisor(op->getOperand(index)); };
-  if (isa<tile::StepOp>(op)) return 16;
-  if (isa<arith::MulIOp>(op)) return std::min(operand(0) * operand(1), largest_divisor);
-  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
-    return std::min(operand(0), operand(1));
-  if (isa<arith::DivSIOp>(op)) {
-    const std::int64_t divisor = constant_of(op->getOperand(1)).value_or(0);
-    return divisor > 0 && operand(0) % divisor == 0 ? static_cast<int>(operand(0) / divisor) : 1;
-  }
-  if (isa<arith::SelectOp>(op)) return std::min(operand(1), operand(2));
-  return 1;
+    Operation* op = next.getDefiningOp();
+    if (isa<tile::StepOp>(op)) return 16;
+    if (isa<arith::MulIOp>(op)) return std::min(terms[0] * terms[1], largest_divisor);
+    if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
+      return std::min(terms[0], terms[1]);
+    if (isa<arith::DivSIOp>(op)) {
+      const std::int64_t divisor = constant_of(op->getOperand(1)).value_or(0);
+      return divisor > 0 && terms[0] % divisor == 0 ? static_cast<int>(terms[0] / divisor) : 1;
+    }
+    return isa<arith::SelectOp>(op) ? std::min(terms[1], terms[2]) : 1;
+  });
 }
 
 bool known_not_negative(Value value) {
-  if (const auto number = constant_of(value)) return *number >= 0;
-  if (auto argument = dyn_cast<BlockArgument>(value)) {
-    Operation* owner = argument.getOwner()->getParentOp();
-    auto loop = dyn_cast<scf::ForOp>(owner);
-    return isa<tile::TilesOp>(owner) ||
-           (loop && value == loop.getInductionVar() && known_not_negative(loop.getLowerBound()));
-  }
-  Operation* op = value.getDefiningOp();
-  if (isa<arith::MaxSIOp>(op)) return llvm::any_of(op->getOperands(), known_not_negative);
-  if (isa<arith::AddIOp, arith::MulIOp, arith::DivSIOp, arith::RemSIOp, arith::MinSIOp>(op)) {
-    return llvm::all_of(op->getOperands(), known_not_negative);
-  }
-  return isa<tile::SizeOp, tile::StepOp>(op);
+  return derive<bool>(value, [](Value next, ArrayRef<bool> terms) {
+    if (const auto number = constant_of(next)) return *number >= 0;
+    Operation* op = next.getDefiningOp();
+    if (op == nullptr)
+      return terms.empty() ? isa<tile::TilesOp>(next.getParentBlock()->getParentOp()) : terms[0];
+    if (isa<arith::MaxSIOp>(op)) return terms[0] || terms[1];
+    if (isa<arith::AddIOp, arith::MulIOp, arith::DivSIOp, arith::RemSIOp, arith::MinSIOp>(op))
+      return terms[0] && terms[1];
+    return isa<tile::SizeOp, tile::StepOp>(op);
+  });
 }
 
 bool depends_on(Value value, llvm::function_ref<bool(Value)> test) {

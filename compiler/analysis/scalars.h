@@ -23,6 +23,12 @@ int known_divisor(Value value);
 
 bool known_not_negative(Value value);
 
+/// CUDA for the int32 or int64 `$0`, of which NVRTC then knows nothing.
+inline StringRef opaque_expression(DType dtype) {
+  return dtype == int64 ? R"([](long long x) { asm("" : "+l"(x)); return x; }($0))"
+                        : R"([](int x) { asm("" : "+r"(x)); return x; }($0))";
+}
+
 /// Whether `test` holds for `value` or for anything that it is computed from, loop bounds included.
 bool depends_on(Value value, llvm::function_ref<bool(Value)> test);
 /// The same for the bounds and conditions of the loops and branches around `op`.

@@ -15,8 +15,8 @@ using mlir::DictionaryAttr;
 using Step = Formula::Step;
 
 // In the order of `Formula::Op` and of `KernelParameter::Kind`.
-constexpr std::array<StringRef, 12> step_names{"",  "size", "stride", "integer", "resident", "+",
-                                               "-", "*",    "/",      "%",       "min",      "max"};
+constexpr std::array<StringRef, 13> step_names{"",  "size", "stride", "integer", "resident", "+",    "-",
+                                               "*", "/",    "%",      "min",     "max",      "again"};
 constexpr std::array<StringRef, 7> kind_names{"pointer",    "int32",    "int64",   "real",
                                               "tensor_map", "partials", "counters"};
 
@@ -34,6 +34,7 @@ std::string text_of(const Formula& formula) {
       case Formula::Op::constant: text += std::to_string(step.value); break;
       case Formula::Op::size:
       case Formula::Op::stride: text += fmt::format("({},{})", step.value, step.dimension); break;
+      case Formula::Op::again:
       case Formula::Op::integer: text += fmt::format("({})", step.value); break;
       default: break;
     }

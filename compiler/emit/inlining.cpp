@@ -15,12 +15,15 @@ using Statements = SmallVector<Operation*, 2>;
 
 /// Whether a call can write `variable` through this argument.
 bool exposes(Value argument, Value variable) {
-  if (auto get = argument.getDefiningOp<thread::GetOp>())
-    return get.getReference() && get.getVariable() == variable;
-  if (auto expression = argument.getDefiningOp<thread::ExpressionOp>()) {
-    return llvm::any_of(expression.getInputs(), [&](Value input) { return exposes(input, variable); });
+  llvm::SmallSetVector<Value, 8> parts;
+  parts.insert(argument);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    auto get = parts[i].getDefiningOp<thread::GetOp>();
+    if (get ? get.getReference() && get.getVariable() == variable : parts[i] == variable) return true;
+    if (auto expression = parts[i].getDefiningOp<thread::ExpressionOp>())
+      parts.insert_range(expression.getInputs());
   }
-  return argument == variable;
+  return false;
 }
 
 /// Whether `op` may change what `reader` reads. Any call may change an array: an MMA writes one until it is

@@ -1,4 +1,5 @@
 // Blocks, loops and branches. What control flow carries lives in variables.
+#include "compiler/analysis/scalars.h"
 #include "compiler/lower/lowering.h"
 #include "kiln/error.h"
 
@@ -105,7 +106,9 @@ void Lowering::lower(Operation* op) {
         }
         mlir::IRMapping mapping;
         for (const Value operand : op->getOperands()) mapping.map(operand, scalar(operand));
-        bind(Value(builder.clone(*op, mapping)->getResult(0)));
+        const Value value = builder.clone(*op, mapping)->getResult(0);
+        const Type type = value.getType();
+        bind(op->hasAttr("opaque") ? expression(type, opaque_expression(dtype_of(type)), value) : value);
       });
 }
 

@@ -6,13 +6,29 @@
 namespace kiln::compiler {
 namespace {
 
+bool merely_widens(tile::MapOp map) {
+  return map.getFunction() == MathFunction::broadcast ||
+         (map.getFunction() == MathFunction::cast && dtype_of(map.getInputs()[0].getType()) == bf16);
+}
+
+/// Whether `tile` may stand for so much math that each of several users should not evaluate it again.
+bool is_long_chain(Value tile) {
+  constexpr std::size_t longest = 64;
+  SmallVector<Value> terms{tile};
+  for (std::size_t i = 0; i < terms.size() && terms.size() <= longest; ++i) {
+    auto map = terms[i].getDefiningOp<tile::MapOp>();
+    if (map && is_tile(map) && (map->hasOneUse() || merely_widens(map)))
+      llvm::append_range(terms, map.getInputs());
+  }
+  return terms.size() > longest;
+}
+
 /// Whether evaluating it again costs about as much as keeping it would.
 bool is_cheap(Value tile) {
   if (!is_tile(tile) || tile.getDefiningOp<tile::RangeOp>()) return true;
   auto map = tile.getDefiningOp<tile::MapOp>();
   if (!map || map.getFunction() == MathFunction::cuda) return false;
-  if (map.getFunction() == MathFunction::broadcast) return true;
-  if (map.getFunction() == MathFunction::cast && dtype_of(map.getInputs()[0].getType()) == bf16) return true;
+  if (merely_widens(map)) return tile.hasOneUse() || !is_long_chain(map.getInputs()[0]);
   const auto coordinates = [](Value input) {
     auto inner = input.getDefiningOp<tile::MapOp>();
     return !is_float(dtype_of(input.getType())) && (!inner || inner->hasOneUse()) && is_cheap(input);

@@ -11,17 +11,22 @@
 namespace kiln::compiler {
 namespace {
 
-/// A scalar that implies every element of `condition`.
-std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Value condition) {
+using Implications = llvm::DenseMap<Value, Int>;
+
+/// A scalar that implies every element of `condition`. Conjunctions may share parts, which `known` holds.
+std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Value condition,
+                                    Implications& known) {
   if (!is_tile(condition)) return Int(builder, condition);
+  if (known.contains(condition)) return known.at(condition);
   auto map = condition.getDefiningOp<tile::MapOp>();
   if (!map || map.getInputs().size() != 2) return std::nullopt;
   const Value left = map.getInputs()[0];
   const Value right = map.getInputs()[1];
   if (map.getFunction() == MathFunction::bit_and) {
-    const auto first = holds_everywhere(builder, kernel, left);
-    const auto second = holds_everywhere(builder, kernel, right);
-    return first && second ? std::optional(*first && *second) : std::nullopt;
+    const auto first = holds_everywhere(builder, kernel, left, known);
+    const auto second = first ? holds_everywhere(builder, kernel, right, known) : std::nullopt;
+    if (!first || !second) return std::nullopt;
+    return known[condition] = *first && *second;
   }
   const bool strict = map.getFunction() == MathFunction::less;
   if ((!strict && map.getFunction() != MathFunction::less_equal) || dtype_of(left.getType()) != int32 ||
@@ -42,7 +47,8 @@ void guard_masks(tile::KernelOp kernel) {
     const ValueRange inputs = map.getInputs();
     if (inputs[1].getType() != map.getType() || is_tile(inputs[2])) continue;
     Builder builder(map.getLoc(), map);
-    if (const auto interior = holds_everywhere(builder, kernel, inputs[0])) {
+    Implications known;
+    if (const auto interior = holds_everywhere(builder, kernel, inputs[0], known)) {
       const Value test = interior->value(builder, builder.getI1Type());
       map.replaceAllUsesWith(
           tile::MaskOp::create(builder, inputs[1], inputs[0], inputs[2], test).getResult());

@@ -14,6 +14,8 @@ void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
 void size_tiles(tile::KernelOp kernel);
+void limit_counts(tile::KernelOp kernel);
+void cut_chains(tile::KernelOp kernel);
 void select_instructions(tile::KernelOp kernel);
 void spread_tiles(tile::KernelOp kernel);
 void narrow_loads(tile::KernelOp kernel);
@@ -52,7 +54,8 @@ inline constexpr std::array preparing_passes{
 
 /// A schedule is legal if these accept it.
 inline constexpr std::array scheduling_passes{
-    Pass{"size-tiles", size_tiles},           Pass{"select-instructions", select_instructions},
+    Pass{"size-tiles", size_tiles},           Pass{"limit-counts", limit_counts},
+    Pass{"cut-chains", cut_chains},           Pass{"select-instructions", select_instructions},
     Pass{"narrow-loads", narrow_loads},       Pass{"guard-masks", guard_masks},
     Pass{"spread-tiles", spread_tiles},       Pass{"distribute-work", distribute_work},
     Pass{"assign-layouts", assign_layouts},   Pass{"defer-sums", defer_sums},

@@ -48,6 +48,8 @@ Value Tracer::integer(const Operand& operand, std::string_view role) {
   if (!value.axes.empty() || is_float(dtype_of(value.value.getType()))) {
     refuse(fmt::format("{} must be an integer scalar, but {}", role, describe(value, "it")));
   }
+  if (const auto number = constant_of(origin(value.value)); number && !llvm::isInt<32>(*number))
+    refuse(fmt::format("{} must fit in 32 bits, but is {}", role, *number));
   return convert(value, int32).value;
 }
 
@@ -101,6 +103,8 @@ Axis Tracer::fixed_axis(int extent, std::string_view name) {
 }
 
 void Tracer::enter(Region region, Operation* holder, Block* body) {
+  if (regions_.size() == max_nesting)
+    refuse(fmt::format("loops and when() are nested more than {} deep, which is the limit", max_nesting));
   region.holder = holder;
   region.body = body;
   region.arguments = body->getNumArguments();

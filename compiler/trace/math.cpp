@@ -260,9 +260,11 @@ Traced Tracer::inside_domain(int axis) {
 }
 
 Traced Tracer::masked(const Traced& tile, int axis, const Operand& fill) {
-  if (constant_of(axes_[axis].extent) == axes_[axis].size && axes_[axis].size != 0) return tile;
+  const bool filled = constant_of(axes_[axis].extent) == axes_[axis].size && axes_[axis].size != 0;
+  if (filled && axes_[axis].kind != tile::AxisKind::fixed) return tile;
   const Traced filler = convert(read(fill), dtype_of(tile));
   Traced result = map(Fn::where, {inside_domain(axis), tile, filler}, dtype_of(tile));
+  if (filled) idle_masks_.emplace_back(axis, result.value.getDefiningOp());
   // Lanes outside the domain may hold anything. If what follows a maximum reads the masked scores too, they
   // are masked in place, and the registers hold one copy.
   if (fill.real_ == -infinity && is_fresh_product(tile.value, builder_.getInsertionBlock())) {

@@ -133,7 +133,8 @@ Tracer::Addressing Tracer::address(const Place& place) {
   std::vector<std::string> spellings;
   for (const auto& [span, operand] : llvm::zip(dimensions, place.indices_)) {
     const std::string spelling = read(operand).spelling;
-    spellings.push_back(spelling.empty() ? "..." : spelling);
+    constexpr std::size_t longest = 80;
+    spellings.push_back(spelling.empty() || spelling.size() > longest ? "..." : spelling);
     const Traced index = narrow_index(operand, fmt::format("an index of '{}'", name));
     for (int i = span.first; i < span.last; ++i) {
       result.indices.push_back({Int(0).value(builder_)});

@@ -82,6 +82,7 @@ tile::KernelOp Tracer::finish() {
                        "a store must be inside the loop over tiles(), or every SM would make it");
     }
   }
+  pad_axes();
   SmallVector<mlir::Attribute> axes;
   for (const TracedAxis& axis : axes_) {
     axes.push_back(

@@ -37,6 +37,7 @@ struct TracedAxis {
 class Tracer {
  public:
   static constexpr int max_operations = 100'000;
+  static constexpr std::size_t max_nesting = 256;
 
   Tracer(mlir::ModuleOp module, const Signature& signature, std::span<const Argument> arguments);
   ~Tracer();
@@ -132,6 +133,9 @@ class Tracer {
     std::string spelling;
   };
 
+  // padding.cpp
+  void pad_axes();
+
   Location location_of(const Here& here);
   void enter(Region region, Operation* holder, Block* body);
   std::vector<Candidate> assigned_in(Region& region, std::string_view what);
@@ -161,6 +165,8 @@ class Tracer {
   std::vector<TracedAxis> axes_;
   std::vector<Region> regions_;
   std::vector<SizeGuard> guards_;
+  /// The masks along an `axis()` that fills its tile. They are needed only if `pad_axes` lengthens that tile.
+  std::vector<std::pair<int, Operation*>> idle_masks_;
   std::optional<Location> abandoned_;
 };
 

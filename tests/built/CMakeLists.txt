@@ -2,6 +2,7 @@ set(fixtures ${PROJECT_SOURCE_DIR}/tests/compatibility)
 kiln_add_kernel(built_linear KERNEL ${fixtures}/program.cpp TARGETS sm_80 sm_90a sm_110a
   SETTINGS 256x256x1024 RECORDS ${fixtures}/records.json)
 kiln_add_kernel(built_scale KERNEL ${fixtures}/scale.cpp TARGETS sm_90a)
+kiln_add_kernel(built_counts KERNEL counts.cpp TARGETS sm_90a SCHEDULE work=persistent)
 kiln_add_kernel(built_pairs KERNEL gemm TARGETS sm_90a SETTINGS out_dtype=fp32
   SCHEDULE "tile=128x128x64 cluster=2x1 store=tma")
 kiln_add_kernel(built_attention KERNEL attention TARGETS sm_90a SETTINGS d=64 causal=on)
@@ -10,7 +11,7 @@ kiln_add_kernel(built_conv KERNEL conv2d TARGETS sm_90a SETTINGS stride=2 paddin
 add_library(old_scale STATIC ${fixtures}/built/old_scale.c)
 target_include_directories(old_scale SYSTEM INTERFACE ${fixtures}/built)
 
-set(kernels built_linear built_scale built_pairs built_attention built_conv old_scale)
+set(kernels built_linear built_scale built_counts built_pairs built_attention built_conv old_scale)
 foreach(kernel IN LISTS kernels)
   target_compile_options(${kernel} PRIVATE -O0 -Wpedantic -Wshadow)
 endforeach()

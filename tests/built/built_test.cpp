@@ -6,6 +6,7 @@
 
 #include "built_attention.h"
 #include "built_conv.h"
+#include "built_counts.h"
 #include "built_linear.h"
 #include "built_pairs.h"
 #include "built_scale.h"
@@ -271,6 +272,15 @@ TEST_CASE("a kernel that Kiln 0.1 built runs beside a new one, in place and with
   REQUIRE(old_scale_launch(View(x), View(x), 0.5F, 3, nullptr, 0, nullptr) == KILN_OK);
   REQUIRE(built_scale_launch(View(x), View(x), 2.0F, -1, nullptr, 0, nullptr) == KILN_OK);
   CHECK(x.download().values() == std::vector<double>{6, 7, 8, 9});
+}
+
+TEST_CASE("a launcher computes a long formula, and refuses more tiles than 32 bits count") {
+  Machine machine;
+  const Array total = machine.with(Array::full(fp32, {1}, 0, gpu()));
+  REQUIRE(built_counts_launch(View(total), -9, 3, nullptr, 0, nullptr) == KILN_OK);
+  CHECK(total.download().values()[0] == 3);
+  CHECK(built_counts_launch(View(total), 50000, 50000, nullptr, 0, nullptr) == KILN_BAD_ARGUMENT);
+  CHECK_THAT(built_counts_error(), says("counts.cpp:9: there are 2500000000 of these tiles"));
 }
 
 TEST_CASE("first calls may come during a capture, and from sixteen threads that have no context") {

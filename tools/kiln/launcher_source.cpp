@@ -32,14 +32,21 @@ std::string dtype_macro(DType type) {
   return "KILN_" + name;
 }
 
+/// A long formula names each step's result, since its steps may share them, and C limits nesting.
 std::string expression(const Formula& formula) {
+  constexpr std::size_t longest_nested = 64;
+  const auto& steps = formula.steps;
+  const bool named =
+      steps.size() > longest_nested || std::ranges::count(steps, Op::again, &Formula::Step::op) > 0;
+  std::string statements;
   std::vector<std::string> stack{"0"};
   const auto combine = [&](std::string_view call) {
     const std::string right = std::move(stack.back());
     stack.pop_back();
     stack.back() = fmt::format("{}{}, {})", call, stack.back(), right);
   };
-  for (const auto& [op, value, dimension] : formula.steps) {
+  for (std::ptrdiff_t i = 0; i < std::ssize(steps); ++i) {
+    const auto& [op, value, dimension] = steps[i];
     switch (op) {
       case Op::constant: stack.push_back(value == INT64_MIN ? "INT64_MIN" : std::to_string(value)); break;
       case Op::size: stack.push_back(fmt::format("SIZE({}, {})", value, dimension)); break;
@@ -53,9 +60,13 @@ std::string expression(const Formula& formula) {
       case Op::remainder: combine("modulo("); break;
       case Op::minimum: combine("smaller("); break;
       case Op::maximum: combine("larger("); break;
+      case Op::again: stack.push_back(fmt::format("step_{}", i - value)); break;
     }
+    if (!named) continue;
+    statements += fmt::format("\n    const int64_t step_{} = {};", i, stack.back());
+    stack.back() = fmt::format("step_{}", i);
   }
-  return stack.back();
+  return named ? fmt::format("__extension__({{{}\n    {}; }})", statements, stack.back()) : stack.back();
 }
 
 std::string require(const std::string& left, const std::string& right, std::string_view message) {

@@ -24,6 +24,7 @@ struct Formula {
     remainder,
     minimum,
     maximum,
+    again,  ///< Pushes the result of the step that is `value` places before this one.
   };
   struct Step {
     Op op = Op::constant;
