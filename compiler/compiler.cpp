@@ -186,7 +186,12 @@ struct TracedKernel::State {
   std::map<std::pair<Target, std::string>, std::optional<std::string>> objections;
 
   /// Whether the planner's own rules say all there is to say about what fits.
-  [[nodiscard]] bool is_plain() const { return !facts.whole_rows && facts.countable && !settled.specialize; }
+  [[nodiscard]] bool is_plain() const {
+    // Sums that lie either way round meet through shared memory.
+    const auto is_transposed = [&](const MmaFacts& mma) { return mma.m == facts.mmas[0].n; };
+    return !facts.whole_rows && facts.countable && !settled.specialize &&
+           std::ranges::none_of(facts.mmas, is_transposed);
+  }
 
   /// Why the passes refuse a schedule, if they do.
   std::optional<std::string> objection_to(const Schedule& schedule, Target target) {
