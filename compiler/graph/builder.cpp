@@ -210,4 +210,21 @@ std::vector<Port> Graph::inputs() const { return source_->inputs; }
 
 std::vector<Port> Graph::outputs() const { return source_->outputs; }
 
+std::vector<Port> Graph::optional_inputs() const { return source_->optional_inputs; }
+
+Graph Graph::with_inputs(const std::vector<std::string>& names) const {
+  std::vector<Port> ports;
+  for (const std::string& name : names) {
+    const auto port = std::ranges::find(source_->optional_inputs, name, &Port::name);
+    if (port == source_->optional_inputs.end())
+      throw UserError(fmt::format("the graph has no optional input {}", in_quotes(name)));
+    if (std::ranges::count(ports, name, &Port::name) == 0) ports.push_back(*port);
+  }
+  Graph graph = *this;
+  if (!ports.empty()) graph.source_ = source_->with_inputs(ports);
+  return graph;
+}
+
+std::vector<std::filesystem::path> Graph::files() const { return source_->files; }
+
 }  // namespace kiln::graph

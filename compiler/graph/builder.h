@@ -68,6 +68,9 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
   std::string_view what_;
 };
 
+/// `matmul`, with a result of this type.
+Value matmul_as(DType dtype, const Operand& left, const Operand& right);
+
 inline std::string type_of(const Value& value) { return Builder::node_of(value).type(); }
 
 }  // namespace kiln::graph

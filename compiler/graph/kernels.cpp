@@ -42,7 +42,12 @@ Tile divided(const Tile& a, const Tile& b) {
 }
 
 Tile power(const Tile& base, const Tile& exponent, DType dtype) {
-  if (is_float(dtype)) return inline_cuda("powf($0, $1)", fp32, {cast(base, fp32), cast(exponent, fp32)});
+  if (is_float(dtype)) {
+    Tile real = inline_cuda("powf($0, $1)", fp32, {cast(base, fp32), cast(exponent, fp32)});
+    if (is_float(exponent.dtype())) return real;
+    // Past 2^24, fp32 has only even integers.
+    return where((exponent & 1) != 0, inline_cuda("copysignf($0, $1)", fp32, {real, cast(base, fp32)}), real);
+  }
   const Tile whole = inline_cuda(
       "[](unsigned long long x, long long n) { unsigned long long y = n >= 0 || x == 1 || x == -1ull; "
       "for (n = llabs(n); n > 0; n >>= 1, x *= x) y *= n & 1 ? x : 1; return (long long)y; }($0, $1)",

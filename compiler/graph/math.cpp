@@ -160,7 +160,12 @@ Value cast(const Operand& operand, DType dtype) {
   return x.dtype() == dtype ? x : pointwise(call, Function::cast, dtype, {x});
 }
 
-Value matmul(const Operand& left, const Operand& right) {
+Value matmul(const Operand& a, const Operand& b) {
+  const Call call("matmul", {&a, &b});
+  return matmul_as(call->value_of(a, &b).dtype(), a, b);
+}
+
+Value matmul_as(DType dtype, const Operand& left, const Operand& right) {
   const Call call("matmul", {&left, &right});
   const auto [a, b] = alike(call, left, right);
   if (size_of(a.dtype()) == 1) call->refuse("it needs floats, int32 or int64, not {}", type_of(a));
@@ -168,15 +173,15 @@ Value matmul(const Operand& left, const Operand& right) {
     call->refuse("a scalar is no matrix: {} and {}", type_of(a), type_of(b));
   if (a.size(-1) != b.size(b.rank() == 1 ? -1 : -2))
     call->refuse("the inner sizes differ: {} and {}", type_of(a), type_of(b));
-  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, {1})), {-1});
-  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, {0}), b), {-2});
+  if (b.rank() == 1) return squeeze(matmul_as(dtype, a, unsqueeze(b, {1})), {-1});
+  if (a.rank() == 1) return squeeze(matmul_as(dtype, unsqueeze(a, {0}), b), {-2});
   const Shape rows = a.shape();
   const Shape columns = b.shape();
   auto shape = broadcast_shape({rows.begin(), rows.end() - 2}, {columns.begin(), columns.end() - 2});
   if (!shape) call->refuse("the leading sizes do not broadcast: {} and {}", type_of(a), type_of(b));
   shape->insert(shape->end(), {a.size(-2), b.size(-1)});
-  if (a.size(-1) == 0) return call->filled(a.dtype(), *shape, 0);
-  return call->add({Kind::dot, a.dtype(), *shape}, std::array{a, b});
+  if (a.size(-1) == 0) return call->filled(dtype, *shape, 0);
+  return call->add({Kind::dot, dtype, *shape}, std::array{a, b});
 }
 
 Value reduce_sum(const Operand& x, const Shape& axes) { return reduce(Function::sum, "reduce_sum", x, axes); }

@@ -27,7 +27,8 @@ struct Model::State {
   Graph graph;
   std::shared_ptr<Library> library;
   std::mutex mutex;
-  std::list<std::shared_ptr<Executable>> plans;  ///< The latest first.
+  std::list<std::shared_ptr<Executable>> plans;          ///< The latest first.
+  std::map<std::vector<std::string>, Model> overridden;  ///< By the optional inputs that a call gave.
 };
 
 Model::Model(const Graph& graph, Options options) : state_(std::make_shared<State>()) {
@@ -88,6 +89,19 @@ Plan Model::plan(const Sizes& sizes) const {
 }
 
 std::map<std::string, Array> Model::operator()(const std::map<std::string, Array>& inputs) const {
+  std::vector<std::string> optional;
+  for (const Port& port : state_->graph.source_->optional_inputs)
+    if (inputs.contains(port.name)) optional.push_back(port.name);
+  if (!optional.empty()) {
+    std::unique_lock lock(state_->mutex);
+    auto found = state_->overridden.find(optional);
+    if (found == state_->overridden.end())
+      found =
+          state_->overridden.try_emplace(optional, graph().with_inputs(optional), state_->library->options)
+              .first;
+    lock.unlock();
+    return found->second(inputs);
+  }
   const std::vector<Port>& ports = state_->graph.source_->inputs;
   std::vector<Tensor> in;
   for (const auto& [name, array] : inputs)

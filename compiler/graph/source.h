@@ -20,8 +20,15 @@ class Source {
   /// Whether no node can be added any more.
   [[nodiscard]] virtual bool is_final() const { return true; }
 
+  /// A copy in which these of `optional_inputs` are the last of `inputs`. Null if it can have none.
+  [[nodiscard]] virtual std::shared_ptr<Source> with_inputs(const std::vector<Port>& /*ports*/) const {
+    return {};
+  }
+
   std::vector<Port> inputs;
+  std::vector<Port> optional_inputs;
   std::vector<Port> outputs;
+  std::vector<std::filesystem::path> files;
 };
 
 /// Throws `UserError`.

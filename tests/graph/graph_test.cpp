@@ -1,6 +1,7 @@
 // Graphs that are built in C++, and run. tests/ir/graph has each rewrite's IR.
 #include <cmath>
 
+#include "runtime/files.h"
 #include "tests/graph/fixture.h"
 
 namespace kiln::test {
@@ -161,6 +162,29 @@ TEST_CASE_METHOD(GraphFixture, "a run on the wrong tensors is refused before it 
   CHECK_THAT(refusal(Tensor::row_major(nullptr, fp32, {4, 4}), y.tensor()), says("null pointer"));
   CHECK_THAT(message_of([&] { Model{model}({}); }), says("the input x0: fp32[4,4] is missing"));
   CHECK(std::isnan(y.download()(0, 0)));
+}
+
+TEST_CASE("a call may override an input that has an initializer") {
+  // Protobuf's encodings of a small number, and of a short text or message.
+  const auto number = [](int field, int value) {
+    return std::string{static_cast<char>(field << 3), static_cast<char>(value)};
+  };
+  const auto text = [](int field, const std::string& value) {
+    return std::string{static_cast<char>((field << 3) | 2), static_cast<char>(value.size())} + value;
+  };
+  const auto port = [&](const char* name) {
+    return text(1, name) + text(2, text(1, number(1, 6) + text(2, "")));
+  };
+  const std::string body = text(1, text(1, "x") + text(1, "w") + text(2, "y") + text(4, "Add")) +
+                           text(5, number(2, 6) + number(5, 7) + text(8, "w")) + text(11, port("x")) +
+                           text(11, port("w")) + text(12, port("y"));
+  const TemporaryFolder folder;
+  write_file(folder / "add.onnx", text(7, body) + text(8, number(2, 17)));
+  const Model model(graph::Graph::from_onnx(folder / "add.onnx"));
+  const Array one = Array::full(int32, {}, 1);
+  CHECK(model({{"x", one}}).at("y").download().values()[0] == 8);
+  CHECK(model({{"x", one}, {"w", one}}).at("y").download().values()[0] == 2);
+  CHECK_THROWS_WITH(model.graph().with_inputs({"x"}), says("no optional input 'x'"));
 }
 
 }  // namespace

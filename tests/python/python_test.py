@@ -32,6 +32,18 @@ class OldProducer:
         return 1, 0
 
 
+class Tracked(OldProducer):
+    """As a tensor of PyTorch before 2.11 that needs a gradient."""
+
+    requires_grad = True
+
+    def __dlpack__(self, stream: int | None = None) -> Any:
+        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+
+    def detach(self) -> Any:
+        return self.array[...]
+
+
 class KernelTest(unittest.TestCase):
     gemm = kiln.stock("gemm", dtype=np.float16, out_dtype="fp32")
 
@@ -51,6 +63,11 @@ class KernelTest(unittest.TestCase):
         c = np.empty_like(a)
         self.assertTrue(kiln.stock("gemm", dtype="tf32", bias=True).check(a, a, bias, c))
         np.testing.assert_array_equal(c, a @ a + bias)
+
+    def test_a_tensor_that_needs_a_gradient_is_detached(self) -> None:
+        a, c = integers(16, 16), np.empty((16, 16), np.float32)
+        self.gemm(Tracked(a), a, Tracked(c))
+        np.testing.assert_array_equal(c, a.astype(float) @ a)
 
     def test_a_users_file_takes_scalars_by_position_name_or_default(self) -> None:
         scale = kiln.load(SCALE)
@@ -125,7 +142,8 @@ class ModelTest(unittest.TestCase):
 
         model = onnx.parser.parse_model("""
             <ir_version: 8, opset_import: ["" : 17]>
-            layer (float[batch, 16] x) => (float[batch, 8] y) { p = MatMul(x, w)  y = Relu(p) }""")
+            layer (float[batch, 16] x, float[16, 8] w) => (float[batch, 8] y) {
+                p = MatMul(x, w)  y = Relu(p) }""")
         w = integers(16, 8, dtype=np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
         path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "layer.onnx"
@@ -139,6 +157,7 @@ class ModelTest(unittest.TestCase):
         y = np.empty((5, 8), np.float32)
         layer({"x": x}, {"y": y})
         np.testing.assert_array_equal(y, np.maximum(x @ w, 0))
+        np.testing.assert_array_equal(layer({"w": -w, "x": x})["y"], np.maximum(x @ -w, 0))
         self.assertIn("launches: 1", layer.explain({"x": x}))
         with self.assertRaisesRegex(kiln.UserError, r"inputs are \['x'\], not \['z'\]"):
             layer({"z": x})

@@ -87,7 +87,10 @@ bool Borrowed::take_by_table(nb::handle object, dltensor& view) {
   return true;
 }
 
-dltensor Borrowed::take_by_capsule(nb::handle object, const std::string& name, bool written) {
+dltensor Borrowed::take_by_capsule(nb::handle given, const std::string& name, bool written) {
+  // PyTorch before 2.11 exports no tensor that needs a gradient. The detached one has the same memory.
+  const bool tracked = nb::getattr(given, "requires_grad", nb::none()).is(nb::handle(Py_True));
+  const nb::object object = tracked ? given.attr("detach")() : nb::borrow(given);
   if (!nb::hasattr(object, "__dlpack__"))
     refuse(name, std::string("must be a tensor with DLPack, not ") + nb::inst_name(object).c_str());
   nb::dict options;

@@ -31,7 +31,7 @@ class Borrowed {
 
  private:
   bool take_by_table(nb::handle object, nb::dlpack::dltensor& view);
-  nb::dlpack::dltensor take_by_capsule(nb::handle object, const std::string& name, bool written);
+  nb::dlpack::dltensor take_by_capsule(nb::handle given, const std::string& name, bool written);
   [[noreturn]] void refuse(const std::string& name, const std::string& fault) const;
 
   const std::string& callee_;

@@ -1,6 +1,7 @@
 // ONNX models, for the class kiln.Model.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -18,12 +19,21 @@ using graph::Port;
 class Models {
  public:
   Models(const std::string& path, const std::string& dtype, bool fuse)
-      : name_(std::filesystem::path(path).filename()),
-        graph_(graph::Graph::from_onnx(path)),
+      : Models(std::filesystem::path(path).filename(), graph::Graph::from_onnx(path),
+               {.dtype = parse_dtype(dtype), .fuse = fuse}) {}
+
+  Models(std::string name, graph::Graph graph, graph::Options options)
+      : name_(std::move(name)),
+        graph_(std::move(graph)),
         inputs_(graph_.inputs()),
         outputs_(graph_.outputs()),
-        options_{.dtype = parse_dtype(dtype), .fuse = fuse} {}
+        options_(std::move(options)) {}
 
+  [[nodiscard]] std::unique_ptr<Models> with_inputs(const std::vector<std::string>& names) const {
+    return std::make_unique<Models>(name_, graph_.with_inputs(names), options_);
+  }
+
+  [[nodiscard]] std::vector<Port> optional_inputs() const { return graph_.optional_inputs(); }
   [[nodiscard]] const std::vector<Port>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<Port>& outputs() const { return outputs_; }
 
@@ -90,6 +100,8 @@ void define_model(nb::module_& module) {
       .def(nb::init<const std::string&, const std::string&, bool>(), nb::call_guard<nb::gil_scoped_release>())
       .def_prop_ro("inputs", &Models::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Models::outputs, nb::rv_policy::copy)
+      .def_prop_ro("optional_inputs", &Models::optional_inputs)
+      .def("with_inputs", &Models::with_inputs)
       .def("plan", &Models::plan)
       .def("run", &Models::run, nb::arg("inputs"), nb::arg("outputs"), nb::arg("stream").none());
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/graph/constant.h"
 #include "compiler/graph/onnx/operators.h"
 #include "compiler/graph/onnx/weights.h"
 #include "runtime/files.h"
@@ -35,10 +36,10 @@ Port port_of(const onnx::ValueInfoProto& value) {
 class OnnxModel final : public Source {
  public:
   OnnxModel(const std::string& bytes, const std::filesystem::path& path) {
-    if (!model_.ParseFromString(bytes)) throw UserError("it is truncated, or is no ONNX model");
-    for (const auto& set : model_.opset_import())
+    if (!model_->ParseFromString(bytes)) throw UserError("it is truncated, or is no ONNX model");
+    for (const auto& set : model_->opset_import())
       if (is_standard(set.domain())) opset_ = set.version();
-    if (!model_.has_graph() || model_.opset_import().empty())
+    if (!model_->has_graph() || model_->opset_import().empty())
       throw UserError("it is truncated, or is no ONNX model: it lacks a graph or an opset");
     if (std::cmp_greater(graph().node_size(), most_nodes))
       throw UserError(fmt::format("it has {} nodes, and the limit is {}", graph().node_size(), most_nodes));
@@ -46,15 +47,28 @@ class OnnxModel final : public Source {
     check_support();
     for (const auto& input : graph().input())
       if (!weights_.contains(input.name())) inputs.push_back(port_of(input));
+    files.push_back(path);
     for (const auto& output : graph().output()) outputs.push_back(port_of(output));
     sort_nodes();
     find_shape_inputs();
-    for (auto& tensor : *model_.mutable_graph()->mutable_initializer())
-      weights_[tensor.name()] = read_tensor(tensor, path);
-    for (auto& node : *model_.mutable_graph()->mutable_node()) {
+    for (auto& tensor : *model_->mutable_graph()->mutable_initializer())
+      weights_[tensor.name()] = read_tensor(tensor, files);
+    for (auto& node : *model_->mutable_graph()->mutable_node()) {
       for (auto& attribute : *node.mutable_attribute())
-        if (attribute.has_t()) tensors_[&node] = read_tensor(*attribute.mutable_t(), path);
+        if (attribute.has_t()) tensors_[&node] = read_tensor(*attribute.mutable_t(), files);
     }
+    for (const auto& input : graph().input())
+      if (weights_.contains(input.name())) add_optional(input);
+  }
+
+  [[nodiscard]] std::shared_ptr<Source> with_inputs(const std::vector<Port>& ports) const override {
+    const auto copy = std::make_shared<OnnxModel>(*this);
+    for (const Port& port : ports) {
+      std::erase_if(copy->optional_inputs, [&](const Port& other) { return other.name == port.name; });
+      copy->inputs.push_back(port);
+    }
+    copy->find_shape_inputs();
+    return copy;
   }
 
   [[nodiscard]] Listing specialize(std::span<const Shape> shapes,
@@ -87,7 +101,17 @@ class OnnxModel final : public Source {
   }
 
  private:
-  [[nodiscard]] const onnx::GraphProto& graph() const { return model_.graph(); }
+  [[nodiscard]] const onnx::GraphProto& graph() const { return model_->graph(); }
+
+  /// What its declaration leaves out is the initializer's.
+  void add_optional(const onnx::ValueInfoProto& input) {
+    const Constant& usual = *weights_.at(input.name());
+    Port port = port_of(input);
+    port.dtype = usual.dtype();
+    if (!input.type().tensor_type().has_shape()) port.shape = usual.shape();
+    port.sizes.resize(port.shape.size());
+    if (port.dtype != fp64 && port.shape.size() <= max_rank) optional_inputs.push_back(std::move(port));
+  }
 
   /// Why a node is not supported; empty if it is.
   [[nodiscard]] std::string objection_to(const onnx::NodeProto& node) const {
@@ -98,6 +122,8 @@ class OnnxModel final : public Source {
     if (opset_ < oldest_opset && (node.input_size() > 1 || node.op_type() == "Dropout"))
       return fmt::format("{} of opset {}, which is older than {}", type, opset_, oldest_opset);
     for (const auto& attribute : node.attribute()) {
+      // The first opsets' hint at working in place.
+      if (attribute.name() == "consumed_inputs" && opset_ < oldest_opset) continue;
       if (std::ranges::count(words(known->attributes), attribute.name()) == 0)
         return fmt::format("{} with the attribute {}", type, in_quotes(attribute.name()));
       const std::int64_t element = attribute.has_t() ? attribute.t().data_type() : attribute.i();
@@ -214,7 +240,7 @@ class OnnxModel final : public Source {
     for (Port& input : inputs) input.gives_shape = needed.contains(input.name);
   }
 
-  onnx::ModelProto model_;
+  std::shared_ptr<onnx::ModelProto> model_ = std::make_shared<onnx::ModelProto>();
   std::int64_t opset_ = 0;
   std::vector<const onnx::NodeProto*> order_;
   std::unordered_map<std::string, ConstantPointer> weights_;

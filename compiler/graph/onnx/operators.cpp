@@ -1,6 +1,7 @@
 #include "compiler/graph/onnx/operators.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -32,7 +33,8 @@ Value coordinates(const Site& site, const Value& x, int axis) {
   return listed(site, int64, shape, axes_from(0, shape[0]));
 }
 
-Value wide(const Value& x) { return x.dtype() == fp16 || x.dtype() == bf16 ? cast(x, fp32) : x; }
+bool is_narrow(DType dtype) { return dtype == fp16 || dtype == bf16; }
+Value wide(const Value& x) { return is_narrow(x.dtype()) ? cast(x, fp32) : x; }
 
 int narrowed(std::int64_t axis) { return static_cast<int>(std::clamp<std::int64_t>(axis, -1024, 1024)); }
 
@@ -96,13 +98,18 @@ Value gemm(const Site& site) {
     return transpose(site[input], order);
   };
   const auto scaled = [&](const Value& x, std::string_view name) {
-    return site.real(name, 1) == 1 ? x : x * site.real(name, 1);
+    return site.real(name, 1) == 1 ? x : wide(x) * site.real(name, 1);
   };
-  Value product = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), "alpha");
-  if (!site.has(2) || site.real("beta", 1) == 0) return product;
+  const bool adds = site.has(2) && site.real("beta", 1) != 0;
+  // What is scaled may lie outside the range of a narrow type until it is.
+  const bool scales = site.real("alpha", 1) != 1 || (adds && site.real("beta", 1) != 1);
+  const DType dtype = site[0].dtype();
+  const DType sum = scales && is_narrow(dtype) ? fp32 : dtype;
+  const Value product = scaled(matmul_as(sum, matrix(0, "transA"), matrix(1, "transB")), "alpha");
+  if (!adds) return cast(product, dtype);
   if (broadcast_shape(product.shape(), site[2].shape()) != product.shape())
     site.builder.refuse("{} does not broadcast to the product, {}", type_of(site[2]), type_of(product));
-  return product + scaled(site[2], "beta");
+  return cast(product + scaled(scales ? wide(site[2]) : site[2], "beta"), dtype);
 }
 
 Value modulo(const Site& site) {
@@ -117,12 +124,20 @@ Value sign(const Site& site) {
   return where(x > 0, 1, x.dtype() == uint8 ? x : where(x < 0, -1, x));
 }
 
+/// A bound that is left out is the end of the type's finite range, or of fp32's where bounds are attributes.
 Value clip(const Site& site) {
   Value x = site[0];
-  if (site.has(1)) x = maximum(x, site[1]);
-  if (site.attribute("min")) x = maximum(x, site.real("min", 0));
-  if (site.has(2)) x = minimum(x, site[2]);
-  return site.attribute("max") ? minimum(x, site.real("max", 0)) : x;
+  const DType range = site.opset < 11 ? fp32 : x.dtype();
+  const double largest = range == fp16   ? 65504
+                         : range == bf16 ? 0x1.FEp127
+                         : range == fp32 ? FLT_MAX
+                                         : DBL_MAX;
+  const bool has_default = is_float(x.dtype()) && site.opset >= 6;
+  if (site.has(1) || site.attribute("min") || has_default)
+    x = site.has(1) ? maximum(x, site[1]) : maximum(x, site.real("min", -largest));
+  if (site.has(2) || site.attribute("max") || has_default)
+    x = site.has(2) ? minimum(x, site[2]) : minimum(x, site.real("max", largest));
+  return x;
 }
 
 Value gelu_of(const Site& site, const Value& x) {
@@ -140,18 +155,19 @@ Value is_inf(const Site& site) {
 }
 
 Value slice_of(const Site& site) {
-  const auto starts = site.list("starts", 1);
-  const auto ends = site.list("ends", 2);
-  if (!starts || !ends) site.builder.refuse("it needs starts and ends");
-  const Shape axes = site.list("axes", 3).value_or(axes_from(0, std::ssize(*starts)));
-  const Shape steps = site.has(4) ? site.integers(4) : Shape(starts->size(), 1);
-  if (ends->size() != starts->size() || axes.size() != starts->size() || steps.size() != starts->size())
+  if (!(site.has(1) && site.has(2)) && !(site.attribute("starts") && site.attribute("ends")))
+    site.builder.refuse("it needs starts and ends");
+  const Shape starts = site.list("starts", 1).value_or(Shape());
+  const Shape ends = site.list("ends", 2).value_or(Shape());
+  const Shape axes = site.list("axes", 3).value_or(axes_from(0, std::ssize(starts)));
+  const Shape steps = site.list("steps", 4).value_or(Shape(starts.size(), 1));
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     site.builder.refuse("its starts, ends, axes and steps differ in number");
   Value x = site[0];
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const auto axis = static_cast<int>(site.builder.resolve(axes[i], x.rank()));
     // Unlike Python, ONNX starts a backward slice at the first element if its start lies before that.
-    x = slice(x, axis, std::max((*starts)[i], -x.size(axis)), (*ends)[i], steps[i]);
+    x = slice(x, axis, std::max(starts[i], -x.size(axis)), ends[i], steps[i]);
   }
   return x;
 }
@@ -176,8 +192,15 @@ Values all_inputs(const Site& site) {
   return values;
 }
 
+/// A partial sum may lie outside the range of a narrow type.
+Value wide_sum(const Site& site) {
+  Value total = wide(site[0]);
+  for (std::size_t i = 1; i < site.inputs.size(); ++i) total = total + wide(site[i]);
+  return total;
+}
+
 Value reshape_of(const Site& site) {
-  Shape sizes = site.integers(1);
+  Shape sizes = site.attribute("shape") ? site.list("shape", 1).value_or(Shape()) : site.integers(1);
   for (std::size_t i = 0; i < sizes.size() && site.integer("allowzero", 0) == 0; ++i)
     if (sizes[i] == 0)
       sizes[i] = site[0].shape()[site.builder.resolve(static_cast<std::int64_t>(i), site[0].rank())];
@@ -233,7 +256,7 @@ Value triangle(const Site& site) {
 Values dropout(const Site& site) {
   if (site.has(2) && site.number(2) != 0 && (!site.has(1) || site.number(1) != 0))
     site.builder.refuse("Kiln does not train, so it drops nothing");
-  return {site[0], site.builder.filled(boolean, site[0].shape(), 1)};
+  return {site[0], site.builder.filled(site.opset < 10 ? site[0].dtype() : boolean, site[0].shape(), 1)};
 }
 
 /// Before opset 13, a softmax covers its axis and all after it.
@@ -256,7 +279,35 @@ Value log_softmax(const Site& site, const Value& x) {
   return shifted - log_of_one_plus(reduce_sum(where(is_top, 0, exp(shifted)), axes) + ties);
 }
 
-Value log_sum_exp(const Value& x, const Shape& axes) {
+/// fp32 holds integers only up to 2^24, so it just gives a first guess at their root.
+Value l2_norm(const Value& x, const Shape& axes) {
+  const Value real = is_float(x.dtype()) ? wide(x) : cast(x, fp32);
+  Value rough = sqrt(reduce_sum(real * real, axes));
+  if (is_float(x.dtype())) return rough;
+  const Value square_fits = rough < 3.03e9;
+  const Value whole = where(square_fits, cast(x, int64), 0);
+  const Value square = reduce_sum(whole * whole, axes);
+  const Value guess = maximum(cast(where(square_fits, rough, 0), int64), 1);
+  // Newton's step ends at the root's floor, or one above.
+  const Value root = (guess + square / guess) / 2;
+  return where(square_fits, where(root * root > square, root - 1, root), cast(rough, int64));
+}
+
+Value log_sum(const Value& x, const Shape& axes) {
+  return log(is_float(x.dtype()) ? reduce_sum(wide(x), axes) : cast(reduce_sum(cast(x, int64), axes), fp32));
+}
+
+/// The largest stays an integer. The result is rounded toward zero.
+Value integer_log_sum_exp(const Value& x, const Shape& axes) {
+  const Value top = reduce_max(x, axes);
+  const Value rest = log(reduce_sum(exp(cast(x - top, fp32)), axes));
+  const Value below = top + cast(floor(rest), int64);
+  return where((below < 0) & (floor(rest) < rest), below + 1, below);
+}
+
+Value log_sum_exp(const Value& given, const Shape& axes) {
+  if (!is_float(given.dtype())) return integer_log_sum_exp(cast(given, int64), axes);
+  const Value x = wide(given);
   const Value top = reduce_max(x, axes);
   const Value shift = where(abs(top) < HUGE_VAL, top, 0);
   return log(reduce_sum(exp(x - shift), axes)) + shift;
@@ -282,7 +333,10 @@ Value batch_normalization(const Site& site, const Value& x) {
   if (site.integer("training_mode", 0) != 0)
     site.builder.refuse("Kiln does not train, so it keeps no running statistics");
   const auto channel = [&](std::size_t input) {
-    return unsqueeze(cast(site[input], x.dtype()), axes_from(1, std::max(x.rank() - 1, 1)));
+    const Value values = cast(site[input], x.dtype());
+    // With spatial=0, each element of a sample has statistics of its own.
+    return site.integer("spatial", 1) == 0 ? values
+                                           : unsqueeze(values, axes_from(1, std::max(x.rank() - 1, 1)));
   };
   const Value scale = channel(1) / sqrt(channel(4) + site.real("epsilon", 1e-5));
   return (x - channel(3)) * scale + channel(2);
@@ -325,11 +379,11 @@ class Table {
     one(type, [function](const Site& site) { return function(site[0], site[1]); });
   }
 
-  void variadic(std::string_view type, Value (*function)(const Operand&, const Operand&), bool mean = false) {
+  void variadic(std::string_view type, Value (*function)(const Operand&, const Operand&)) {
     one(type, [=](const Site& site) {
       Value total = site[0];
       for (std::size_t i = 1; i < site.inputs.size(); ++i) total = function(total, site[i]);
-      return mean ? total / site.inputs.size() : total;
+      return total;
     });
   }
 
@@ -341,13 +395,12 @@ class Table {
         attributes);
   }
 
-  void reduction(std::string_view type, const std::function<Value(const Value&, const Shape&)>& reduce,
-                 bool real = false) {
+  void reduction(std::string_view type, const std::function<Value(const Value&, const Shape&)>& reduce) {
     const auto build = [=](const Site& site) {
       const Value x = site[0];
       Shape axes = site.list("axes", 1).value_or(Shape());
       if (axes.empty() && site.integer("noop_with_empty_axes", 0) == 0) axes = axes_from(0, x.rank());
-      const Value result = cast(reduce(real && x.dtype() != fp64 ? cast(x, fp32) : x, axes), x.dtype());
+      const Value result = cast(reduce(x, axes), x.dtype());
       return site.integer("keepdims", 1) != 0 ? result : squeeze(result, axes);
     };
     one(type, build, "axes keepdims noop_with_empty_axes", 0b10);
@@ -366,8 +419,10 @@ class Table {
       binary(type, function);
     variadic("Max", maximum);
     variadic("Min", minimum);
-    variadic("Sum", operator+);
-    variadic("Mean", operator+, true);
+    one("Sum", [](const Site& site) {
+      return site.inputs.size() == 2 ? site[0] + site[1] : cast(wide_sum(site), site[0].dtype());
+    });
+    one("Mean", [](const Site& site) { return cast(wide_sum(site) / site.inputs.size(), site[0].dtype()); });
     one("BitwiseNot", [](const Site& site) { return site[0] ^ (site[0].dtype() == uint8 ? 255 : -1); });
     one(
         "Cast", [](const Site& site) { return cast(site[0], dtype_from_onnx(site.integer("to")).value()); },
@@ -389,7 +444,7 @@ class Table {
 
   void add_activations() {
     using X = const Value&;
-    composite("BatchNormalization", batch_normalization, "epsilon momentum training_mode");
+    composite("BatchNormalization", batch_normalization, "epsilon momentum spatial training_mode");
     composite(
         "Celu",
         [](const Site& site, X x) {
@@ -415,8 +470,8 @@ class Table {
     composite(
         "Selu",
         [](const Site& site, X x) {
-          return where(x > 0, x, (exp(x) - 1) * site.real("alpha", 1.67326319)) *
-                 site.real("gamma", 1.05070102);
+          return where(x > 0, x, (exp(x) - 1) * site.real("alpha", site.opset < 6 ? 1.6732 : 1.67326319)) *
+                 site.real("gamma", site.opset < 6 ? 1.0507 : 1.05070102);
         },
         "alpha gamma");
     composite("Softplus", [](const Site&, X x) { return softplus(x); });
@@ -433,9 +488,9 @@ class Table {
     reduction("ReduceMin", reduce_min);
     reduction("ReduceProd", reduce_product);
     reduction("ReduceL1", [](X x, Axes axes) { return reduce_sum(abs(x), axes); });
-    reduction("ReduceL2", [](X x, Axes axes) { return sqrt(reduce_sum(x * x, axes)); }, true);
-    reduction("ReduceLogSum", [](X x, Axes axes) { return log(reduce_sum(x, axes)); }, true);
-    reduction("ReduceLogSumExp", log_sum_exp, true);
+    reduction("ReduceL2", l2_norm);
+    reduction("ReduceLogSum", log_sum);
+    reduction("ReduceLogSumExp", log_sum_exp);
     reduction("ReduceSumSquare", [](X x, Axes axes) { return reduce_sum(wide(x) * wide(x), axes); });
     one(
         "ArgMax", [](const Site& site) { return extreme_position(site, reduce_max); },
@@ -451,7 +506,11 @@ class Table {
 
   void add_movement() {
     one(
-        "Concat", [](const Site& site) { return concat(all_inputs(site), narrowed(site.integer("axis"))); },
+        "Concat",
+        [](const Site& site) {
+          return concat(all_inputs(site),
+                        narrowed(site.opset < 4 ? site.integer("axis", 1) : site.integer("axis")));
+        },
         "axis");
     one("Constant", constant, "value value_float value_floats value_int value_ints");
     one("ConstantOfShape", constant_of_shape, "value", 0b1);
@@ -461,7 +520,7 @@ class Table {
     one("Gather", [](const Site& site) { return gather(site[0], site[1], site.axis(0)); }, "axis");
     one("Identity", [](const Site& site) { return site[0]; });
     one("Range", range, "stash_type", 0b111);
-    one("Reshape", reshape_of, "allowzero", 0b10);
+    one("Reshape", reshape_of, "allowzero shape", 0b10);
     one("Shape", shape, "start end");
     one("Size", [](const Site& site) {
       return site.builder.filled(int64, {}, static_cast<Number>(count_of(site[0].shape())));

@@ -28,7 +28,7 @@ struct Site {
   /// Without a default, the attribute is required.
   [[nodiscard]] std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   [[nodiscard]] double real(std::string_view name, double otherwise) const;
-  /// A list that older opsets give as an attribute, and newer ones as an input.
+  /// A list that older opsets give as an attribute, and newer ones as an input. An empty one counts as none.
   [[nodiscard]] std::optional<Shape> list(std::string_view name, std::size_t input) const;
   /// The attribute `axis`, counted from the front of the first input.
   [[nodiscard]] int axis(std::int64_t otherwise) const;

@@ -73,12 +73,13 @@ double Site::real(std::string_view name, double otherwise) const {
 }
 
 std::optional<Shape> Site::list(std::string_view name, std::size_t input) const {
-  if (const auto* found = attribute(name)) {
-    if (found->type() != onnx::AttributeProto::INTS)
-      builder.refuse("it needs a list of integers for the attribute {}", name);
-    return Shape(found->ints().begin(), found->ints().end());
-  }
-  return has(input) ? std::optional(integers(input)) : std::nullopt;
+  const auto* found = attribute(name);
+  if (found && found->type() != onnx::AttributeProto::INTS)
+    builder.refuse("it needs a list of integers for the attribute {}", name);
+  const Shape all = found        ? Shape(found->ints().begin(), found->ints().end())
+                    : has(input) ? integers(input)
+                                 : Shape();
+  return all.empty() ? std::nullopt : std::optional(all);
 }
 
 int Site::axis(std::int64_t otherwise) const {

@@ -40,7 +40,7 @@ fs::path resolve(const std::string& location, const fs::path& model) {
 }
 
 HostTensor read_external(const onnx::TensorProto& tensor, DType dtype, const Shape& shape,
-                         const fs::path& model) {
+                         std::vector<fs::path>& files) {
   const std::int64_t bytes = count_of(shape) * size_of(dtype);
   std::string location;
   std::optional<std::int64_t> offset = 0;
@@ -50,7 +50,8 @@ HostTensor read_external(const onnx::TensorProto& tensor, DType dtype, const Sha
     if (entry.key() == "offset") offset = parse_integer(entry.value());
     if (entry.key() == "length") length = parse_integer(entry.value());
   }
-  const fs::path file = resolve(location, model);
+  const fs::path file = resolve(location, files.front());
+  if (file != files.back()) files.push_back(file);
   if (!offset || *offset < 0 || length != bytes)
     throw UserError(fmt::format("its offset or its length is wrong: it has {} bytes", bytes));
   std::error_code error;
@@ -77,14 +78,14 @@ HostTensor read_field(const Field& field, DType dtype, const Shape& shape) {
   return value;
 }
 
-HostTensor read(onnx::TensorProto& tensor, const fs::path& model) {
+HostTensor read(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
   const DType dtype = dtype_from_onnx(tensor.data_type()).value();
   const Shape shape(tensor.dims().begin(), tensor.dims().end());
   Builder checker;
   checker.origin = "its shape";
   checker.check(shape);
   if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-    return read_external(tensor, dtype, shape, model);
+    return read_external(tensor, dtype, shape, files);
   if (tensor.has_raw_data()) {
     const std::shared_ptr<std::string> raw(tensor.release_raw_data());
     HostTensor value{dtype, View::row_major(shape), {raw, reinterpret_cast<std::byte*>(raw->data())}};
@@ -100,9 +101,9 @@ HostTensor read(onnx::TensorProto& tensor, const fs::path& model) {
 
 }  // namespace
 
-ConstantPointer read_tensor(onnx::TensorProto& tensor, const fs::path& model) {
+ConstantPointer read_tensor(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
   try {
-    return Constant::of(read(tensor, model));
+    return Constant::of(read(tensor, files));
   } catch (const UserError& error) {
     throw UserError(fmt::format("the tensor {}: {}", in_quotes(tensor.name()), error.what()));
   }

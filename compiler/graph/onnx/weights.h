@@ -8,8 +8,9 @@
 
 namespace kiln::graph {
 
-/// Takes the elements out of `tensor`, or reads them from its file beside `model`. Throws `UserError`.
-ConstantPointer read_tensor(onnx::TensorProto& tensor, const std::filesystem::path& model);
+/// Takes the elements out of `tensor`, or reads them from its own file. That lies beside the model's, which
+/// is the first of `files`, and is added to them. Throws `UserError`.
+ConstantPointer read_tensor(onnx::TensorProto& tensor, std::vector<std::filesystem::path>& files);
 
 /// Such as "UINT16".
 std::string onnx_type_name(std::int64_t type);

@@ -99,6 +99,14 @@ class Graph {
   /// As declared. `Plan::outputs` has the sizes for given inputs.
   [[nodiscard]] std::vector<Port> outputs() const;
 
+  /// The inputs of an ONNX model that have an initializer. They are constants, and not among `inputs()`.
+  [[nodiscard]] std::vector<Port> optional_inputs() const;
+  /// The same graph with these optional inputs after its own. The two share their weights.
+  [[nodiscard]] Graph with_inputs(const std::vector<std::string>& names) const;
+
+  /// The files that it was read from: an ONNX model, and then those of its external weights.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
+
  private:
   friend class Model;
   Builder& builder();
@@ -253,7 +261,7 @@ class Model {
   /// The plan for row-major inputs, with these values of the symbolic sizes.
   [[nodiscard]] Plan plan(const Sizes& sizes = {}) const;
 
-  /// Runs on the default stream, into new arrays.
+  /// Runs on the default stream, into new arrays. `inputs` may also have optional ones.
   std::map<std::string, Array> operator()(const std::map<std::string, Array>& inputs) const;
 
   [[nodiscard]] const Graph& graph() const;

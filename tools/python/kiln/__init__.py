@@ -47,7 +47,7 @@ def stock(name: str, /, **options: object) -> Kernel:
 def load(path: str | os.PathLike[str], name: str = "", /, **options: object) -> Kernel:
     """A kernel of a .cpp file, which is compiled unless the cache has it. `name` picks one of several."""
     file = os.fspath(path)
-    if not file.endswith((".cpp", ".cc", ".cxx")):
+    if not file.lower().endswith((".cpp", ".cc", ".cxx")):
         raise UserError(f"{file} is not a .cpp file")
     return _core.find_kernel(f"{file}:{name}", _spelled(options))
 

@@ -16,9 +16,11 @@ class Model:
     """
 
     def __init__(self, path: str | os.PathLike[str], dtype: str = "fp32", fuse: bool = True) -> None:
-        self._models = _core.Models(os.fspath(path), dtype, fuse)
-        self.inputs = self._models.inputs
-        self.outputs = self._models.outputs
+        models = _core.Models(os.fspath(path), dtype, fuse)
+        self._by_overrides: dict[tuple[str, ...], _core.Models] = {(): models}
+        self.inputs = models.inputs
+        self.optional_inputs = models.optional_inputs
+        self.outputs = models.outputs
 
     def __call__(
         self,
@@ -27,16 +29,24 @@ class Model:
         stream: object = None,
     ) -> dict[str, Any]:
         """Runs into `outputs`, or else into new tensors of the first input's framework."""
-        given = _in_order(inputs, self.inputs, "inputs")
+        models, given = self._bind(inputs)
         if outputs is None:
             like = given[0] if given else None
-            outputs = {port.name: _empty(like, port) for port in self._models.plan(given).outputs}
-        self._models.run(given, _in_order(outputs, self.outputs, "outputs"), stream)
+            outputs = {port.name: _empty(like, port) for port in models.plan(given).outputs}
+        models.run(given, _in_order(outputs, self.outputs, "outputs"), stream)
         return dict(outputs)
 
     def explain(self, inputs: Mapping[str, _core.Tensor]) -> str:
         """The rewrites and the launches for inputs of these sizes."""
-        return self._models.plan(_in_order(inputs, self.inputs, "inputs")).explain()
+        models, given = self._bind(inputs)
+        return models.plan(given).explain()
+
+    def _bind(self, inputs: Mapping[str, _core.Tensor]) -> tuple[_core.Models, list[_core.Tensor]]:
+        overridden = [port for port in self.optional_inputs if port.name in inputs]
+        names = tuple(port.name for port in overridden)
+        if names not in self._by_overrides:
+            self._by_overrides.setdefault(names, self._by_overrides[()].with_inputs(list(names)))
+        return self._by_overrides[names], _in_order(inputs, self.inputs + overridden, "inputs")
 
 
 def _in_order(tensors: Mapping[str, _core.Tensor], ports: list[_core.Port], role: str) -> list[_core.Tensor]:
