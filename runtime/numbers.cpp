@@ -143,9 +143,9 @@ std::optional<DType> find_dtype(std::string_view name) {
   std::string lower = lower_case(name);
   if (lower.starts_with("torch.")) lower.erase(0, 6);
   constexpr std::pair<std::string_view, DType> aliases[] = {
-      {"bfloat16", bf16},      {"float16", fp16},    {"half", fp16}, {"f16", fp16},
-      {"float32", fp32},       {"float", fp32},      {"f32", fp32},  {"float64", fp64},
-      {"float8_e4m3fn", e4m3}, {"float8_e5m2", e5m2}};
+      {"bfloat16", bf16},      {"float16", fp16},     {"half", fp16},      {"f16", fp16},
+      {"float32", fp32},       {"float", fp32},       {"f32", fp32},       {"float64", fp64},
+      {"float8_e4m3fn", e4m3}, {"float8_e5m2", e5m2}, {"boolean", boolean}};
   for (const auto& [alias, type] : aliases)
     if (lower == alias) return type;
   for (int i = 0; i <= static_cast<int>(fp64); ++i)

@@ -83,7 +83,8 @@ Family family_of(const std::string& name, const std::string& path, const Kernel&
   return family;
 }
 
-bool has_source_extension(std::string_view text) {
+bool has_source_extension(std::string_view path) {
+  const std::string text = lower_case(path);
   return text.ends_with(".cpp") || text.ends_with(".cc") || text.ends_with(".cxx");
 }
 

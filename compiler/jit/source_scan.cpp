@@ -111,6 +111,22 @@ bool defines_kernel(Tokens head, std::string_view next) {
   return head[0] == "auto" && head.size() > 3 && head[2] == "=" && is_one_of(head[3], {"jit", "stock"});
 }
 
+/// The variables of a declaration such as `a = ..., b{...};`, with which `rest` starts.
+std::vector<std::string> declared_names(Tokens rest) {
+  std::vector<std::string> names{std::string(rest[0])};
+  int depth = 0;
+  for (std::size_t i = 1; i + 3 < rest.size() && (depth > 0 || rest[i] != ";"); ++i) {
+    depth += static_cast<int>(is_one_of(rest[i], {"(", "[", "{"})) -
+             static_cast<int>(is_one_of(rest[i], {")", "]", "}"}));
+    // A comma may also part the arguments of a template.
+    const bool initialized =
+        rest[i + 2] == "=" ? rest[i + 3] != "=" : rest[i + 2] == "{" && rest[i + 3] != "}";
+    if (depth == 0 && rest[i] == "," && is_identifier(rest[i + 1]) && initialized)
+      names.emplace_back(rest[i + 1]);
+  }
+  return names;
+}
+
 }  // namespace
 
 ScannedSource scan_source(std::string_view preprocessed) {
@@ -129,7 +145,8 @@ ScannedSource scan_source(std::string_view preprocessed) {
     } else {
       const std::string name(head.size() > 1 ? head[1] : "");
       if (defines_kernel(head, all[at])) {
-        source.variables.push_back({name, scopes.back() + name});
+        for (const std::string& variable : declared_names(Tokens(all).subspan(begin + 1)))
+          source.variables.push_back({variable, scopes.back() + variable});
       } else if (const auto names = parameters_of(head); names && all[at] == "{") {
         std::string declaration = declaration_of(name, all);
         if (declaration.empty()) declaration = fmt::format("\"{}({})\"", name, fmt::join(*names, ", "));

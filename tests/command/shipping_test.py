@@ -43,6 +43,23 @@ const auto odd = kiln::jit([](kiln::In x, kiln::Out y, kiln::Scalar) {
 }, "a*/b(int[N], \"%s?\?/\\[N], workspace=1)").with("warps=2");
 """
 
+SEVERAL = r"""
+#include "shift.h"
+template <int A, int B> Kernel make() { return jit(shift, "first(x, y, by, scale)"); }
+constexpr int two = 2;
+const Kernel first = make<1, two>(), second = jit([](In x, Out y) {
+  const int a = 1, b = 2;
+  for (auto i : tiles(y.size(0))) y(i) = x(i) && a < b;
+}, "second(x, y)"), third{first.with("warps=2")};
+"""
+
+SHIFT = r"""
+using namespace kiln;
+inline void shift(In x, Out y, Scalar by, Scalar scale) {
+  for (auto i : tiles(y.size(0))) y(i) = x(i + by) + 4 / scale;
+}
+"""
+
 
 class ShippingTest(unittest.TestCase):
     def setUp(self) -> None:
@@ -97,6 +114,44 @@ class ShippingTest(unittest.TestCase):
         files = ("--in", "table=table.npy", "--in", "rows=rows.npy", "--out", "y=y.npy")
         self.kiln("run", "plain.cpp:gather", "rows.dtype=int32", "y=2x8", *files)
         np.testing.assert_array_equal(np.load(self.folder / "y.npy"), table[[4, 0]])
+
+    def write_several(self) -> None:
+        (self.folder / "several.CPP").write_text(SEVERAL)
+        (self.folder / "shift.h").write_text(SHIFT)
+
+    def test_one_declaration_may_define_several_kernels(self) -> None:
+        self.write_several()
+        self.assertIn("kernels first, second, third; name one", self.kiln("run", "several.CPP", status=2))
+        self.assertIn("y: bool[4]", self.kiln("run", "several.CPP:second", "x=4", "y=4", "dtype=boolean"))
+
+    def test_a_whole_number_is_an_integer_where_a_float_will_not_do(self) -> None:
+        self.write_several()
+        run = ("run", "several.CPP:first", "y=2", "--in", "x=x.NPY", "--out", "y=y.npy")
+        for dtype, first, expected in (("fp32", 0, [1.5, 2.5]), ("int32", 2**24, [2**24 + 1, 2**24 + 2])):
+            with (self.folder / "x.NPY").open("wb") as file:
+                np.save(file, first + np.arange(3))
+            self.kiln(*run, f"dtype={dtype}", "by=1", "scale=8")
+            self.assertEqual(np.load(self.folder / "y.npy").tolist(), expected)
+        self.assertIn("must be an integer", self.kiln(*run, "by=1.0", "scale=8", status=2))
+
+    def test_no_output_replaces_the_kernels_file_or_its_header(self) -> None:
+        self.write_several()
+        (self.folder / "link.npy").symlink_to("several.CPP")
+        (self.folder / "second.sm_90a.cu").hardlink_to(self.folder / "shift.h")
+        before = {path: path.read_text() for path in self.folder.iterdir()}
+        for command, *options in (
+            ("emit", "-o", "several.CPP"),
+            ("emit", "-o", str(self.folder / "shift.h")),
+            ("run", "--out", "y=link.npy"),
+            ("run", "--timeline", "./several.CPP"),
+            ("build", "--target", "sm_90a", "-o", "."),
+            ("build", "-o", "new", "--depfile", "new/../several.CPP"),
+            ("bench", "--csv", "several.CPP"),
+        ):
+            with self.subTest(options):
+                shown = self.kiln(command, "several.CPP:second", "x=4", "y=4", *options, status=2)
+                self.assertIn("would replace", shown)
+        self.assertEqual({path: path.read_text() for path in self.folder.iterdir()}, before)
 
     def test_a_faulty_file_is_refused_with_its_cause(self) -> None:
         for source, cause in (

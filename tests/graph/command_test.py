@@ -147,6 +147,34 @@ class GraphTest(unittest.TestCase):
         (self.folder / "weights").write_bytes(data[:-1])
         self.assertIn("'w1': its file 'weights' is truncated", self.refusal(x=x))
 
+    def test_no_output_replaces_the_model_or_its_weights(self) -> None:
+        model = self.save(self.node("Add", "x", self.normal(300)), x=[300])
+        onnx.save(model, self.path, save_as_external_data=True, location="after.dot", size_threshold=0)
+        (self.folder / "0_pointwise_add.cu").symlink_to(self.path)
+        before = {path: path.read_bytes() for path in self.folder.iterdir()}
+        for option, path in (
+            ("--out", "y=model.onnx"),
+            ("--out", "y=../model/after.dot"),
+            ("--graphviz", "new/.."),
+            ("--cuda", "."),
+        ):
+            self.assertIn("would replace", self.kiln("--random", option, path, status=2).stderr)
+        self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
+
+    def test_an_input_overrides_its_initializer(self) -> None:
+        total = self.node("Add", "x", self.normal(4))
+        self.save(self.node("Reshape", total, np.array([2, 2])), x=[4])
+        model = onnx.load(self.path)
+        for weight in self.weights:
+            model.graph.input.append(
+                helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+            )
+        onnx.save(model, self.path)
+        x = self.normal(4)
+        self.assertEqual(self.error_against_runtime(x=x), 0)
+        self.assertEqual(self.error_against_runtime(x=x, w0=self.normal(4), w1=np.array([4, 1])), 0)
+        self.assertIn("w0: fp32[4] was given fp32[5]", self.kiln(status=2, x=x, w0=self.normal(5)).stderr)
+
     def test_all_unsupported_nodes_are_listed_at_once(self) -> None:
         y = self.node("Conv", "x", self.normal(1, 1, 1), name="stem")
         y = self.node("Conv", self.node("Det", y, name="volume"), self.normal(1, 1, 1), name="head")

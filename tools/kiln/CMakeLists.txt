@@ -18,6 +18,7 @@ if(TARGET kiln)
     bench_suites.cpp
     build_command.cpp
     cache_command.cpp
+    destinations.cpp
     doctor_command.cpp
     emit_command.cpp
     graph_command.cpp

@@ -15,6 +15,7 @@
 #include "runtime/text.h"
 #include "tools/kiln/bench.h"
 #include "tools/kiln/command.h"
+#include "tools/kiln/destinations.h"
 #include "tools/kiln/problem.h"
 
 namespace kiln::cli {
@@ -83,6 +84,7 @@ class Bench {
     for (Workload& workload : agenda.workloads) {
       static_cast<void>(
           Problem(workload.kernel, workload.settings));  // A mistake is refused before any work.
+      check_apart_from_kernel({options_.csv}, workload.kernel);
       if (workload.variants.empty()) workload.variants = usual;
     }
     if (agenda.startup) note(measure_startup());

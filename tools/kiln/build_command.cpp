@@ -127,6 +127,12 @@ Status build(const BuildOptions& options) {
   const BuiltKernel built = compile(options);
   const std::string source = launcher_source(built);
   const fs::path folder = options.folder;
+  Paths outputs{folder / (built.name + ".h"), folder / (built.name + ".c")};
+  for (const BuiltKernel::Code& code : built.codes)
+    for (const char* extension : {".cubin", ".cu", ".ptx"})
+      outputs.push_back(folder / (code.stem + extension));
+  if (!options.depfile.empty()) outputs.emplace_back(options.depfile);
+  options.protect_from(outputs);
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw UserError(fmt::format("cannot make the folder {}: {}", options.folder, error.message()));

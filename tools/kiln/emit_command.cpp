@@ -41,6 +41,7 @@ Status emit(const EmitOptions& options) {
   const bool to_file = !options.output.empty() && options.output != "-";
   if (form == "cubin" && !to_file && isatty(STDOUT_FILENO))
     throw UserError("a cubin is not text; give it a file with -o");
+  if (to_file) options.protect_from({options.output});
   const std::string bytes = render(options, form);
   if (to_file) {
     write_file(options.output, bytes);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
 #include "kiln/graph.h"
 #include "runtime/files.h"
@@ -55,31 +54,30 @@ std::map<std::string, std::string> files_for(const std::vector<Port>& ports, std
   return files;
 }
 
-/// A mistake in these should not wait for the end of a long run.
-void check_destinations(const std::map<std::string, std::string>& files) {
-  std::set<fs::path> paths;
-  for (const auto& [name, file] : files) {
-    const fs::path path = fs::absolute(file);
-    std::error_code unknown;
-    if (!fs::is_directory(path.parent_path(), unknown))
-      throw UserError(fmt::format("cannot write {}: its folder does not exist", file));
-    if (!paths.insert(path.lexically_normal()).second)
-      throw UserError(fmt::format("two outputs cannot both go to {}", file));
-  }
+/// The model, with an input for each initializer that `--in` overrides.
+graph::Graph read_model(const GraphOptions& options) {
+  const graph::Graph model = graph::Graph::from_onnx(options.name);
+  std::vector<Port> ports = model.inputs();
+  const std::vector<Port> optional = model.optional_inputs();
+  ports.insert(ports.end(), optional.begin(), optional.end());
+  const auto files = files_for(ports, "--in", options.inputs);
+  std::vector<std::string> names;
+  for (const Port& port : optional)
+    if (files.contains(port.name)) names.push_back(port.name);
+  return model.with_inputs(names);
 }
 
-fs::path make_folder(const std::string& folder) {
+void make_folder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw UserError(fmt::format("cannot make the folder {}: {}", folder, error.message()));
-  return folder;
 }
 
 class GraphRun {
  public:
   explicit GraphRun(const GraphOptions& options)
       : options_(options),
-        graph_(graph::Graph::from_onnx(options.name)),
+        graph_(read_model(options)),
         ports_(graph_.inputs()),
         input_files_(files_for(ports_, "--in", options.inputs)),
         output_files_(files_for(graph_.outputs(), "--out", options.outputs)) {}
@@ -87,7 +85,11 @@ class GraphRun {
   Status run() {
     if (!options_.ir.empty() && options_.ir != "before" && options_.ir != "after")
       throw UserError(fmt::format("--ir takes before or after, not {}", in_quotes(options_.ir)));
-    check_destinations(output_files_);
+    // A mistake in these should not wait for the end of a long run.
+    Paths results;
+    for (const auto& [name, file] : output_files_) results.emplace_back(file);
+    check_folders(results);
+    protect_from(results);
     const bool shows =
         options_.explain || !options_.drawings.empty() || !options_.sources.empty() || !options_.ir.empty();
     const bool runs = !shows || !output_files_.empty() || options_.check || options_.tune || options_.time;
@@ -179,21 +181,33 @@ class GraphRun {
     }
   }
 
+  void protect_from(const Paths& outputs) const {
+    check_apart(outputs, graph_.files());
+    if (options_.records != "none") check_apart(outputs, {options_.records});
+  }
+
   void show(const Plan& plan) const {
     if (!options_.ir.empty())
       fmt::print("{}", plan.ir(options_.ir == "before" ? Plan::Stage::before : Plan::Stage::after));
+    Paths paths;
+    std::vector<std::string> texts;
+    const auto add = [&](const fs::path& folder, const std::string& name, std::string text) {
+      paths.push_back(folder / name);
+      texts.push_back(std::move(text));
+    };
     if (!options_.drawings.empty()) {
-      const fs::path folder = make_folder(options_.drawings);
-      write_file(folder / "before.dot", plan.graphviz(Plan::Stage::before));
-      write_file(folder / "after.dot", plan.graphviz(Plan::Stage::after));
+      add(options_.drawings, "before.dot", plan.graphviz(Plan::Stage::before));
+      add(options_.drawings, "after.dot", plan.graphviz(Plan::Stage::after));
     }
-    if (options_.sources.empty()) return;
-    const fs::path folder = make_folder(options_.sources);
-    for (std::size_t i = 0; i < plan.launches().size(); ++i) {
+    for (std::size_t i = 0; !options_.sources.empty() && i < plan.launches().size(); ++i) {
       const graph::Launch& launch = plan.launches()[i];
-      write_file(folder / fmt::format("{}_{}.cu", i, launch.kernel.declaration().name),
-                 launch.kernel.source(target_of(device_->info()), launch.arguments));
+      add(options_.sources, fmt::format("{}_{}.cu", i, launch.kernel.declaration().name),
+          launch.kernel.source(target_of(device_->info()), launch.arguments));
     }
+    protect_from(paths);
+    for (const std::string& folder : {options_.drawings, options_.sources})
+      if (!folder.empty()) make_folder(folder);
+    for (std::size_t i = 0; i < paths.size(); ++i) write_file(paths[i], texts[i]);
   }
 
   [[nodiscard]] Status execute(const Plan& plan, DType precision) const {

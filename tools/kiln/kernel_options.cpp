@@ -32,6 +32,11 @@ Problem KernelOptions::problem() const {
   return {name, fmt::format("{}", fmt::join(settings, " ")), parse_files("--in", inputs)};
 }
 
+void KernelOptions::protect_from(const Paths& outputs) const {
+  check_apart_from_kernel(outputs, name);
+  if (records != "none") check_apart(outputs, {records});
+}
+
 Schedule KernelOptions::schedule() const {
   return Schedule::parse(fmt::format("{}", fmt::join(schedules, " ")));
 }

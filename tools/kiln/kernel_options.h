@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/kiln/command.h"
+#include "tools/kiln/destinations.h"
 #include "tools/kiln/problem.h"
 
 namespace kiln::cli {
@@ -22,6 +23,9 @@ struct KernelOptions {
   void declare_device(Command& command);
 
   [[nodiscard]] Problem problem() const;
+
+  /// Throws `UserError` if an output would replace the kernel's file, a header of it, or the records.
+  void protect_from(const Paths& outputs) const;
 
   [[nodiscard]] Schedule schedule() const;
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/jit/assignments.h"
 #include "kiln/source_file.h"
@@ -73,6 +74,7 @@ Problem::Problem(const Family& family, std::string_view settings,
     layout_.push_back(parameter.access == Access::scalar ? make_scalar(parameter)
                                                          : make_tensor(family, parameter));
   refuse_leftovers(family);
+  choose_scalar_types();
 }
 
 Kernel Problem::choose_kernel(const Family& family, const std::map<std::string, std::string>& files) {
@@ -133,12 +135,38 @@ void Problem::take_sizes_of_file(const Declaration::Parameter& parameter, const 
 
 Argument Problem::make_scalar(const Declaration::Parameter& parameter) {
   std::optional<double> value = parameter.value;
-  if (const auto item = given_.extract(lower_case(parameter.name))) value = parse_real(item.mapped());
+  const auto item = given_.extract(lower_case(parameter.name));
+  if (item) value = parse_real(item.mapped());
   const bool whole = parameter.dtype && !is_float(*parameter.dtype);
   if (!value || (whole && round_to(*parameter.dtype, *value) != *value))
     throw UserError(fmt::format("give {0}={1}", parameter.name, whole ? "INTEGER" : "NUMBER"));
+  const bool written_whole = (!item || parse_integer(item.mapped())) && round_to(int32, *value) == *value;
+  if (!parameter.dtype && written_whole) untyped_integers_.push_back(layout_.size());
   if (whole) return {.kind = Argument::Kind::integer, .integer = static_cast<std::int64_t>(*value)};
   return {.kind = Argument::Kind::real, .real = *value};
+}
+
+// Under `scale=2`, a kernel's `1 / scale` is a half. So a number stays a float wherever one will do.
+void Problem::choose_scalar_types() {
+  if (untyped_integers_.empty()) return;
+  const auto traces = [&] {
+    try {
+      return !kernel_.fingerprint(layout_).empty();
+    } catch (const UserError&) {
+      return false;
+    }
+  };
+  const bool has_floats = std::ranges::any_of(layout_, [](const Argument& argument) {
+    return argument.kind == Argument::Kind::tensor && is_float(argument.tensor.dtype);
+  });
+  const std::vector<Argument> as_floats = layout_;
+  for (const std::size_t i : untyped_integers_)
+    layout_[i] = {.kind = Argument::Kind::integer, .integer = static_cast<std::int64_t>(as_floats[i].real)};
+  for (const std::size_t i : untyped_integers_) {
+    if (!has_floats || round_to(fp32, as_floats[i].real) != as_floats[i].real) continue;
+    const Argument integer = std::exchange(layout_[i], as_floats[i]);
+    if (!traces()) layout_[i] = integer;
+  }
 }
 
 DType Problem::type_of(const Declaration::Parameter& parameter) {

@@ -42,6 +42,7 @@ class Problem {
   void take_sizes(const Family& family);
   void take_sizes_of_file(const Declaration::Parameter& parameter, const Npy& file);
   Argument make_scalar(const Declaration::Parameter& parameter);
+  void choose_scalar_types();
   DType type_of(const Declaration::Parameter& parameter);
   Shape undeclared_shape(const Declaration::Parameter& parameter);
   Argument make_tensor(const Family& family, const Declaration::Parameter& parameter);
@@ -53,6 +54,8 @@ class Problem {
   std::optional<DType> usual_type_;  ///< Of the tensors that declare none.
   Kernel kernel_;
   std::vector<Argument> layout_;
+  std::vector<std::size_t>
+      untyped_integers_;  ///< The scalars that declare no type, and were given an integer.
 };
 
 /// Reads items of the form NAME=FILE, which were given to `option`.

@@ -1,8 +1,5 @@
 #include <fmt/core.h>
 
-#include <filesystem>
-#include <set>
-
 #include "kiln/simulator.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
@@ -19,25 +16,18 @@ struct RunOptions : KernelOptions {
 };
 
 /// A mistake in these should not wait for the end of a long run.
-void check_outputs(const Declaration& declaration, const std::map<std::string, std::string>& outputs,
-                   const std::string& timeline) {
-  std::vector<std::string> files;
-  if (!timeline.empty()) files.push_back(timeline);
+void check_outputs(const RunOptions& options, const Declaration& declaration,
+                   const std::map<std::string, std::string>& outputs) {
+  Paths files;
+  if (!options.timeline.empty()) files.emplace_back(options.timeline);
   for (const auto& [name, file] : outputs) {
     const Access access = declaration.parameters[declaration.index_of(name)].access;
     if (access != Access::out && access != Access::in_out)
       throw UserError(fmt::format("{} is not an output of {}", name, declaration.name));
-    files.push_back(file);
+    files.emplace_back(file);
   }
-  std::set<std::filesystem::path> paths;
-  for (const std::string& file : files) {
-    const std::filesystem::path path = std::filesystem::absolute(file);
-    std::error_code unknown;
-    if (!std::filesystem::is_directory(path.parent_path(), unknown))
-      throw UserError(fmt::format("cannot write {}: its folder does not exist", file));
-    if (!paths.insert(path.lexically_normal()).second)
-      throw UserError(fmt::format("two outputs cannot both go to {}", file));
-  }
+  check_folders(files);
+  options.protect_from(files);
 }
 
 Npy to_npy(const HostArray& array) {
@@ -70,7 +60,7 @@ Status run(const RunOptions& options) {
   const Problem problem = options.problem();
   const Declaration& declaration = problem.kernel().declaration();
   const auto outputs = parse_files("--out", options.outputs);
-  check_outputs(declaration, outputs, options.timeline);
+  check_outputs(options, declaration, outputs);
   if (!options.timeline.empty() && (options.check || options.traffic))
     throw UserError("--timeline launches a build of its own, so it goes with neither --check nor --traffic");
   const Kernel unplaced = options.kernel(problem);
