@@ -11,7 +11,7 @@ foreach(source IN LISTS examples)
   add_test(NAME ${example} COMMAND ${example})
 endforeach()
 
-foreach(target sm_80 sm_100a sm_120)
+foreach(target sm_80 sm_87 sm_100a sm_120)
   foreach(example 02_bias_silu 03_swiglu 04_softmax)
     add_test(NAME ${example}.${target} COMMAND ${example})
     set_tests_properties(${example}.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})

@@ -48,10 +48,11 @@ struct LoadKind {
   bool paired = false;
   bool im2col = false;
   bool streamed = false;
+  bool local = false;  ///< The destination is spelled as this CTA's own.
 };
 
 Wrapper tma_load(int rank, LoadKind kind) {
-  const auto [multicast, paired, im2col, streamed] = kind;
+  const auto [multicast, paired, im2col, streamed, local] = kind;
   Coordinates text = coordinates(rank, 3);
   std::string name = multicast ? "tma_multicast" : paired ? "tma_load_paired" : "tma_load";
   std::string modifiers = multicast ? ".multicast::cluster" : paired ? ".cta_group::2" : "";
@@ -84,11 +85,11 @@ Wrapper tma_load(int rank, LoadKind kind) {
   }
   return {name,
           fmt::format(R"(__device__ __forceinline__ void {}(int to, int barrier, const TensorMap& map{}) {{{}
-  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global{}.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
+  asm volatile("cp.async.bulk.tensor.{}d.shared::{}.global{}.mbarrier::complete_tx::bytes{} [%0], [%2, {{{}}}], [%1]{};"
                ::"r"(to), "r"(barrier), "l"(&map){} : "memory");
 }})",
-                      name, text.parameters, preamble, rank, im2col ? ".im2col" : "", modifiers,
-                      text.operands, last_operands, text.constraints),
+                      name, text.parameters, preamble, rank, local ? "cta" : "cluster",
+                      im2col ? ".im2col" : "", modifiers, text.operands, last_operands, text.constraints),
           paired ? Feature::tcgen05 : Feature::tma};
 }
 
@@ -255,6 +256,8 @@ void Lowering::lower_tma_prefetch(sched::PrefetchOp prefetch, sched::BufferType 
 
 void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
   const TensorAccess access = TensorAccess::of(copy);
+  // On GeForce Blackwell, ptxas makes a call, with a stack frame, of a load to `.shared::cluster`.
+  const bool local = !chip_.has(Feature::multicast);
   const auto load = [&](const Int& offset, ArrayRef<Input> box, const std::optional<Int>& sharers) {
     SmallVector<Input> inputs{index(copy.getBuffer()) + offset, filling_barrier(channel)};
     llvm::append_range(inputs, box);
@@ -262,7 +265,8 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
     call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
                                             .paired = cta_group() == 2,
                                             .im2col = Im2col::of(access).has_value(),
-                                            .streamed = schedule_.stream == true}),
+                                            .streamed = schedule_.stream == true,
+                                            .local = local}),
          inputs);
   };
   for_each_box(access, copy.getBuffer().getType(), copy.getMulticast(), load);

@@ -28,9 +28,11 @@ constexpr unsigned blackwell_int8 = blackwell | bits(tcgen05_int8);
 constexpr unsigned geforce_blackwell = bulk_copies | bits(launch_control);
 
 // Only the H100's rates are measured. The others are the vendor's figures, and only rank schedules.
-constexpr std::array<Chip, 9> chips{{
+constexpr std::array<Chip, 10> chips{{
     {Target::sm_80, "sm_80", "A100", 8, 0, false, ampere, 166912, 2048, 108, 1.41, 1024, 1800},
     {Target::sm_86, "sm_86", "A10", 8, 6, false, ampere, 101376, 1536, 72, 1.7, 512, 550},
+    // A Jetson and a desktop GPU do not run each other's cubins.
+    {Target::sm_87, "sm_87", "Jetson AGX Orin", 8, 7, true, ampere, 166912, 1536, 16, 1.3, 1024, 185},
     {Target::sm_89, "sm_89", "L40S", 8, 9, false, ada, 101376, 1536, 142, 2.5, 512, 800},
     {Target::sm_90a, "sm_90a", "H100", 9, 0, true, hopper, 232448, 2048, 132, 1.62, 2048, 2950},
     {Target::sm_100a, "sm_100a", "B200", 10, 0, true, blackwell_int8, 232448, 2048, 148, 1.6, 4096, 7000},
@@ -44,7 +46,12 @@ constexpr std::array<Chip, 9> chips{{
 
 }  // namespace
 
-const Chip& chip_of(Target target) { return chips.at(static_cast<std::size_t>(target)); }
+const Chip& chip_of(Target target) {
+  const auto* chip = std::ranges::find(chips, target, &Chip::target);
+  if (chip == chips.end())
+    throw UserError(fmt::format("there is no target number {}", static_cast<int>(target)));
+  return *chip;
+}
 
 std::string_view name_of(Feature feature) {
   constexpr std::array names{

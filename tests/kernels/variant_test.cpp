@@ -48,6 +48,8 @@ TEST_CASE("small tiles, odd tiles, swapped operands and other teams are exact") 
       {Target::sm_100a, "tile=128x112x64 pair=on"},
       {Target::sm_80, "tile=16x8x16 warps=1"},
       {Target::sm_86, "tile=48x96x32 warps=6"},
+      {Target::sm_87, "tile=128x256x64 stages=3 warps=8"},
+      {Target::sm_121, "specialize=on"},
       {Target::sm_120, "work=clc specialize=on"},
   };
   const auto runs_here = [](const auto& one) { return rig_for(one.first).target == one.first; };

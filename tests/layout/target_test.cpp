@@ -57,8 +57,10 @@ TEST_CASE("the target table agrees with the reference table") {
       for (const Target target : all_targets()) {
         const Chip& chip = chip_of(target);
         INFO(probe.row << " on " << chip.name);
-        // The table has no column for plain sm_121, which has the instructions of plain sm_120.
-        const std::string column(target == Target::sm_121 ? "sm_120" : chip.name);
+        // The table has no column for sm_87 or plain sm_121, which have their neighbours' instructions.
+        const std::string column(target == Target::sm_121  ? "sm_120"
+                                 : target == Target::sm_87 ? "sm_86"
+                                                           : chip.name);
         CHECK((chip.has(probe.feature) || is_left_unused(chip, probe.feature)) ==
               (row.text(column) == "yes"));
       }
@@ -108,7 +110,9 @@ TEST_CASE("a device gets the target whose code runs on it") {
     CHECK(target_of(typical_device(target)) == target);
     CHECK(parse_target(name_of(target)) == target);
   }
-  CHECK(target_of({.name = "Orin", .major = 8, .minor = 7}) == Target::sm_86);
+  CHECK(target_of({.name = "Orin", .major = 8, .minor = 7}) == Target::sm_87);
+  CHECK(target_of({.name = "desktop", .major = 8, .minor = 8}) == Target::sm_86);
+  STATIC_REQUIRE((static_cast<int>(Target::sm_89) == 2 && static_cast<int>(Target::sm_121) == 8));
   CHECK_THROWS_WITH(target_of({.name = "T4", .major = 7, .minor = 5}),
                     "T4 has compute capability 7.5, but Kiln needs " + targets_with(Feature::mma_sync));
   CHECK_THROWS_AS(target_of({.name = "future", .major = 10, .minor = 7}), DeviceError);

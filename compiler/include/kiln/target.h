@@ -8,7 +8,18 @@
 
 namespace kiln {
 
-enum class Target : std::uint8_t { sm_80, sm_86, sm_89, sm_90a, sm_100a, sm_103a, sm_110a, sm_120, sm_121 };
+enum class Target : std::uint8_t {
+  sm_80,
+  sm_86,
+  sm_89,
+  sm_90a,
+  sm_100a,
+  sm_103a,
+  sm_110a,
+  sm_120,
+  sm_121,
+  sm_87
+};
 
 std::span<const Target> all_targets();
 std::string_view name_of(Target target);
