@@ -288,6 +288,7 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
   Chip chip = chip_of(machine.target);
   if (machine.gigabytes_per_second > 0)
     chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
+  if (machine.largest_cluster > 0) chip.largest_cluster = machine.largest_cluster;
   const int sms = std::min(machine.sms > 0 ? machine.sms : chip.sms, request.sms.value_or(INT32_MAX));
   const Problem problem(state.facts, chip, sms, arguments);
 

@@ -52,11 +52,15 @@ struct Candidate {
 
 struct Machine {
   Machine(Target of, const DeviceInfo& device)
-      : target(of), sms(device.sms), gigabytes_per_second(device.gigabytes_per_second) {}
+      : target(of),
+        sms(device.sms),
+        gigabytes_per_second(device.gigabytes_per_second),
+        largest_cluster(device.largest_cluster) {}
 
   Target target;
   int sms;
   double gigabytes_per_second;
+  int largest_cluster;  ///< 0 for any.
 };
 
 struct Program {

@@ -6,17 +6,21 @@ add_library(kiln_runtime STATIC
   compare.cpp
   cuda/cublas.cpp
   cuda/driver.cpp
+  cuda/event.cpp
   cuda/function.cpp
   cuda/gpu.cpp
   cuda/recording.cpp
+  cuda/share.cpp
   files.cpp
   formula.cpp
+  lanes.cpp
   launcher.cpp
   notice.cpp
   npy.cpp
   numbers.cpp
   overlap.cpp
   parallel.cpp
+  recent_writes.cpp
   shared_library.cpp
   tensor.cpp
   text.cpp

@@ -107,10 +107,15 @@ Launcher::Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchD
   shape_.dependent = description_.dependent;
   resident_ = function_->resident_clusters(shape_);
   if (resident_ < 1) {
-    throw DeviceError(fmt::format("{} cannot run {}: a cluster of {} CTAs of {} threads does not fit",
-                                  device_->info().name, interface_.kernel, description_.cluster,
-                                  description_.threads));
+    const std::string message =
+        fmt::format("{} cannot run {}: a cluster of {} CTAs of {} threads does not fit", device_->info().name,
+                    interface_.kernel, description_.cluster, description_.threads);
+    if (description_.cluster > 1) throw ClusterError(message);
+    throw DeviceError(message);
   }
+  if (description_.ctas_per_sm > 0)
+    resident_ =
+        std::clamp(description_.ctas_per_sm * device_->info().sms / description_.cluster, 1, resident_);
   if (description_.sms > 0)
     resident_ =
         std::clamp(std::min(description_.sms, device_->info().sms) / description_.cluster, 1, resident_);
@@ -244,8 +249,13 @@ void Launcher::launch(std::span<const Argument> arguments, Workspace& workspace)
       case Kind::counters: value.pointer = counters; break;
     }
   }
-  function_->launch(shape, std::span(pointers).first(description_.parameters.size()),
-                    std::span(memory).first(ranges), workspace.stream());
+  const std::span touched = std::span(memory).first(ranges);
+  RecentWrites::Turn turn(pool_->writes(), workspace.key());
+  shape.dependent = shape.dependent && !turn.would_race(touched);
+  shape.uncaptured = workspace.key().capture == 0;
+  function_->launch(shape, std::span(pointers).first(description_.parameters.size()), touched,
+                    workspace.stream());
+  turn.note(touched, shape.dependent);
 }
 
 }  // namespace kiln

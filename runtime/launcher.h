@@ -33,6 +33,12 @@ struct Interface {
   void check(std::span<const Argument> arguments) const;
 };
 
+/// The device, or the context's part of it, has no place for a cluster of this kernel.
+class ClusterError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
 /// One program, loaded on one device. May be called from several threads at once.
 class Launcher {
  public:
@@ -43,7 +49,7 @@ class Launcher {
   void check(std::span<const Argument> arguments) const;
 
   /// `arguments` have passed `check`, or are copies of such. Allocates nothing unless the workspace must
-  /// grow.
+  /// grow. The launch is not dependent if one that may still be running writes an `unchanging` argument.
   void launch(std::span<const Argument> arguments, Workspace& workspace) const;
 
   /// What `launch` takes from a supplied workspace.

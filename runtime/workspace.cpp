@@ -3,42 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <exception>
 #include <map>
 
 namespace kiln {
-namespace {
 
-struct Owner {
-  Stream stream = nullptr;
-  std::uint64_t thread = 0;
-  std::uint64_t capture = 0;
-
-  bool operator==(const Owner&) const = default;
-};
-
-/// The handle CU_STREAM_PER_THREAD names another stream in each thread.
-std::uint64_t thread_that_owns(Stream stream) {
-  if (reinterpret_cast<std::uintptr_t>(stream) != 2) return 0;
-  static std::atomic<std::uint64_t> threads = 0;
-  thread_local const std::uint64_t number = ++threads;
-  return number;
-}
-
-}  // namespace
-
-struct WorkspacePool::Lane {
-  // Under the pool's mutex.
-  Owner owner;
-  std::weak_ptr<void> graph;
-
-  std::mutex mutex;
+/// What a lane holds. An outgrown buffer stays: it may still be in use, and freeing would stall the device.
+struct Workspace::Buffers {
   std::array<std::span<std::byte>, 3> parts;
-  std::vector<void*> allocations;
+  std::vector<std::shared_ptr<void>> allocations;
   bool counters_are_dirty = false;
-
-  [[nodiscard]] bool vacant() const { return owner.capture != 0 && graph.expired(); }
 };
 
 std::shared_ptr<WorkspacePool> WorkspacePool::of(const std::shared_ptr<Device>& device) {
@@ -59,71 +34,34 @@ std::shared_ptr<WorkspacePool> WorkspacePool::of(const std::shared_ptr<Device>& 
   return pool;
 }
 
-WorkspacePool::WorkspacePool(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-
-WorkspacePool::~WorkspacePool() {
-  for (const auto& lane : lanes_) release(*lane);
-  if (placeholder_) device_->release(placeholder_);
-}
-
 void* WorkspacePool::placeholder() {
-  std::call_once(placeholder_made_, [&] { placeholder_ = device_->allocate(Workspace::alignment); });
-  return placeholder_;
-}
-
-void WorkspacePool::release(const Lane& lane) {
-  for (void* memory : lane.allocations) device_->release(memory);
-}
-
-void WorkspacePool::trim() {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(lanes_, [&](const auto& lane) {
-    if (!lane->vacant()) return false;
-    release(*lane);
-    return true;
-  });
-}
-
-WorkspacePool::Lane& WorkspacePool::lane_for(Stream stream) {
-  const Owner owner{stream, thread_that_owns(stream), device_->capture_of(stream)};
-  const std::scoped_lock lock(mutex_);
-  for (const auto& lane : lanes_)
-    if (lane->owner == owner) return *lane;
-
-  const auto vacant = std::ranges::find_if(lanes_, [](const auto& lane) { return lane->vacant(); });
-  const auto token = std::make_shared<char>();
-  if (owner.capture != 0) device_->attach_to_capture(stream, token);
-  Lane& lane = vacant != lanes_.end() ? **vacant : *lanes_.emplace_back(std::make_unique<Lane>());
-  lane.owner = owner;
-  lane.graph = token;
-  return lane;
+  std::call_once(placeholder_made_, [&] { placeholder_ = allocate_owned(device_, Workspace::alignment); });
+  return placeholder_.get();
 }
 
 Workspace::~Workspace() {
   // A simulated launch that stops at a hazard leaves its counters part of the way.
-  if (lane_ && std::uncaught_exceptions() > exceptions_) lane_->counters_are_dirty = true;
+  if (buffers_ && std::uncaught_exceptions() > exceptions_) buffers_->counters_are_dirty = true;
 }
 
 void* Workspace::take(Part part, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   if (supplied_.data()) return take_supplied(part, bytes);
-  if (!lane_) {
-    lane_ = &pool_.lane_for(stream_);
-    lock_ = std::unique_lock(lane_->mutex);
+  if (!buffers_) {
+    buffers_ = &lease_.emplace(pool_.lanes_, stream_, key_).contents<Buffers>();
     exceptions_ = std::uncaught_exceptions();
   }
-  std::span<std::byte>& buffer = lane_->parts[static_cast<int>(part)];
+  std::span<std::byte>& buffer = buffers_->parts[static_cast<int>(part)];
   if (buffer.size() < bytes) {
     // Doubling keeps all the outgrown buffers together smaller than the current one.
     const std::size_t size = std::max({padded(bytes), 2 * buffer.size(), std::size_t{16384}});
-    auto* memory = static_cast<std::byte*>(pool_.device_->allocate(size));
-    lane_->allocations.push_back(memory);
+    void* memory = buffers_->allocations.emplace_back(allocate_owned(pool_.device_, size)).get();
     if (part == Part::counters) pool_.device_->clear(memory, size);
-    buffer = {memory, size};
+    buffer = {static_cast<std::byte*>(memory), size};
   }
-  if (part == Part::counters && lane_->counters_are_dirty) {
+  if (part == Part::counters && buffers_->counters_are_dirty) {
     pool_.device_->fill(buffer.data(), 0, buffer.size(), stream_);
-    lane_->counters_are_dirty = false;
+    buffers_->counters_are_dirty = false;
   }
   return buffer.data();
 }

@@ -1,49 +1,40 @@
 // The scratch memory of launches.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include "kiln/device.h"
+#include "runtime/lanes.h"
+#include "runtime/recent_writes.h"
 
 namespace kiln {
 
-/// All the scratch memory of one device.
-///
-/// Launches on one stream follow each other, so they share a lane of it. A graph may be replayed on any
-/// stream, so each stream of each capture gets a lane of its own, which is free again when the graph is gone.
-/// A launch never frees memory: an outgrown buffer may still be in use, and freeing would stall the device.
+/// What all launches on one device share: their scratch memory, and the record of their writes.
 class WorkspacePool {
  public:
   static std::shared_ptr<WorkspacePool> of(const std::shared_ptr<Device>& device);
 
-  explicit WorkspacePool(std::shared_ptr<Device> device);
-  ~WorkspacePool();
-  WorkspacePool(const WorkspacePool&) = delete;
-  WorkspacePool& operator=(const WorkspacePool&) = delete;
+  explicit WorkspacePool(std::shared_ptr<Device> device) : device_(std::move(device)), lanes_(*device_) {}
 
   /// Valid memory for a tensor map that is never used.
   void* placeholder();
 
-  /// Frees the lanes whose graphs are gone.
-  void trim();
+  void trim() { lanes_.trim(); }
+
+  RecentWrites& writes() { return writes_; }
 
  private:
   friend class Workspace;
-  struct Lane;
-
-  Lane& lane_for(Stream stream);
-  void release(const Lane& lane);
 
   std::shared_ptr<Device> device_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
+  Lanes lanes_;
+  RecentWrites writes_;
   std::once_flag placeholder_made_;
-  void* placeholder_ = nullptr;
+  std::shared_ptr<void> placeholder_;
 };
 
 /// The scratch memory of one call, which may be several launches. Once it has given memory from the pool,
@@ -55,7 +46,7 @@ class Workspace {
 
   /// Memory comes from `supplied`, whatever that holds, if it is not null.
   Workspace(WorkspacePool& pool, Stream stream, std::span<std::byte> supplied = {})
-      : pool_(pool), stream_(stream), supplied_(supplied) {}
+      : pool_(pool), stream_(stream), key_(StreamKey::of(*pool.device_, stream)), supplied_(supplied) {}
   ~Workspace();
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
@@ -64,6 +55,7 @@ class Workspace {
   void* take(Part part, std::size_t bytes);
 
   [[nodiscard]] Stream stream() const { return stream_; }
+  [[nodiscard]] const StreamKey& key() const { return key_; }
 
   /// What a part of `bytes` uses of supplied memory.
   static std::size_t padded(std::size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
@@ -71,14 +63,17 @@ class Workspace {
   static constexpr std::size_t alignment = 256;
 
  private:
+  struct Buffers;
+
   void* take_supplied(Part part, std::size_t bytes);
 
   WorkspacePool& pool_;
   Stream stream_;
+  StreamKey key_;
   std::span<std::byte> supplied_;
   std::size_t used_ = 0;
-  WorkspacePool::Lane* lane_ = nullptr;
-  std::unique_lock<std::mutex> lock_;
+  std::optional<Lanes::Lease> lease_;
+  Buffers* buffers_ = nullptr;
   int exceptions_ = 0;
 };
 

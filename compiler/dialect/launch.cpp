@@ -161,7 +161,8 @@ LaunchDescription launch_of(Operation* kernel) {
                            .sms = entries.integer("sms"),
                            .clusters = entries.formula("clusters"),
                            .partial_bytes = entries.formula("partial_bytes"),
-                           .counter_count = entries.formula("counter_count")};
+                           .counter_count = entries.formula("counter_count"),
+                           .ctas_per_sm = entries.integer("ctas_per_sm")};
   for (const Reader& entry : entries.list("requirements")) {
     launch.requirements.push_back(
         {entry.formula("left"), entry.formula("right"), entry.text("message").str()});
@@ -185,6 +186,7 @@ DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launc
   Writer writer(context);
   if (launch.dependent) writer.set("dependent", 1);
   if (launch.sms != 0) writer.set("sms", launch.sms);
+  if (launch.ctas_per_sm != 0) writer.set("ctas_per_sm", launch.ctas_per_sm);
   return writer.set("clusters", launch.clusters)
       .set("partial_bytes", launch.partial_bytes)
       .set("counter_count", launch.counter_count)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/graph/constant.h"
 #include "kiln/simulator.h"
@@ -15,11 +16,6 @@ namespace kiln::graph {
 namespace {
 
 constexpr std::size_t most_recordings = 16;
-
-std::shared_ptr<void> allocate(const std::shared_ptr<Device>& device, std::size_t bytes) {
-  return {device->allocate(std::max<std::size_t>(bytes, 1)),
-          [device](void* memory) { device->release(memory); }};
-}
 
 HostTensor download(Device& device, const Tensor& tensor) {
   return HostTensor::around(HostArray(device, tensor).tensor()).packed();
@@ -92,7 +88,7 @@ std::shared_ptr<void> Library::weight(const Buffer& buffer) {
   HostTensor packed = HostTensor::make(dtype, {static_cast<std::int64_t>(buffer.bytes) / size_of(dtype)});
   packed.view = buffer.packing;
   copy_elements(buffer.constant->value(), packed);
-  std::shared_ptr<void> memory = allocate(options.device, buffer.bytes);
+  std::shared_ptr<void> memory = allocate_owned(options.device, buffer.bytes);
   options.device->copy(memory.get(), packed.memory.get(), buffer.bytes);
   weights_[key] = memory;
   return memory;
@@ -211,11 +207,10 @@ void Executable::check_memory(std::span<const Tensor> in, std::span<const Tensor
   }
 }
 
-Executable::Lane& Executable::lane_for(Stream stream, std::uint64_t capture) {
-  // The handle CU_STREAM_PER_THREAD names another stream in each thread.
-  const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == 2;
-  Lane& lane = lanes_[{stream, per_thread ? std::this_thread::get_id() : std::thread::id(), capture}];
-  if (!lane.scratch) lane.scratch = allocate(library_->options.device, layout.scratch_bytes);
+Executable::Lane& Executable::prepare(Lanes::Lease& lease) const {
+  Lane& lane = lease.contents<Lane>();
+  if (!lane.scratch) lane.scratch = allocate_owned(library_->options.device, layout.scratch_bytes);
+  if (std::exchange(lane.tunings, tunings_) != tunings_) lane.recordings.clear();
   return lane;
 }
 
@@ -257,9 +252,11 @@ void Executable::enqueue(const Bases& bases, Stream stream) const {
 void Executable::run(std::span<const Tensor> in, std::span<const Tensor> out, Stream stream) {
   check(in, out, stream);
   load();
-  const std::uint64_t capture = device_.capture_of(stream);
+  const StreamKey key = StreamKey::of(device_, stream);
+  const bool capturing = key.capture != 0;
   const std::scoped_lock lock(mutex_);
-  Lane& lane = lane_for(stream, capture);
+  Lanes::Lease lease(lanes_, stream, key);
+  Lane& lane = prepare(lease);
   std::vector<void*> pointers;
   for (const auto tensors : {in, out})
     for (const Tensor& tensor : tensors) pointers.push_back(tensor.data);
@@ -272,11 +269,11 @@ void Executable::run(std::span<const Tensor> in, std::span<const Tensor> out, St
       known->second = device_.record([&](Stream own) { enqueue(bases_of(in, out, lane), own); });
     return known->second->launch(stream);
   }
-  check_memory(in, out, capture != 0);
-  if (capture != 0) was_captured = true;
+  check_memory(in, out, capturing);
+  if (capturing) was_captured = true;
   enqueue(bases_of(in, out, lane), stream);
   // Making a CUDA graph costs more than launching, so memory that may never come again gets none.
-  if (capture != 0 || device_.info().simulated || launches.empty()) return;
+  if (capturing || device_.info().simulated || launches.empty()) return;
   recordings.emplace_front(std::move(pointers), nullptr);
   if (recordings.size() > most_recordings) recordings.pop_back();
 }
@@ -290,8 +287,9 @@ std::vector<Tuning> Executable::tune(std::span<const Tensor> in, const TuneOptio
   check_memory(in, out, false);
   load();
   const std::scoped_lock lock(mutex_);
-  for (auto& [key, lane] : lanes_) lane.recordings.clear();
-  const Bases bases = bases_of(in, out, lane_for(nullptr, 0));
+  ++tunings_;
+  Lanes::Lease lease(lanes_, nullptr, {});
+  const Bases bases = bases_of(in, out, prepare(lease));
   std::map<std::string, std::size_t> first_of;
   std::vector<Tuning> tunings;
   for (std::size_t i = 0; i < launches.size(); ++i) {

@@ -3,11 +3,11 @@
 
 #include <list>
 #include <mutex>
-#include <thread>
 
 #include "compiler/graph/recipe.h"
 #include "compiler/graph/rewrite.h"
 #include "compiler/graph/source.h"
+#include "runtime/lanes.h"
 
 namespace kiln::graph {
 
@@ -65,17 +65,18 @@ class Executable {
   /// The memory of one run: each buffer's start.
   using Bases = std::vector<void*>;
 
-  /// Runs that cannot overlap, and so share their scratch memory.
+  /// What runs that cannot overlap share.
   struct Lane {
     std::shared_ptr<void> scratch;
     /// By the inputs' and outputs' pointers, the latest first. Memory that was seen once has no recording
     /// yet.
     std::list<std::pair<std::vector<void*>, std::unique_ptr<Recording>>> recordings;
+    int tunings = 0;  ///< How often the plan had been tuned when they were made.
   };
 
   void check(std::span<const Tensor> in, std::span<const Tensor> out, Stream stream) const;
   void check_memory(std::span<const Tensor> in, std::span<const Tensor> out, bool capturing) const;
-  Lane& lane_for(Stream stream, std::uint64_t capture);
+  Lane& prepare(Lanes::Lease& lease) const;
   [[nodiscard]] Bases bases_of(std::span<const Tensor> in, std::span<const Tensor> out,
                                const Lane& lane) const;
   [[nodiscard]] std::vector<Argument> arguments_of(std::size_t launch, const Bases& bases) const;
@@ -86,7 +87,8 @@ class Executable {
   std::vector<Binding> bindings_;
   std::vector<std::shared_ptr<void>> weights_;  ///< By buffer.
   std::mutex mutex_;
-  std::map<std::tuple<Stream, std::thread::id, std::uint64_t>, Lane> lanes_;
+  Lanes lanes_{device_};
+  int tunings_ = 0;
 };
 
 /// For `Plan::explain` and `Plan::graphviz`.

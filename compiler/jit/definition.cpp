@@ -84,10 +84,20 @@ std::shared_ptr<const Route> Definition::make_route(const Request* request,
                               error.what()));
     }
   }
-  const Choice choice = choose(*request, target_of(device->info()), device->info(), arguments);
-  route->schedule = choice.schedule.str();
-  route->repacks = choice.schedule.repack.value_or(false);
-  route->launcher = load(*choice.build, device);
+  // Under MIG and MPS, only the loaded kernel shows that its cluster is too large.
+  DeviceInfo info = device->info();
+  while (!route->launcher) {
+    const Choice choice = choose(*request, target_of(info), info, arguments);
+    route->schedule = choice.schedule.str();
+    route->repacks = choice.schedule.repack.value_or(false);
+    try {
+      route->launcher = load(*choice.build, device);
+    } catch (const ClusterError&) {
+      const int smaller = choice.build->launch.cluster - 1;
+      if (info.largest_cluster > 0 && info.largest_cluster <= smaller) throw;
+      info.largest_cluster = smaller;
+    }
+  }
   return route;
 }
 

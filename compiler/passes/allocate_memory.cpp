@@ -28,7 +28,7 @@ int allocate_tensor_memory(tile::KernelOp kernel) {
     channel.setOffset(columns);
     columns += static_cast<int>(channel.getSlots()) * slot_size(channel);
   }
-  if (columns > 512) {
+  if (columns > tensor_columns_per_sm) {
     refuse(kernel.getLoc(),
            fmt::format("the accumulators need {} columns of tensor memory, but there are 512; "
                        "use a smaller tile",
@@ -107,6 +107,9 @@ void allocate_memory(tile::KernelOp kernel) {
   if (const int columns = allocate_tensor_memory(kernel)) {
     set_number(kernel, "tensor_columns", columns);
     set_number(kernel, "tensor_address", take(4));
+    LaunchDescription launch = launch_of(kernel);
+    launch.ctas_per_sm = tensor_columns_per_sm / columns;
+    kernel->setAttr("launch", encode(kernel.getContext(), launch));
   }
   set_number(kernel, "shared_bytes", used);
   if (const Chip& chip = chip_of(kernel); used > chip.shared_bytes) {

@@ -16,7 +16,6 @@ namespace {
 using Mma = Schedule::Mma;
 using Work = Schedule::Work;
 
-constexpr int tensor_memory_columns = 512;
 constexpr int largest_box = 256;
 
 [[noreturn]] void refuse(const std::string& message) { throw UserError("schedule: " + message); }
@@ -189,6 +188,13 @@ class Checker {
       return object(Rule::cluster, 0,
                     [] { return std::string("a spread needs an SM for each CTA; use spread=1"); });
     }
+    if (choice_.ctas() > problem_.chip.largest_cluster) {
+      return object(Rule::cluster, 0, [&] {
+        return fmt::format("this part of the GPU runs no cluster of {} CTAs, only of up to {}; use {}",
+                           choice_.ctas(), problem_.chip.largest_cluster,
+                           choice_.spread > 1 ? "a smaller spread" : "cluster=1x1 pair=off");
+      });
+    }
     if (choice_.tiles() == 1) return true;
     const auto cannot = [&](std::string_view why) {
       return object(Rule::cluster, 0, [&] {
@@ -211,6 +217,8 @@ class Checker {
         return cannot("needs the mma's rows as the last axis but one");
       if (mma.b.contiguous == mma.n && choice_.sizes[mma.n] % 32 != 0)
         return cannot("needs columns in multiples of 32");
+      if (mma.a.dtype == int8 && choice_.sizes[mma.n] % 32 != 0)
+        return cannot("on int8 needs columns in multiples of 32");
     }
     for (const TransferFacts& transfer : facts_.transfers) {
       if (transfer.contiguous < 0 || transfer.fetched) continue;
@@ -239,13 +247,13 @@ class Checker {
   }
 
   bool memory_fits(const Footprint& footprint) {
-    if (footprint.tensor_columns > tensor_memory_columns) {
+    if (footprint.tensor_columns > tensor_columns_per_sm) {
       return object(Rule::tensor_memory, footprint.tensor_columns, [&] {
         return fmt::format(
             "{} needs {} columns of tensor memory for its accumulators, but there are {}, each of 128 rows; "
             "use a "
             "smaller tile",
-            tile(), footprint.tensor_columns, tensor_memory_columns);
+            tile(), footprint.tensor_columns, tensor_columns_per_sm);
       });
     }
     // Without an MMA, a tile that spills is merely slow.

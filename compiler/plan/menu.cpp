@@ -101,7 +101,8 @@ std::vector<Sharing> Menu::sharings(const Choice& choice, bool widely) const {
   alone.spread = 1;
   const double idle = facts_.all_receive ? 8 : problem_.sms / cluster_tiles(problem_, alone);
   const auto steps = static_cast<double>(steps_along(problem_, alone, facts_.spread_axes.back()));
-  const int most = static_cast<int>(std::min({8.0, idle, facts_.mmas.empty() ? steps : steps / 2}));
+  const double largest = std::min(problem_.chip.largest_cluster, 8);
+  const int most = static_cast<int>(std::min({largest, idle, facts_.mmas.empty() ? steps : steps / 2}));
   if (most > 1) all.push_back({.spread = most});
   if (most > 3) all.push_back({.spread = most / 2});
   return all;

@@ -37,6 +37,7 @@ struct Chip {
   double gigahertz;
   int macs_per_clock;
   double gigabytes_per_second;
+  int largest_cluster = 16;  ///< A part of a GPU may take fewer CTAs.
 
   [[nodiscard]] bool has(Feature feature) const {
     return ((features >> static_cast<unsigned>(feature)) & 1U) != 0;
@@ -54,6 +55,7 @@ std::string targets_with(Feature feature);
 std::string preprocessor_test(Feature feature);
 
 inline constexpr int registers_per_sm = 65536;
+inline constexpr int tensor_columns_per_sm = 512;
 
 /// How many CTAs with this much shared memory fit on an SM. The driver reserves 1 KiB for each.
 inline int ctas_by_memory(const Chip& chip, double bytes) {

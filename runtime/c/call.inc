@@ -27,7 +27,8 @@ struct code {
   const char *target, *entry;
   int major, minor, specific;
   const unsigned char* cubin;
-  int threads, cluster, shared_bytes, dependent, sms;
+  int threads, cluster, shared_bytes, dependent, sms, ctas_per_sm;
+  uint64_t unchanging;  // A bit for each argument that is loaded before the previous kernel ends.
   int (*in_place)(int output, int input);
   void (*measure)(struct call*);
   void (*pass)(struct call*);

@@ -24,7 +24,13 @@ enum {
   PROMOTE_128_BYTES = 2,
   PROMOTE_256_BYTES = 3,
   RESULT_INVALID_VALUE = 1,
-  RESULT_INVALID_IMAGE = 200
+  RESULT_INVALID_IMAGE = 200,
+  RESULT_INVALID_CLUSTER = 912,
+  RESOURCE_SMS = 1,
+  AFFINITY_SMS = 0,
+  CAPTURE_ACTIVE = 1,
+  STREAM_LEGACY = 1,
+  STREAM_PER_THREAD = 2
 };
 
 struct launch_attribute {
@@ -37,6 +43,16 @@ struct launch_config {
   void* stream;
   struct launch_attribute* attributes;
   unsigned attribute_count;
+};
+
+struct resource {
+  _Alignas(8) unsigned char header[96];
+  unsigned sms, rest[11];
+};
+
+struct affinity {
+  int type;
+  unsigned sms;
 };
 
 struct tensor_map {
@@ -54,6 +70,8 @@ static struct {
   int (*current_context)(void**);
   int (*context_id)(void*, unsigned long long*);
   int (*context_device)(int*);
+  int (*context_resource)(void*, struct resource*, int);
+  int (*context_affinity)(struct affinity*, int);
   int (*push_context)(void*);
   int (*pop_context)(void**);
   int (*exchange_capture_mode)(int*);
@@ -127,6 +145,8 @@ static kiln_status start_driver(void) {
   TRY(bind_function(library, &driver.current_context, "cuCtxGetCurrent"));
   TRY(bind_function(library, &driver.context_id, "cuCtxGetId"));
   TRY(bind_function(library, &driver.context_device, "cuCtxGetDevice"));
+  TRY(bind_function(library, &driver.context_resource, "cuCtxGetDevResource"));
+  TRY(bind_function(library, &driver.context_affinity, "cuCtxGetExecAffinity"));
   TRY(bind_function(library, &driver.push_context, "cuCtxPushCurrent_v2"));
   TRY(bind_function(library, &driver.pop_context, "cuCtxPopCurrent_v2"));
   TRY(bind_function(library, &driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode"));

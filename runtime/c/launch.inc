@@ -5,12 +5,13 @@
 struct gpu {
   struct gpu* next;
   unsigned long long id;
+  void* context;  // Tells a green context from the primary one that it is a part of.
   char name[256];
   char record_name[300];  // As a tuning record has it, without case or spaces.
   int major, minor, sms, shared_bytes, reads_host_memory;
   int usual_code;
   void* functions[CODE_COUNT];
-  int resident[CODE_COUNT];
+  int resident[CODE_COUNT];  // 0 if the code's cluster does not fit.
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -32,11 +33,18 @@ static kiln_status examine(struct gpu* gpu) {
                             ATTRIBUTE_READS_HOST_MEMORY};
   for (int i = 0; i < 5; ++i)
     TRY(check(driver.device_attribute(fields[i], attributes[i], device), "reading its properties"));
+  // A green context or a client of MPS has only a part. Each call fails where there is no limit of its kind.
+  struct resource resource = {.sms = 0};
+  struct affinity affinity = {.sms = 0};
+  if (driver.context_resource(gpu->context, &resource, RESOURCE_SMS) == 0 && resource.sms > 0)
+    gpu->sms = (int)smaller(gpu->sms, resource.sms);
+  if (driver.context_affinity(&affinity, AFFINITY_SMS) == 0 && affinity.sms > 0)
+    gpu->sms = (int)smaller(gpu->sms, affinity.sms);
   size_t length = 0;
   for (const char* c = gpu->name; *c; ++c)
     if (*c != ' ') gpu->record_name[length++] = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
   snprintf(gpu->record_name + length, sizeof gpu->record_name - length, ",%dsms", gpu->sms);
-  // The first codes are the model's, one for each target, oldest first.
+  // The first codes are the model's, one for each target. Of those that run here, the last is the best.
   gpu->usual_code = -1;
   for (int i = 0; i < TARGET_COUNT; ++i)
     if (runs_on(&codes[i], gpu)) gpu->usual_code = i;
@@ -63,9 +71,13 @@ static kiln_status find_gpu(struct gpu** found, int* pushed) {
   }
   TRY(check(driver.context_id(context, &id), "examining the current context"));
   for (*found = gpus; *found; *found = (*found)->next)
-    if ((*found)->id == id) return KILN_OK;
-  struct gpu examined = {.next = gpus, .id = id};
-  TRY(examine(&examined));
+    if ((*found)->id == id && (*found)->context == context) return KILN_OK;
+  struct gpu examined = {.next = gpus, .id = id, .context = context};
+  int mode = CAPTURE_RELAXED;
+  driver.exchange_capture_mode(&mode);
+  const kiln_status status = examine(&examined);
+  driver.exchange_capture_mode(&mode);
+  TRY(status);
   *found = malloc(sizeof examined);
   if (!*found) return fail(KILN_DRIVER_FAILED, "the host is out of memory");
   **found = examined;
@@ -130,17 +142,18 @@ static kiln_status load_code(struct gpu* gpu, int index) {
   TRY(check(driver.set_attribute(function, FUNCTION_DYNAMIC_SHARED_BYTES, code->shared_bytes),
             "giving a kernel shared memory"));
   if (code->cluster > 8) driver.set_attribute(function, FUNCTION_LARGE_CLUSTERS, 1);
+  TRY(check(driver.resident_ctas(&resident, function, code->threads, (size_t)code->shared_bytes),
+            "computing occupancy"));
+  if (code->ctas_per_sm > 0) resident = (int)smaller(resident, code->ctas_per_sm);
+  resident = resident * gpu->sms / code->cluster;
   if (code->cluster > 1) {
     struct launch_attribute attributes[2];
     const struct launch_config config = configure(code, code->cluster * gpu->sms, 0, NULL, attributes);
-    TRY(check(driver.resident_clusters(&resident, function, &config), "computing occupancy"));
-  } else {
-    TRY(check(driver.resident_ctas(&resident, function, code->threads, (size_t)code->shared_bytes),
-              "computing occupancy"));
-    resident *= gpu->sms;
+    int clusters = 0;
+    const int answer = driver.resident_clusters(&clusters, function, &config);
+    if (answer != RESULT_INVALID_CLUSTER) TRY(check(answer, "computing occupancy"));
+    resident = answer == 0 ? (int)smaller(resident, clusters) : 0;
   }
-  if (resident < 1)
-    return fail(KILN_UNKNOWN_DEVICE, "a cluster of %d CTAs does not fit %s", code->cluster, gpu->name);
   if (code->sms > 0)
     resident = (int)smaller(larger(smaller(code->sms, gpu->sms) / code->cluster, 1), resident);
   gpu->resident[index] = resident;
@@ -156,6 +169,23 @@ static kiln_status ensure_loaded(struct gpu* gpu, int index) {
   const kiln_status status = load_code(gpu, index);
   driver.exchange_capture_mode(&mode);
   return status;
+}
+
+// If the cluster of `*index` does not fit the context, takes the next best code for the GPU. Holds the mutex.
+static kiln_status load_fitting(struct gpu* gpu, int* index) {
+  const int cluster = codes[*index].cluster;
+  TRY(ensure_loaded(gpu, *index));
+  for (int i = gpu->usual_code; gpu->resident[*index] < 1; ++i) {
+    if (i == CODE_COUNT) {
+      return fail(KILN_UNKNOWN_DEVICE,
+                  "a cluster of %d CTAs does not fit %d SMs of %s; build it with cluster=1x1 spread=1",
+                  cluster, gpu->sms, gpu->name);
+    }
+    if (strcmp(codes[i].target, codes[gpu->usual_code].target) != 0) continue;
+    TRY(ensure_loaded(gpu, i));
+    *index = i;
+  }
+  return KILN_OK;
 }
 
 // A kernel that is given a host pointer faults, and takes the whole context with it.
@@ -202,6 +232,34 @@ struct request {
   void* stream;
 };
 
+// The launch is not dependent if one that may still be running writes a tensor that it takes as unchanging.
+static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct call* call, void* stream) {
+  const struct code* code = &codes[index];
+  int capturing = 0, dependent = code->dependent;
+  uint64_t capture = 0;
+  if ((uintptr_t)stream > STREAM_LEGACY)
+    driver.capture_info(stream, &capturing, &capture, NULL, NULL, NULL, NULL);
+  capture = capturing == CAPTURE_ACTIVE ? capture + 1 : 0;
+  struct history* history = lock_history(gpu->id, stream, capture);
+  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+    const kiln_tensor* tensor = call->arguments[i].tensor;
+    if ((code->unchanging >> i & 1) && !is_empty(tensor) &&
+        was_written(history, interval_of(&parameters[i], tensor)))
+      dependent = 0;
+  }
+  struct launch_attribute attributes[2];
+  const struct launch_config config = configure(code, ctas, dependent, stream, attributes);
+  const int result = driver.launch(&config, gpu->functions[index], call->pointers, NULL);
+  // In a capture, the launch may lie on another branch of the graph than the writer and a later reader.
+  if (result == 0 && !dependent && !capture) history->count = 0;
+  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+    const kiln_tensor* tensor = call->arguments[i].tensor;
+    if (parameters[i].written && !is_empty(tensor)) note_write(history, interval_of(&parameters[i], tensor));
+  }
+  pthread_mutex_unlock(&history->mutex);
+  return check(result, "launching a kernel");
+}
+
 static kiln_status run(const struct gpu* gpu, int index, const struct request* request, int has_work) {
   const struct code* code = &codes[index];
   struct call call;
@@ -235,9 +293,7 @@ static kiln_status run(const struct gpu* gpu, int index, const struct request* r
   TRY(call.status);
   if (counter_bytes)
     TRY(check(driver.fill((uintptr_t)call.counters, 0, counter_bytes, request->stream), "filling memory"));
-  struct launch_attribute attributes[2];
-  const struct launch_config config = configure(code, ctas, code->dependent, request->stream, attributes);
-  return check(driver.launch(&config, gpu->functions[index], call.pointers, NULL), "launching a kernel");
+  return enqueue(gpu, index, ctas, &call, request->stream);
 }
 
 static kiln_status serve(const struct request* request) {
@@ -256,7 +312,7 @@ static kiln_status serve(const struct request* request) {
   pthread_mutex_lock(&mutex);
   kiln_status status = find_gpu(&gpu, &pushed);
   if (!status) index = choose_code(gpu, request->arguments);
-  if (!status) status = ensure_loaded(gpu, index);
+  if (!status) status = load_fitting(gpu, &index);
   pthread_mutex_unlock(&mutex);
   if (!status) status = run(gpu, index, request, has_work);
   void* popped = NULL;

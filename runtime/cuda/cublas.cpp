@@ -239,10 +239,13 @@ void CublasGemm::launch(std::span<const Argument> arguments, Workspace& workspac
   const std::scoped_lock lock(s.mutex);
   if (arguments.size() == 4)
     set(api().set_operation, s.operation.get(), operation_bias, arguments[2].tensor.data);
+  RecentWrites::Turn turn(s.pool->writes(), workspace.key());
   succeed(api().matmul(s.handle, s.operation.get(), &one, arguments[s.swapped ? 1 : 0].tensor.data,
                        s.left.layout.get(), arguments[s.swapped ? 0 : 1].tensor.data, s.right.layout.get(),
                        &zero, c.data, s.result.layout.get(), c.data, s.result.layout.get(),
                        &s.choice.algorithm, scratch, workspace_bytes(), workspace.stream()));
+  // cuBLAS makes dependent launches too.
+  turn.note({{{.begin = c.data, .bytes = c.extent(), .writable = true}}}, true);
 }
 
 std::size_t CublasGemm::workspace_bytes() const { return Workspace::padded(state_->choice.workspace_bytes); }

@@ -27,6 +27,8 @@ std::string_view advice_for(CUresult result) {
     case CUDA_ERROR_INVALID_HANDLE: return "; a stream must be alive, and of the kernel's device";
     case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
       return "; during a capture, launch with .on(the captured stream)";
+    case CUDA_ERROR_INVALID_CLUSTER_SIZE:
+      return "; if the stream is a green context's, make that context current and launch on gpu()";
     default: return "";
   }
 }

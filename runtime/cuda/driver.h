@@ -18,7 +18,8 @@ namespace kiln::cuda {
   X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) \
   X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) X(cuLaunchKernelEx) \
-  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) X(cuStreamGetId) X(cuStreamWaitEvent) \
+  X(cuEventQuery) X(cuCtxGetDevResource) X(cuCtxGetExecAffinity) X(cuOccupancyMaxPotentialClusterSize)
 // clang-format on
 
 struct Driver {

@@ -1,6 +1,7 @@
 // A cubin loaded on a GPU.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/cuda/gpu.h"
@@ -79,25 +80,28 @@ class GpuFunction final : public Function {
 
   int resident_clusters(const LaunchShape& shape) override {
     const OutsideCapture scope(gpu_.context());
-    int count = 0;
-    if (product(shape.cluster) == 1) {
-      check(api_.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                &count, function_, static_cast<int>(product(shape.block)), shape.shared_bytes),
-            "computing occupancy");
-      return count * gpu_.info().sms;
-    }
+    int per_sm = 0;
+    check(api_.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+              &per_sm, function_, static_cast<int>(product(shape.block)), shape.shared_bytes),
+          "computing occupancy");
+    const int places = per_sm * gpu_.info().sms / static_cast<int>(product(shape.cluster));
+    if (product(shape.cluster) == 1) return places;
     LaunchShape full = shape;
     full.grid = {shape.cluster[0] * gpu_.info().sms, shape.cluster[1], shape.cluster[2]};
     full.dependent = false;
-    check(api_.cuOccupancyMaxActiveClusters(&count, function_, Configuration(full, nullptr).get()),
-          "computing occupancy");
-    return count;
+    int count = 0;
+    const CUresult result =
+        api_.cuOccupancyMaxActiveClusters(&count, function_, Configuration(full, nullptr).get());
+    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+    check(result, "computing occupancy");
+    // The driver does not promise to count only the context's SMs.
+    return std::min(count, places);
   }
 
   void launch(const LaunchShape& shape, std::span<void*> parameters, std::span<const MemoryRange> /*memory*/,
               Stream stream) override {
     const ContextScope scope(gpu_.context());
-    if (!captured_ && gpu_.capture_of(stream) != 0) captured_ = true;
+    if (!captured_ && !shape.uncaptured && gpu_.capture_of(stream) != 0) captured_ = true;
     check(api_.cuLaunchKernelEx(Configuration(shape, stream).get(), function_, parameters.data(), nullptr),
           "launching a kernel");
   }

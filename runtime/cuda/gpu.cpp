@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "runtime/cuda/share.h"
+
 namespace kiln {
 namespace cuda {
 
@@ -45,7 +47,7 @@ void mend_small_map(const TensorMapFields& fields, TensorMap& map) {
 }  // namespace
 
 Gpu::Gpu(CUcontext context) : context_(context) {
-  const ContextScope scope(context_);
+  const OutsideCapture scope(context_);
   check(api_.cuCtxGetId(context_, &context_id_), "examining the context");
   CUdevice device = 0;
   check(api_.cuCtxGetDevice(&device), "finding the context's device");
@@ -64,6 +66,7 @@ Gpu::Gpu(CUcontext context) : context_(context) {
   info_.gigabytes_per_second = 2e-6 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                                attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   reads_host_memory_ = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0;
+  narrow_to_context(info_, context_);
 }
 
 bool Gpu::is_alive() const noexcept {
@@ -189,6 +192,13 @@ std::uint64_t Gpu::capture_of(Stream stream) {
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
 }
 
+std::uint64_t Gpu::identity_of(Stream stream) {
+  const ContextScope scope(context_);
+  unsigned long long id = 0;
+  check(api_.cuStreamGetId(stream, &id), "examining a stream");
+  return id;
+}
+
 void Gpu::attach_to_capture(Stream stream, const std::shared_ptr<void>& token) {
   const OutsideCapture scope(context_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -212,7 +222,8 @@ using ContextId = unsigned long long;
 
 struct Registry {
   std::mutex mutex;
-  std::map<ContextId, std::shared_ptr<Device>> devices;
+  /// The handle tells a green context from the primary one that it is a part of.
+  std::map<std::pair<ContextId, CUcontext>, std::shared_ptr<Device>> devices;
   std::map<int, CUcontext> primary_contexts;
 };
 
@@ -222,13 +233,14 @@ Registry& registry() {
 }
 
 const std::shared_ptr<Device>& device_of(CUcontext context, ContextId id) {
-  thread_local ContextId last_id = 0;
+  const std::pair key(id, context);
+  thread_local std::pair<ContextId, CUcontext> last_key;
   thread_local const std::shared_ptr<Device>* last = nullptr;
-  if (last && last_id == id) return *last;
+  if (last && last_key == key) return *last;
   const std::scoped_lock lock(registry().mutex);
-  std::shared_ptr<Device>& device = registry().devices[id];
+  std::shared_ptr<Device>& device = registry().devices[key];
   if (!device) device = std::make_shared<Gpu>(context);
-  last_id = id;
+  last_key = key;
   last = &device;
   return device;
 }

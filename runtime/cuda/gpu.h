@@ -29,6 +29,8 @@ class Gpu final : public Device {
   std::uint64_t capture_of(Stream stream) override;
   void attach_to_capture(Stream stream, const std::shared_ptr<void>& token) override;
   std::unique_ptr<Recording> record(const std::function<void(Stream)>& launches) override;
+  std::uint64_t identity_of(Stream stream) override;
+  std::unique_ptr<Event> make_event() override;
 
   [[nodiscard]] CUcontext context() const { return context_; }
 

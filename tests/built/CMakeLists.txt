@@ -7,15 +7,18 @@ kiln_add_kernel(built_pairs KERNEL gemm TARGETS sm_90a SETTINGS out_dtype=fp32
   SCHEDULE "tile=128x128x64 cluster=2x1 store=tma")
 kiln_add_kernel(built_attention KERNEL attention TARGETS sm_90a SETTINGS d=64 causal=on)
 kiln_add_kernel(built_conv KERNEL conv2d TARGETS sm_90a SETTINGS stride=2 padding=1)
+kiln_add_kernel(built_weighted KERNEL weighted.cpp TARGETS sm_90a)
+kiln_add_kernel(built_deep KERNEL gemm TARGETS sm_86 sm_87 sm_89 sm_90a SETTINGS 16x64x16384)
 
 add_library(old_scale STATIC ${fixtures}/built/old_scale.c)
 target_include_directories(old_scale SYSTEM INTERFACE ${fixtures}/built)
 
-set(kernels built_linear built_scale built_counts built_pairs built_attention built_conv old_scale)
+set(kernels built_linear built_scale built_counts built_pairs built_attention built_conv built_weighted built_deep
+  old_scale)
 foreach(kernel IN LISTS kernels)
   target_compile_options(${kernel} PRIVATE -O0 -Wpedantic -Wshadow)
 endforeach()
-kiln_test(built_test SOURCES built_test.cpp LIBRARIES kiln kiln_mocks ${kernels})
+kiln_test(built_test SOURCES built_test.cpp driver_test.cpp LIBRARIES kiln kiln_mocks ${kernels})
 target_compile_definitions(built_test PRIVATE
   KILN_BUILT_FOLDER="${CMAKE_CURRENT_BINARY_DIR}" KILN_FIXTURES="${fixtures}")
 add_test(NAME built_test.start COMMAND built_test [first])

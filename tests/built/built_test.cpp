@@ -13,6 +13,7 @@
 #include "kiln/kiln.h"
 #include "old_scale.h"
 #include "runtime/files.h"
+#include "tests/built/view.h"
 #include "tests/fixtures.h"
 #include "tests/runtime/mock_driver.h"
 
@@ -20,20 +21,6 @@ namespace kiln::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A tensor as C has it, for the length of one call.
-struct View {
-  View(const Array& array) : View(array.tensor()) {}
-  View(const Tensor& tensor)
-      : fields{
-            .data = tensor.data, .dtype = tensor.dtype == bf16 ? KILN_BF16 : KILN_FP32, .rank = tensor.rank} {
-    std::ranges::copy(tensor.sizes, fields.sizes);
-    std::ranges::copy(tensor.strides, fields.strides);
-  }
-  operator const kiln_tensor*() const { return &fields; }
-
-  kiln_tensor fields;
-};
 
 /// Makes a new context current, on a GPU of the given kind.
 class Machine {

@@ -81,6 +81,8 @@ std::vector<Variant> variants() {
   for (const Target target : all_targets()) {
     all.push_back({target, "mma=sync", {" HMMA.16816.F32.BF16", "LDSM", "LDGSTS"}, {"HGMMA", "UTCHMMA"}});
   }
+  for (const Target target : {Target::sm_120, Target::sm_121})
+    all.push_back({target, "specialize=on", {"UTMALDG"}, {"CALL."}});
   for (const std::string store : {"tma", "direct"}) {
     const auto add = [&](Target target, const std::string& schedule, std::vector<std::string> present,
                          std::vector<std::string> absent) {
@@ -133,6 +135,13 @@ TEST_CASE("the GEMM with explicit roles keeps within its register budgets", "[pt
     CHECK(compiled.faults == "");
     CHECK(compiled.binary.ptx.find("setmaxnreg.inc.sync.aligned.u32 232") != std::string::npos);
   }
+}
+
+TEST_CASE("a launch counts no more CTAs on an SM than its tensor memory holds", "[ptxas]") {
+  const std::string schedule = "mma=tcgen05 specialize=off work=persistent stages=2 tile=";
+  CHECK(compile_gemm(Target::sm_100a, schedule + "128x256x64").launch.ctas_per_sm == 2);
+  CHECK(compile_gemm(Target::sm_100a, schedule + "128x80x64").launch.ctas_per_sm == 4);
+  CHECK(compile_gemm(Target::sm_100a, "mma=sync").launch.ctas_per_sm == 0);
 }
 
 TEST_CASE("no variant of the GEMM spills, has a stack frame or draws a ptxas advisory", "[ptxas]") {

@@ -14,8 +14,7 @@ struct TwoLayers {
     model.output("y", value);
     mock::controls().on_launch = [this](const mock::Launch& launch) {
       ++made;
-      for (const CUlaunchAttribute& attribute : std::span(launch.config.attrs, launch.config.numAttrs))
-        dependent += attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      dependent += launch.is_dependent();
       return [this] { return ++ran; };
     };
   }
@@ -50,6 +49,30 @@ TEST_CASE_METHOD(TwoLayers, "a run joins the caller's capture") {
   CHECK(ran == 0);
   recording->replay();
   CHECK(ran == 3 * 2);
+}
+
+TEST_CASE_METHOD(TwoLayers, "a stream that gets a busy one's handle does not get its buffers") {
+  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  run(plan, mock::OwnedStream());
+  const std::size_t with_one = mock::controls().allocated;
+  const mock::Backlog backlog;
+  for (int i = 0; i < 3; ++i) run(plan, mock::OwnedStream());
+  CHECK(mock::controls().allocated >= with_one + 2 * plan.buffer_bytes());
+}
+
+TEST_CASE_METHOD(TwoLayers, "streams and captures that come and go give their buffers back") {
+  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  const auto come_and_go = [&](int times) {
+    for (int i = 0; i < times; ++i) {
+      const mock::OwnedStream stream;
+      run(plan, stream);
+      cuGraphDestroy(stream.capture([&] { run(plan, stream); }));
+    }
+    return mock::controls().allocated.load();
+  };
+  const std::size_t early = come_and_go(5);
+  CHECK(come_and_go(1000) == early);
+  CHECK(ran == 1005 * 2);
 }
 
 TEST_CASE_METHOD(TwoLayers, "the plans of a model share its packed weights") {

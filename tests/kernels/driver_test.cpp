@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <thread>
+#include <utility>
 
 #include "kiln/kiln.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/shared_library.h"
 #include "tests/fixtures.h"
 
@@ -81,6 +83,87 @@ TEST_CASE_METHOD(NeedsGpu, "10,000 launches of mixed shapes on two threads' stre
       for (const Product& product : own) {
         REQUIRE(product.is_exact());
         product.poison();
+      }
+    }
+  }
+}
+
+TEST_CASE_METHOD(NeedsGpu, "streams that are destroyed with work queued stay exact, and leave memory flat") {
+  const cuda::Driver& api = cuda::driver();
+  const cuda::ContextScope scope(dynamic_cast<cuda::Gpu&>(*gpu()).context());
+  const Kernel gemm = Product::gemm().with("work=splitk:8");
+  const auto on_new_stream = [&](const Product& product, int launches) {
+    Stream stream = nullptr;
+    REQUIRE(api.cuStreamCreate(&stream, CU_STREAM_DEFAULT) == CUDA_SUCCESS);
+    for (int i = 0; i < launches; ++i) gemm.on(stream)(product.a, product.b, product.c);
+    api.cuStreamDestroy(stream);
+  };
+  std::vector<Product> products;
+  for (int i = 0; i < 12; ++i) products.emplace_back(128, 128, 262144 + 64 * i);
+  for (const Product& product : products) on_new_stream(product, 10);
+  for (const Product& product : products) CHECK(product.is_exact());
+
+  const Product small(128, 128, 4096);
+  const auto free_after = [&](int streams) {
+    for (int i = 0; i < streams; ++i) on_new_stream(small, 1);
+    gpu()->synchronize(nullptr);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    api.cuMemGetInfo(&free, &total);
+    return free;
+  };
+  const std::size_t early = free_after(500);
+  CHECK(free_after(10000) + (64 << 20) > early);
+  CHECK(small.is_exact());
+}
+
+TEST_CASE_METHOD(NeedsGpu, "an unchanging load sees what a slow kernel wrote two launches before") {
+  const Kernel copy = jit([](In w, Out y) {
+    for (auto [m, n] : tiles(y)) y(m, n) = unchanging(w(m, n));
+  });
+  const Kernel slow = Product::gemm().with("work=grid specialize=off");
+  const Product product(128, 128, 262144);
+  const Array small(fp32, {8, 8}, gpu()), other(fp32, {8, 8}, gpu()), y(fp32, {128, 128}, gpu());
+  for (int run = 0; run < 40; ++run) {
+    product.poison();
+    slow(product.a, product.b, product.c);
+    copy(small, other);
+    copy(product.c, y);
+    REQUIRE(agree(y.download(), product.expected, 0));
+  }
+}
+
+TEST_CASE_METHOD(NeedsGpu, "in a green context, the candidates for its SMs run and are exact") {
+  const SharedLibrary library("the NVIDIA driver", {"libcuda.so.1"}, "install it");
+  const auto call = [&]<class... Values>(const char* name, Values... values) {
+    CUresult (*function)(Values...) = nullptr;
+    library.bind(function, name);
+    INFO(name);
+    REQUIRE(function(values...) == CUDA_SUCCESS);
+  };
+  for (const unsigned flags : {0U, unsigned{CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING}}) {
+    CUdevResource whole{};
+    CUdevResource part{};
+    unsigned groups = 1;
+    CUdevResourceDesc description = nullptr;
+    CUgreenCtx green = nullptr;
+    CUcontext context = nullptr;
+    call("cuDeviceGetDevResource", CUdevice{0}, &whole, CU_DEV_RESOURCE_TYPE_SM);
+    call("cuDevSmResourceSplitByCount", &part, &groups, &whole, static_cast<CUdevResource*>(nullptr), flags,
+         8U);
+    call("cuDevResourceGenerateDesc", &description, &part, 1U);
+    call("cuGreenCtxCreate", &green, description, CUdevice{0}, unsigned{CU_GREEN_CTX_DEFAULT_STREAM});
+    call("cuCtxFromGreenCtx", &context, green);
+    const cuda::ContextScope scope(context);
+    CHECK(std::cmp_equal(gpu()->info().sms, part.sm.smCount));
+    for (const Product& product : {Product(8, 64, 16384), Product(1000, 776, 2056)}) {
+      std::set<std::pair<std::vector<int>, int>> clusters;
+      for (const Estimate& one : Product::gemm().candidates(product.a, product.b, product.c)) {
+        if (!clusters.emplace(one.schedule.cluster, one.schedule.spread.value_or(1)).second) continue;
+        INFO(one.schedule.str() << " with clusters of up to " << gpu()->info().largest_cluster);
+        product.poison();
+        Product::gemm().with(one.schedule)(product.a, product.b, product.c);
+        CHECK(product.is_exact());
       }
     }
   }

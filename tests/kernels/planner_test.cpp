@@ -76,6 +76,22 @@ TEST_CASE("an illegal schedule is refused with what would work") {
   CHECK_THAT(refusal("mma=wgmma", Target::sm_90a, fp32), says("tf32"));
 }
 
+TEST_CASE("every tcgen05 candidate has a shape of the instruction's table") {
+  for (const DType dtype : {int8, e4m3, bf16, tf32}) {
+    for (const std::int64_t columns : {24, 40, 80, 176}) {
+      for (const Estimate& one : plans("mma=tcgen05", {8192, columns, 8192}, Target::sm_100a, dtype)) {
+        const Schedule& schedule = one.schedule;
+        const int n = schedule.tile[schedule.swap == true ? 0 : 1];
+        INFO(name_of(dtype) << " " << schedule.str());
+        REQUIRE(n <= 256);
+        REQUIRE(n % (dtype == int8 && schedule.pair == true ? 32 : 16) == 0);
+      }
+    }
+  }
+  CHECK_THAT(refusal("tile=128x80x128 pair=on", Target::sm_100a, int8),
+             says("int8 needs columns in multiples of 32"));
+}
+
 TEST_CASE("overlap is refused where the MMAs run on no tensor core") {
   const Array q(fp32, {1, 1, 8, 64});
   const Kernel kernel = stock("attention", "dtype=fp32").with("overlap=on");

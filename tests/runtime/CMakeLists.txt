@@ -22,7 +22,7 @@ if(EXISTS ${KILN_CUDA_INCLUDE_DIR}/cublasLt.h)
   target_compile_definitions(kiln_mocks INTERFACE KILN_MOCK_CUBLAS)
 endif()
 
-kiln_test(runtime_test SOURCES data_test.cpp gpu_test.cpp LIBRARIES kiln_runtime kiln_mocks)
+kiln_test(runtime_test SOURCES data_test.cpp gpu_test.cpp stream_test.cpp LIBRARIES kiln_runtime kiln_mocks)
 add_test(NAME driver_start_test COMMAND runtime_test [first])
 
 if(KILN_FUZZ)

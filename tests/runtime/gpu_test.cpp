@@ -16,6 +16,7 @@ namespace {
 using enum Formula::Op;
 using Kind = KernelParameter::Kind;
 using mock::controls;
+using mock::OwnedStream;
 
 Formula size_of_argument(int argument, int dimension) { return {{{size, argument, dimension}}}; }
 
@@ -93,24 +94,6 @@ class Fixture {
 
  private:
   std::mutex mutex_;
-};
-
-class OwnedStream {
- public:
-  OwnedStream() { cuStreamCreate(&stream_, 0); }
-  ~OwnedStream() { cuStreamDestroy(stream_); }
-  operator Stream() const { return stream_; }
-
-  CUgraph capture(const std::function<void()>& launches) const {
-    CUgraph graph = nullptr;
-    cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    CHECK_NOTHROW(launches());
-    cuStreamEndCapture(stream_, &graph);
-    return graph;
-  }
-
- private:
-  Stream stream_ = nullptr;
 };
 
 // The driver is loaded once, so this is a program of its own in the test list.
@@ -234,18 +217,12 @@ TEST_CASE_METHOD(Fixture, "unfit arguments are refused by name, and nothing is l
   CHECK(controls().launches == before + 2);
 }
 
-TEST_CASE_METHOD(Fixture, "a stream keeps its workspace, with zeroed counters, and two streams share none") {
-  const OwnedStream first, second;
-  for (int i = 0; i < 3; ++i) launch_rows(8, first);
+TEST_CASE_METHOD(Fixture, "a stream keeps its workspace, with zeroed counters") {
+  const OwnedStream stream;
+  for (int i = 0; i < 3; ++i) launch_rows(8, stream);
   CHECK(partials_seen.size() == 1);
-  launch_rows(4096, second);
-  CHECK(partials_seen.size() == 2);
+  launch_rows(4096, stream);
   CHECK(std::count(seen.counters, seen.counters + 4096, 0) == 4096);
-}
-
-TEST_CASE_METHOD(Fixture, "each thread's own default stream has its own workspace") {
-  for (int i = 0; i < 2; ++i) std::thread([&] { launch_rows(8, CU_STREAM_PER_THREAD); }).join();
-  CHECK(partials_seen.size() == 2);
 }
 
 TEST_CASE_METHOD(Fixture, "a captured launch keeps its workspace as long as its graph lives") {

@@ -4,9 +4,12 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <utility>
 #include <vector>
 
 using kiln::mock::controls;
@@ -25,9 +28,11 @@ struct CUgraph_st {
 struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {
   CUgraph capture = nullptr;
+  unsigned long long id = 0;
 };
 struct CUevent_st {
   double microseconds = 0;
+  std::shared_ptr<bool> reached;  ///< Null unless it was recorded behind queued work.
 };
 struct CUuserObject_st {
   std::shared_ptr<void> value;
@@ -42,6 +47,18 @@ std::atomic<int> captures = 0;
 std::atomic<cuuint64_t> capture_ids = 0;
 std::atomic<double> clock_microseconds = 0;
 std::mutex memory_mutex;
+std::mutex stream_mutex;
+std::atomic<unsigned long long> stream_ids = 2;
+
+std::vector<CUstream>& destroyed_streams() {
+  static auto* const all = new std::vector<CUstream>;
+  return *all;
+}
+
+/// A piece of queued work, which returns false if it must wait.
+using Step = std::function<bool()>;
+/// By the streams' ids. Null without a `Backlog`.
+std::unique_ptr<std::map<unsigned long long, std::deque<Step>>> queues;
 
 std::map<CUdeviceptr, std::size_t>& allocations() {
   static auto* const all = new std::map<CUdeviceptr, std::size_t>;
@@ -56,6 +73,30 @@ CUcontext current() { return context_depth > 0 ? context_stack.at(context_depth 
 
 CUgraph capture_of(CUstream stream) {
   return reinterpret_cast<std::uintptr_t>(stream) > 2 ? stream->capture : nullptr;
+}
+
+unsigned long long id_of(CUstream stream) {
+  if (reinterpret_cast<std::uintptr_t>(stream) > 2) return stream->id;
+  thread_local const unsigned long long own = stream_ids++;
+  return stream == CU_STREAM_PER_THREAD ? own : 1;
+}
+
+/// Runs the next piece of each stream that is not waiting.
+void take_turns() {
+  for (auto& [id, steps] : *queues)
+    if (!steps.empty() && steps.front()()) steps.pop_front();
+  std::erase_if(*queues, [](const auto& queue) { return queue.second.empty(); });
+}
+
+void run(CUstream stream, const Work& work) {
+  if (!queues) {
+    clock_microseconds += work();
+    return;
+  }
+  (*queues)[id_of(stream)].emplace_back([work] {
+    clock_microseconds += work();
+    return true;
+  });
 }
 
 /// For calls that are not ordered in a stream.
@@ -113,8 +154,34 @@ void kiln::mock::reset(CUcontext context) { context->id += 1000; }
 CUresult kiln::mock::submit(CUstream stream, const Work& work) {
   if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
   if (work && capture_of(stream)) stream->capture->nodes.push_back(work);
-  if (work && !capture_of(stream)) clock_microseconds += work();
+  if (work && !capture_of(stream)) run(stream, work);
   return CUDA_SUCCESS;
+}
+
+bool kiln::mock::Launch::is_dependent() const {
+  return std::ranges::count(std::span(config.attrs, config.numAttrs),
+                            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                            &CUlaunchAttribute::id) > 0;
+}
+
+kiln::mock::Backlog::Backlog() { queues = std::make_unique<decltype(queues)::element_type>(); }
+
+kiln::mock::Backlog::~Backlog() {
+  while (!queues->empty()) take_turns();
+  queues.reset();
+}
+
+CUgraph kiln::mock::OwnedStream::capture(const std::function<void()>& launches) const {
+  CUgraph graph = nullptr;
+  cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  try {
+    launches();
+  } catch (...) {
+    cuStreamEndCapture(stream_, &graph);
+    throw;
+  }
+  cuStreamEndCapture(stream_, &graph);
+  return graph;
 }
 
 CUresult cuDriverGetVersion(int* version) { return give(version, controls().version); }
@@ -144,6 +211,16 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(co
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
 CUresult cuCtxGetDevice(CUdevice* device) { return current() ? give(device, 0) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxGetDevResource(CUcontext, CUdevResource* resource, CUdevResourceType type) {
+  if (type != CU_DEV_RESOURCE_TYPE_SM) return CUDA_ERROR_INVALID_RESOURCE_TYPE;
+  *resource = {.type = type};
+  return give(&resource->sm.smCount, controls().green_sms > 0 ? controls().green_sms : controls().device.sms);
+}
+CUresult cuCtxGetExecAffinity(CUexecAffinityParam* affinity, CUexecAffinityType type) {
+  if (type != CU_EXEC_AFFINITY_TYPE_SM_COUNT || controls().affinity_sms == 0)
+    return CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
+  return give(&affinity->param.smCount.val, controls().affinity_sms);
+}
 CUresult cuCtxPushCurrent(CUcontext context) { return give(&context_stack.at(context_depth++), context); }
 CUresult cuCtxPopCurrent(CUcontext* context) { return give(context, context_stack.at(--context_depth)); }
 
@@ -190,10 +267,34 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
   });
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st); }
-CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  const std::scoped_lock lock(stream_mutex);
+  if (destroyed_streams().empty()) destroyed_streams().push_back(new CUstream_st);
+  *stream = destroyed_streams().back();
+  destroyed_streams().pop_back();
+  return give(*stream, CUstream_st{.id = stream_ids++});
+}
+CUresult cuStreamDestroy(CUstream stream) {
+  const std::scoped_lock lock(stream_mutex);
+  destroyed_streams().push_back(stream);
+  return CUDA_SUCCESS;
+}
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  return capture_of(stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : give(id, id_of(stream));
+}
 CUresult cuStreamSynchronize(CUstream stream) {
-  return capture_of(stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : unordered();
+  if (capture_of(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  while (queues && queues->contains(id_of(stream))) {
+    // Other streams run only if this one waits for them.
+    std::deque<Step>& steps = queues->at(id_of(stream));
+    while (!steps.empty() && steps.front()()) steps.pop_front();
+    if (steps.empty()) {
+      queues->erase(id_of(stream));
+    } else {
+      take_turns();
+    }
+  }
+  return unordered();
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   ++captures;
@@ -226,8 +327,10 @@ CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned, u
 CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return give(executable, new CUgraphExec_st{*graph});
 }
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
-  for (const Work& node : executable->nodes) clock_microseconds += node();
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  for (const Work& node : executable->nodes) run(stream, node);
+  // A launch holds its graph's objects until it ends.
+  run(stream, [objects = executable->objects] { return 0; });
   return CUDA_SUCCESS;
 }
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
@@ -235,8 +338,22 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable)
 
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, new CUevent_st); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
-CUresult cuEventRecord(CUevent event, CUstream) {
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ++controls().events_recorded;
+  event->reached = queues && queues->contains(id_of(stream)) ? std::make_shared<bool>(false) : nullptr;
+  if (event->reached)
+    (*queues)[id_of(stream)].emplace_back([reached = event->reached] { return *reached = true; });
   return give(&event->microseconds, clock_microseconds.load());
+}
+CUresult cuEventQuery(CUevent event) {
+  if (const CUresult refusal = unordered()) return refusal;
+  return !event->reached || *event->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  if (capture_of(stream)) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+  if (queues && event->reached)
+    (*queues)[id_of(stream)].emplace_back([reached = event->reached] { return *reached; });
+  return CUDA_SUCCESS;
 }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return give(milliseconds, static_cast<float>((end->microseconds - start->microseconds) / 1e3));
@@ -258,12 +375,17 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*)
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) { return give(value, 0); }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
-  return give(blocks, 1);
+  return give(blocks, controls().ctas_per_sm);
 }
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* config) {
   const unsigned size = config->attrs[0].value.clusterDim.x;
-  return config->gridDimX % size == 0 ? give(clusters, static_cast<int>(controls().device.sms / size))
-                                      : CUDA_ERROR_INVALID_VALUE;
+  if (std::cmp_greater(size, controls().largest_cluster)) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  return config->gridDimX % size == 0
+             ? give(clusters, static_cast<int>(controls().ctas_per_sm * controls().device.sms / size))
+             : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuOccupancyMaxPotentialClusterSize(int* size, CUfunction, const CUlaunchConfig*) {
+  return give(size, controls().largest_cluster);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
   ++controls().launches;

@@ -21,6 +21,8 @@ struct Launch {
   [[nodiscard]] const T& parameter(int index) const {
     return *static_cast<const T*>(parameters[index]);
   }
+
+  [[nodiscard]] bool is_dependent() const;
 };
 
 /// What a tensor map of the mock's holds.
@@ -43,16 +45,46 @@ struct Controls {
   std::function<void*(const void* cubin)> on_load;  ///< Gives the handle of the module and of its function.
   std::function<void(const TensorMapFields&, TensorMap&)> on_encode;  ///< Writes the map in place of a `Map`.
   const void* foreign = nullptr;  ///< An allocation that is another GPU's.
+  int green_sms = 0;              ///< If not 0, the SMs of the context, as in a green context.
+  int affinity_sms = 0;           ///< The same, as under MPS.
+  int largest_cluster = 16;
+  int ctas_per_sm = 1;
 
   std::atomic<std::size_t> allocated = 0;
   std::atomic<int> modules = 0;
   std::atomic<int> launches = 0;
+  std::atomic<int> events_recorded = 0;
 };
 
 Controls& controls();
 
-/// Runs `work` now, or adds it to the graph that `stream` is capturing.
+/// Runs or queues `work`, or adds it to the graph that `stream` is capturing.
 CUresult submit(CUstream stream, const Work& work);
+
+/// While it lives, work stays queued until its stream is synchronized. The rest runs at its end, where the
+/// streams take turns, one piece each. It is for one thread.
+class Backlog {
+ public:
+  Backlog();
+  ~Backlog();
+  Backlog(const Backlog&) = delete;
+  Backlog& operator=(const Backlog&) = delete;
+};
+
+/// A stream whose handle, as with the real driver, may be that of one just destroyed.
+class OwnedStream {
+ public:
+  OwnedStream() { cuStreamCreate(&stream_, 0); }
+  ~OwnedStream() { cuStreamDestroy(stream_); }
+  OwnedStream(const OwnedStream&) = delete;
+  OwnedStream& operator=(const OwnedStream&) = delete;
+  operator Stream() const { return stream_; }
+
+  CUgraph capture(const std::function<void()>& launches) const;
+
+ private:
+  Stream stream_ = nullptr;
+};
 
 /// A context that is not the primary one.
 CUcontext new_context();

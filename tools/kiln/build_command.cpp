@@ -80,6 +80,23 @@ void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& 
   if (built.records.size() == before) skip(refusal);
 }
 
+/// Any part of a GPU runs clusters of two. Where the model chose a larger one, the launcher gets a second
+/// choice.
+void add_fallbacks(BuiltKernel& built, const Kernel& kernel, const Schedule& given) {
+  if (!given.cluster.empty() || given.spread) return;
+  for (std::size_t i = 0; i < built.targets; ++i) {
+    if (built.codes[i].compiled.launch.cluster <= 2) continue;
+    try {
+      built.codes.push_back(
+          {fmt::format("{}.{}", built.codes[i].stem, built.codes.size()),
+           kernel.with("cluster=1x1 spread=1").compile(built.codes[i].compiled.target, built.example)});
+    } catch (const UserError& error) {
+      fmt::print(stderr, "kiln: {} needs clusters of {}: {}\n", built.codes[i].stem,
+                 built.codes[i].compiled.launch.cluster, error.what());
+    }
+  }
+}
+
 BuiltKernel compile(const BuildOptions& options) {
   const Problem problem = options.problem();
   BuiltKernel built{.name = options.symbol.empty() ? problem.kernel().declaration().name : options.symbol,
@@ -106,6 +123,7 @@ BuiltKernel compile(const BuildOptions& options) {
   if (!options.records.empty() && !records.empty() && built.records.empty())
     fmt::print(stderr, "kiln: no record in {} is used for this kernel, layout and schedule\n",
                options.records);
+  add_fallbacks(built, kernel, given);
   return built;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/compiler.h"
+#include "compiler/target/table.h"
 #include "launcher_parts.inc"
 #include "runtime/cuda/gpu.h"
 #include "runtime/text.h"
@@ -194,15 +195,18 @@ std::string code_table(const BuiltKernel& kernel) {
   for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
     const Compiled& compiled = kernel.codes[i].compiled;
     const LaunchDescription& launch = compiled.launch;
-    const DeviceInfo device = typical_device(compiled.target);
+    const compiler::Chip& chip = compiler::chip_of(compiled.target);
+    std::uint64_t unchanging = 0;
+    for (const int argument : launch.unchanging) unchanging |= std::uint64_t{1} << argument;
     text += fmt::format(
         "    {{.target = \"{1}\", .entry = {2}, .major = {3}, .minor = {4}, .specific = {5:d}, .cubin = "
         "cubin_{0},\n"
         "     .threads = {6}, .cluster = {7}, .shared_bytes = {8}, .dependent = {9:d}, .sms = {10},\n"
+        "     .ctas_per_sm = {11}, .unchanging = UINT64_C({12:#x}),\n"
         "     .in_place = in_place_{0}, .measure = measure_{0}, .pass = pass_{0}}},\n",
-        i, name_of(compiled.target), literal(compiled.binary.entry), device.major, device.minor,
-        name_of(compiled.target).ends_with('a'), launch.threads, launch.cluster, launch.shared_bytes,
-        launch.dependent, launch.sms);
+        i, name_of(compiled.target), literal(compiled.binary.entry), chip.major, chip.minor, chip.specific,
+        launch.threads, launch.cluster, launch.shared_bytes, launch.dependent, launch.sms, launch.ctas_per_sm,
+        unchanging);
   }
   return text + "};\n\n";
 }
@@ -323,8 +327,8 @@ std::string launcher_source(const BuiltKernel& kernel) {
       "}};\n",
       kernel.name, literal(kernel.declaration.name), fmt::join(targets, ", "), kernel.example.size(),
       kernel.targets, kernel.codes.size(), values, maps);
-  return fmt::format("{}{}\n{}\n{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, launcher_driver,
-                     launcher_arguments, launcher_call, functions, parameter_table(kernel),
+  return fmt::format("{}{}\n{}\n{}\n{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, launcher_driver,
+                     launcher_arguments, launcher_call, launcher_writes, functions, parameter_table(kernel),
                      code_table(kernel), record_table(kernel), launcher_launch, entry_points(kernel), cubins);
 }
 

@@ -23,10 +23,11 @@ struct DeviceInfo {
   std::string name;
   int major = 0;  ///< Compute capability.
   int minor = 0;
-  int sms = 0;
+  int sms = 0;  ///< Those that the context may use.
   int shared_bytes_per_cta = 0;
   bool simulated = false;
   double gigabytes_per_second = 0;  ///< The peak of its memory; 0 if that is not known.
+  int largest_cluster = 0;          ///< In CTAs, where the context has only a part of the GPU; otherwise 0.
 };
 
 /// A compiled kernel. A GPU loads the cubin; the simulator interprets the PTX.
@@ -82,6 +83,7 @@ struct LaunchShape {
   std::array<std::uint32_t, 3> cluster{1, 1, 1};
   std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
   bool dependent = false;          ///< May start early: the kernel runs `griddepcontrol.wait` itself.
+  bool uncaptured = false;         ///< The caller has just found that the stream is in no capture.
 };
 
 /// A kernel loaded on one device. Its methods may be called from several threads at once.
@@ -107,6 +109,21 @@ class Recording {
 
   /// Puts them on `stream`, and does not wait.
   virtual void launch(Stream /*stream*/) { throw DeviceError("this recording can only be replayed"); }
+};
+
+/// A place in a stream's work.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  /// Moves it behind the work that `stream` has so far. False if that fails.
+  virtual bool record(Stream stream) noexcept = 0;
+
+  /// Whether the work before it has ended. Its stream may have been destroyed.
+  virtual bool is_reached() = 0;
+
+  /// Makes the later work of `stream` wait for it. The host does not wait.
+  virtual void delay(Stream stream) = 0;
 };
 
 /// A GPU or the simulator. The simulator's memory is host memory, so any host pointer is valid there.
@@ -146,6 +163,12 @@ class Device {
   virtual std::unique_ptr<Recording> record(const std::function<void(Stream)>& /*launches*/) {
     throw DeviceError("timing needs a GPU, and this device is " + info().name);
   }
+
+  /// A number that no other stream has or will have, unlike a handle. `stream` must be in no capture.
+  virtual std::uint64_t identity_of(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream); }
+
+  /// Null if the device has no events.
+  virtual std::unique_ptr<Event> make_event() { return nullptr; }
 };
 
 /// The GPU of this thread's current CUDA context, or else GPU 0 in the primary context, which the CUDA

@@ -94,6 +94,7 @@ struct LaunchDescription {
   /// Pairs of (output, input) that may be the very same view. Any other overlap with an output is refused.
   std::vector<std::pair<int, int>> in_place;
   std::vector<int> unchanging;  ///< Arguments that may be used before the previous launch has ended.
+  int ctas_per_sm = 0;  ///< If not 0, `resident` counts no more. The driver's count ignores tensor memory.
 };
 
 }  // namespace kiln
