@@ -145,14 +145,14 @@ void Contest::attempt(Contestant& contestant, const std::function<void()>& actio
   }
 }
 
-void Contest::check(std::span<Contestant* const> contestants, const Progress& progress) {
+void Contest::check(std::span<Contestant* const> contestants, const Progress& progress, int runs) {
   // Two right results may err in opposite directions.
   const double tolerance = 2 * tolerance_for(declaration_, originals_);
   const Copy& copy = copies_.front();
   std::vector<Group> groups;
   Outputs outputs;
   for (std::size_t done = 0; Contestant* contestant : contestants) {
-    attempt(*contestant, [&] {
+    const auto run = [&] {
       log_event("checking " + contestant->name);
       reset_outputs(copy);
       contestant->launch(copy.arguments, nullptr);
@@ -172,7 +172,8 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
                                                        : Group{.failure = comparison.str()});
       }
       group->members.push_back(contestant);
-    });
+    };
+    for (int i = 0; i < runs; ++i) attempt(*contestant, run);
     if (progress) progress(++done, contestants.size());
   }
   const auto best = std::ranges::max_element(groups, {}, &Group::votes);
@@ -180,9 +181,11 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
     if (&group == &*best && group.failure.empty()) continue;
     for (Contestant* member : group.members) {
       member->wrong = true;
-      member->failure = group.failure.empty() ? fmt::format("wrong: its result differs from that of \"{}\"",
-                                                            best->members.front()->name)
-                                              : group.failure;
+      member->failure = !group.failure.empty() ? group.failure
+                        : std::ranges::count(best->members, member) > 0
+                            ? "wrong: its result changes from run to run"
+                            : fmt::format("wrong: its result differs from that of \"{}\"",
+                                          best->members.front()->name);
     }
   }
 }

@@ -34,9 +34,9 @@ class Contest {
   Contest(std::shared_ptr<Device> device, const Declaration& declaration,
           std::span<const Argument> arguments);
 
-  /// Runs each once. A result is right if it agrees, in every element, with the largest group of results that
-  /// also passes the declaration's reference, where there is one.
-  void check(std::span<Contestant* const> contestants, const Progress& progress = {});
+  /// Runs each `runs` times. A result is right if it agrees, in every element, with the largest group of
+  /// results that also passes the declaration's reference, where there is one.
+  void check(std::span<Contestant* const> contestants, const Progress& progress = {}, int runs = 1);
 
   struct Method {
     int replays = 0;

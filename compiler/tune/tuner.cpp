@@ -23,6 +23,7 @@ using detail::Contestant;
 
 /// How many are timed together. A larger field is first thinned out in heats of this size.
 constexpr std::size_t heat_size = 16;
+constexpr int confirming_runs = 5;
 
 struct Entrant : Contestant {
   Schedule schedule;
@@ -66,14 +67,29 @@ class Tuner {
     if (cublas) entrants_.push_back({std::move(*cublas)});
     if (contest) measure(*contest);
     if (contest && options_.space.empty()) refine(*contest);
-    std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
-      return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
-                        entrant.place);
-    });
+    rank();
+    while (contest && !confirm_winner(*contest)) rank();
     return std::move(entrants_);
   }
 
  private:
+  void rank() {
+    std::ranges::sort(entrants_, {}, [](const Entrant& entrant) {
+      return std::tuple(!entrant.failure.empty(), !entrant.finalist, entrant.microseconds, entrant.estimate,
+                        entrant.place);
+    });
+  }
+
+  /// A race spoils only some runs, so Kiln's fastest runs several times more. False if it then fails.
+  bool confirm_winner(detail::Contest& contest) {
+    const auto winner = std::ranges::find_if(entrants_, [](const Entrant& entrant) {
+      return entrant.failure.empty() && entrant.name != detail::cublas_name;
+    });
+    if (winner == entrants_.end()) return true;
+    contest.check(std::array<Contestant*, 1>{&*winner}, {}, confirming_runs);
+    return winner->failure.empty();
+  }
+
   void enter(const Estimate& estimate) {
     const std::string name = estimate.schedule.str();
     if (entered_.insert(name).second)

@@ -18,6 +18,11 @@ if(TARGET kiln)
     bench_suites.cpp
     build_command.cpp
     cache_command.cpp
+    check_command.cpp
+    check_numbers.cpp
+    check_programs.cpp
+    check_schedules.cpp
+    check_streams.cpp
     destinations.cpp
     doctor_command.cpp
     emit_command.cpp
@@ -31,7 +36,7 @@ if(TARGET kiln)
     tune_command.cpp)
   target_compile_definitions(kiln_command PRIVATE KILN_HAS_COMPILER)
   target_link_libraries(kiln_command PRIVATE kiln)
-  set_source_files_properties(doctor_command.cpp launcher_source.cpp PROPERTIES
+  set_source_files_properties(check_streams.cpp doctor_command.cpp launcher_source.cpp PROPERTIES
     COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}"
     COMPILE_OPTIONS "-I${CMAKE_CURRENT_BINARY_DIR};-isystem${KILN_CUDA_INCLUDE_DIR}")
 

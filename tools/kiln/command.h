@@ -41,6 +41,7 @@ void define_tune(Command& command);
 void define_build(Command& command);
 void define_cache(Command& command);
 void define_doctor(Command& command);
+void define_check(Command& command);
 void define_bench(Command& command);
 void define_graph(Command& command);
 void define_sim(Command& command);

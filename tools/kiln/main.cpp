@@ -57,6 +57,7 @@ Status dispatch(int argc, char** argv) {
   add("build", "Compile a kernel ahead of time, with a plain C launcher", define_build);
   add("cache", "Show or clear the cache", define_cache);
   add("doctor", "Report the GPU, the driver, NVRTC and the cache", define_doctor);
+  add("check", "Check that the GPU computes what it should", define_check);
   add("bench", "Time kernels against cuBLAS", define_bench);
   add("graph", "Fuse and run an ONNX model", define_graph);
 #endif
