@@ -30,6 +30,13 @@ int offset_in_slot(sched::ChannelOp channel, std::size_t index) {
   return offset;
 }
 
+bool read_by_threads(sched::ChannelOp channel) {
+  return channel.getReader() == sched::Agent::threads ||
+         llvm::any_of(channel->getUsers(), [](Operation* user) {
+           return llvm::any_of(user->getUsers(), llvm::IsaPred<sched::FetchOp>);
+         });
+}
+
 bool is_copied_into(sched::ChannelOp channel) {
   return llvm::any_of(channel->getUsers(), [](Operation* user) {
     return isa<sched::AcquireOp>(user) && llvm::any_of(user->getUsers(), llvm::IsaPred<sched::CopyOp>);

@@ -22,6 +22,9 @@ inline bool written_by_threads(sched::ChannelOp channel) {
   return channel.getWriter() == sched::Agent::threads || channel.getWriter() == sched::Agent::cp_async;
 }
 
+/// Whether threads load from its slots themselves, perhaps beside an MMA that reads them asynchronously.
+bool read_by_threads(sched::ChannelOp channel);
+
 /// Whether its slots hold tiles from global memory.
 bool is_copied_into(sched::ChannelOp channel);
 

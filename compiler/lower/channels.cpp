@@ -90,12 +90,6 @@ Wrapper request_tile(bool multicast) {
       R"("r"(answer), "r"(barrier) )", Feature::launch_control);
 }
 
-bool is_fetched_from(sched::ChannelOp channel) {
-  return llvm::any_of(channel->getUsers(), [](Operation* user) {
-    return llvm::any_of(user->getUsers(), llvm::IsaPred<sched::FetchOp>);
-  });
-}
-
 int slots_of(sched::ChannelOp channel) { return static_cast<int>(channel.getSlots()); }
 
 }  // namespace
@@ -233,7 +227,7 @@ void Lowering::lower_release(sched::ChannelOp channel) {
     repeat(ctas, "cta", arrive);
   } else {
     // One lane speaks for its warp. A wgmma's wait covers all its lanes, but not what they read themselves.
-    if (channel.getReader() != Agent::wgmma || is_fetched_from(channel)) call("__syncwarp");
+    if (read_by_threads(channel)) call("__syncwarp");
     when(lane() < ctas, [&] { arrive(lane()); });
   }
   advance(channel, at);

@@ -81,7 +81,7 @@ void Access::follow(const Stamp& earlier, u64 address) {
         fmt::format("stale read: `ld.global.nc` reads {}, which this launch has written", where(address)),
         both_sides(earlier));
   } else if (stamp.has(Stamp::async_proxy) && !earlier.has(Stamp::async_proxy) &&
-             (earlier.has(Stamp::write) || fence_after_reads) &&
+             (earlier.has(Stamp::write) || memory_ == Memory::shared) &&
              !covers(memory_ == Memory::shared ? known_->shared_proxy : known_->global_proxy, earlier,
                      false)) {
     const bool often_omitted = earlier.has(Stamp::queued) || stamp.has(Stamp::write);

@@ -65,11 +65,10 @@ class Access {
   [[noreturn]] void report_unwritten(u64 address) const;
 
   Stamp stamp;
-  bool needs_data = false;         ///< It reads, from memory that starts with no value.
-  bool same_value = false;         ///< It writes what is there already.
-  bool fence_after_reads = false;  ///< Even ordinary reads must be followed by a proxy fence.
-  bool non_coherent = false;       ///< It reads through a cache that sees no write of this launch.
-  bool frees = false;              ///< It gives tensor memory back, which needs no tcgen05 fence.
+  bool needs_data = false;    ///< It reads, from memory that starts with no value.
+  bool same_value = false;    ///< It writes what is there already.
+  bool non_coherent = false;  ///< It reads through a cache that sees no write of this launch.
+  bool frees = false;         ///< It gives tensor memory back, which needs no tcgen05 fence.
 
  private:
   enum class Memory : std::uint8_t { global, shared, tensor };

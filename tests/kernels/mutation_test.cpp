@@ -109,6 +109,7 @@ TEST_CASE("the simulator reports every GEMM that lacks a wait, a fence or a barr
   std::vector<Subject> subjects{
       {Target::sm_80, "mma=sync work=persistent"},
       {Target::sm_90a, "cluster=2x1 work=streamk store=tma"},
+      {Target::sm_90a, "mma=sync specialize=on cluster=1x1 work=persistent store=direct"},
       {Target::sm_100a, "pair=on work=clc store=direct"},
   };
   if (sweeps_whole()) {

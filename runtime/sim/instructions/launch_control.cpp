@@ -37,7 +37,6 @@ void request(Warp& warp, int lane, const Address& response, const Address& barri
     Mbarrier& heard = mbarrier_at(warp, lane, locate_in(warp, lane, rank, signal.address, mbarrier_extent));
     Access write(warp, lane, Stamp::write | Stamp::async_proxy,
                  complete_later(warp, lane, heard, sizeof words));
-    write.fence_after_reads = true;
     write.touch(target, sizeof words);
     std::memcpy(target.data, words.data(), sizeof words);
   }

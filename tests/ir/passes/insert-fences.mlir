@@ -22,3 +22,21 @@ tile.kernel "what threads write is fenced before a wgmma reads it" ["a", "b", "c
     sched.commit %ring
   }
 }
+
+// CHECK-LABEL: "what threads read is fenced before TMA may overwrite it"
+//       CHECK: sched.wait
+//  CHECK-NEXT: sched.fence async_proxy
+//  CHECK-NEXT: sched.release
+//  CHECK-NEXT: sched.wait
+//  CHECK-NEXT: sched.release
+tile.kernel "what threads read is fenced before TMA may overwrite it" []
+    axes [#tile.axis<"m" parallel 128>, #tile.axis<"k" sequential 64>] for "sm_90a" with "warps=8" {
+  %read = sched.channel "read" 2 x [!left] from tma to threads
+  %multiplied = sched.channel "multiplied" 2 x [!left] from tma to wgmma
+  sched.role "compute" first 0 warps 8 registers 0 {
+    %first = sched.wait %read : !left
+    sched.release %read
+    %second = sched.wait %multiplied : !left
+    sched.release %multiplied
+  }
+}
