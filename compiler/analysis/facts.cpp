@@ -15,6 +15,7 @@ namespace {
 int instructions_of(MathFunction function) {
   using enum tile::Function;
   if (function == broadcast || function == bitcast) return 0;
+  if (function == multiply_add) return 1;
   if (function == erf) return 20;
   // The special-function unit has an eighth of the lanes, but works beside the others.
   return function >= exp || function == divide || function == remainder ? 5 : 1;

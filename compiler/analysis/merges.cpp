@@ -16,6 +16,7 @@ std::optional<MathFunction> folding_function(OpOperand& use) {
   auto map = dyn_cast<tile::MapOp>(op);
   if (!map || map.getType() != use.get().getType()) return std::nullopt;
   if (map.getFunction() == subtract && use.getOperandNumber() == 0) return add;
+  if (map.getFunction() == multiply_add && use.getOperandNumber() == 2) return add;
   if (llvm::is_contained({add, minimum, maximum}, map.getFunction())) return map.getFunction();
   return std::nullopt;
 }

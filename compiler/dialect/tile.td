@@ -23,11 +23,13 @@ class Kiln_Enum<string name, list<string> cases, string namespace>
 
 def Tile_AxisKind : Kiln_Enum<"AxisKind", ["parallel", "sequential", "fixed"], "::kiln::compiler::tile">;
 
+// Fingerprints hold these by number, so a new one goes at the end.
 def Tile_Function : Kiln_Enum<"Function", [
   "broadcast", "cast", "bitcast", "add", "subtract", "multiply", "divide", "remainder", "minimum", "maximum",
   "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "less", "less_equal", "equal", "not_equal",
   "where", "unpack", "negate", "abs", "floor", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh",
-  "erf", "sigmoid", "cuda"], "::kiln::compiler::tile">;
+  "erf", "sigmoid", "cuda", "multiply_add", "fast_divide", "fast_sqrt", "fast_exp", "fast_exp2", "fast_sigmoid",
+  "fast_tanh", "fast_sin", "fast_cos"], "::kiln::compiler::tile">;
 
 def Tile_Instruction : Kiln_Enum<"Instruction", ["fma", "sync", "wgmma", "tcgen05"], "::kiln::compiler::tile">;
 

@@ -57,8 +57,9 @@ bool spans(Type type, StringRef first, StringRef second) {
 }
 
 int operand_count(MathFunction function) {
-  if (function == MathFunction::where || function == MathFunction::unpack) return 3;
-  return function >= MathFunction::add && function <= MathFunction::not_equal ? 2 : 1;
+  using enum tile::Function;
+  if (function == where || function == unpack || function == multiply_add) return 3;
+  return (function >= add && function <= not_equal) || function == fast_divide ? 2 : 1;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/graph/recipe.h"
+#include "compiler/jit/former.h"
 #include "kiln/language.h"
 
 namespace kiln::graph {
@@ -33,14 +34,6 @@ Indices with(Indices at, const kiln::Operand& index) {
 /// The type in which the tile language computes on this one.
 DType wide(DType dtype) { return is_float(dtype) ? fp32 : dtype == int64 ? int64 : int32; }
 
-/// The language's `/` may miss by two units in the last place, and then 6 / 3 does not floor to 2.
-Tile divided(const Tile& a, const Tile& b) {
-  const Tile rough = a / b;
-  const Tile rest = inline_cuda("fmaf(-$0, $1, $2)", fp32, {rough, b, a});
-  const Tile better = rough + rest / b;
-  return where(abs(better) < infinity && rest != 0, better, rough);
-}
-
 Tile power(const Tile& base, const Tile& exponent, DType dtype) {
   if (is_float(dtype)) {
     Tile real = inline_cuda("powf($0, $1)", fp32, {cast(base, fp32), cast(exponent, fp32)});
@@ -66,7 +59,7 @@ Tile compute(const Step& step, const std::vector<Tile>& arguments) {
     case Function::subtract: return a - b;
     case Function::product:
     case Function::multiply: return a * b;
-    case Function::divide: return real ? divided(cast(a, fp32), cast(b, fp32)) : a / b;
+    case Function::divide: return real && former::is_wanted() ? former::quotient(a, b) : a / b;
     case Function::remainder:
       return real ? inline_cuda("fmodf($0, $1)", fp32, {cast(a, fp32), cast(b, fp32)}) : a % b;
     case Function::smallest:

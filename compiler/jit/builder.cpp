@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/jit/cache.h"
+#include "compiler/jit/former.h"
 #include "compiler/jit/profiler_lines.h"
 #include "compiler/jit/repack.h"
 #include "runtime/notice.h"
@@ -111,6 +112,16 @@ std::shared_ptr<Trace> Builder::trace(ArgumentList arguments) {
   return traces_.front();
 }
 
+std::string Builder::former_fingerprint(ArgumentList arguments) {
+  const std::shared_ptr<Trace> traced = trace(arguments);
+  const std::scoped_lock lock(traces_mutex_);
+  if (traced->former_fingerprint.empty()) {
+    const former::Scope scope;
+    traced->former_fingerprint = compiler::TracedKernel(signature_, body_, arguments).fingerprint();
+  }
+  return traced->former_fingerprint;
+}
+
 std::shared_ptr<Trace> Builder::repacked_trace(ArgumentList arguments) {
   return trace(Repacking(declaration_, arguments).arguments());
 }
@@ -157,7 +168,8 @@ std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
   const nvrtc::Input input{.source = std::move(program.source),
                            .architecture = std::string(name_of(target)),
                            .entry = program.entry,
-                           .file = "/kiln/" + program.entry + ".cu"};
+                           .file = "/kiln/" + program.entry + ".cu",
+                           .options = {"--fmad=false"}};
   const std::optional<nvrtc::Input> profiled = input_for_profiler(input, program.files);
   cache::Result result;
   try {

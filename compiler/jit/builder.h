@@ -37,6 +37,7 @@ struct Trace {
       : kernel(signature, body, arguments) {}
 
   compiler::TracedKernel kernel;
+  std::string former_fingerprint;  ///< Empty until it is asked for.
   std::mutex mutex;
   std::map<std::pair<Target, std::string>, Slot> slots;
 };
@@ -59,6 +60,10 @@ class Builder {
 
   /// Checks the arguments first.
   std::shared_ptr<Trace> trace(ArgumentList arguments);
+
+  /// The fingerprint that Kiln 0.1 gave this kernel. It differs where the kernel calls code of Kiln's that
+  /// has changed since.
+  std::string former_fingerprint(ArgumentList arguments);
 
   /// The trace that runs after `repack=on` has copied the arguments.
   std::shared_ptr<Trace> repacked_trace(ArgumentList arguments);

@@ -175,7 +175,11 @@ std::optional<std::string> Definition::recorded(const Request& request, const De
     const std::shared_lock lock(mutex_);
     if (const auto found = tuned_.find(key); found != tuned_.end()) return found->second;
   }
-  return find_record(request.records_path(), key);
+  const std::map<std::string, std::string> schedules = find_records(request.records_path(), key);
+  if (schedules.empty()) return std::nullopt;
+  const auto found =
+      schedules.find(schedules.contains(key.fingerprint) ? key.fingerprint : former_fingerprint(arguments));
+  return found == schedules.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Definition::adopt(const Record& record) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/jit/former.h"
 #include "kiln/kiln.h"
 
 namespace kiln {
@@ -13,6 +14,8 @@ namespace {
 
 /// A running maximum starts finite: -infinity minus itself is NaN.
 constexpr float lowest = std::numeric_limits<float>::lowest();
+/// Up to here, rounding an exponent changes its power of two by less than 2^-17.
+constexpr double largest_exponent = 256;
 
 /// How many heads of queries share one of keys and values.
 int group_size(int heads, int key_heads) {
@@ -102,6 +105,7 @@ const bool registered = register_stock({
 }  // namespace
 
 void Attention::operator()(In q, In k, In v, Out o) const {
+  if (former::is_wanted()) return former::attention(*this, q, k, v, o);
   const int group = group_size(q.fixed_size(1), k.fixed_size(1));
   const double norm = 1 / std::sqrt(q.fixed_size(3));
   const double scale = std::numbers::log2e * (scores ? 1 : norm);
@@ -122,9 +126,13 @@ void Attention::operator()(In q, In k, In v, Out o) const {
       if (scores) x = scores(x * norm, {b, h, m + shift, n});
       if (ahead > 0) x = where(n < m + (shift + ahead), x, -infinity);
       if (window > 0) x = where(n > m + (shift - window), x, -infinity);
-      const Tile higher = max(top, max(x, n) * scale);
-      const Tile weights = exp2(x * scale - higher);
-      const Tile kept = exp2(top - higher);
+      const Tile higher = max(top, max(x, n));
+      // One fused operation scales a score and subtracts the scaled maximum, but that is rounded. Far from
+      // zero its rounding would show, so there the maximum is subtracted first.
+      const Tile far = abs(higher) > largest_exponent / scale;
+      x = where(far, x - higher, x);
+      const Tile weights = fast_exp2(fma(x, scale, where(far, 0, higher * -scale)));
+      const Tile kept = fast_exp2((top - higher) * scale);
       total = total * kept + sum(weights, n);
       acc = mma(cast(weights, v.dtype()), v(b, h / group, n, e), acc * kept);
       top = higher;

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/jit/former.h"
 #include "kiln/kiln.h"
 
 namespace kiln {
@@ -13,11 +14,13 @@ constexpr float lowest = std::numeric_limits<float>::lowest();
 
 /// The heads that share their keys are the rows of the MMAs.
 void decode_attention(In q, In k, In v, In pages, In lengths, Out o) {
+  if (former::is_wanted()) return former::decode_attention(q, k, v, pages, lengths, o);
   const int page_size = k.fixed_size(2);
   const int group = q.fixed_size(1) / std::max(k.fixed_size(1), 1);
   if (page_size == 0 || group * k.fixed_size(1) != q.fixed_size(1))
     throw UserError("decode_attention: h must be a multiple of kv, and page at least 1");
   const double scale = std::numbers::log2e / std::sqrt(q.fixed_size(2));
+  const auto weight = [&](const Tile& score, const Tile& top) { return fast_exp2((score - top) * scale); };
   const Axis d = axis(q.fixed_size(2), "d");
   const Axis e = axis(v.fixed_size(3), "e");
   for (auto [b, kv, h] : tiles(each(q.size(0)), each(k.size(1)), group)) {
@@ -27,18 +30,18 @@ void decode_attention(In q, In k, In v, In pages, In lengths, Out o) {
     Tile acc = zeros({h, e}, fp32);
     const auto merge = [&](const Tile& later_top, const Tile& later_total, const Tile& later_acc) {
       const Tile higher = max(top, later_top);
-      total = total * exp2(top - higher) + later_total * exp2(later_top - higher);
-      acc = acc * exp2(top - higher) + later_acc * exp2(later_top - higher);
+      total = total * weight(top, higher) + later_total * weight(later_top, higher);
+      acc = acc * weight(top, higher) + later_acc * weight(later_top, higher);
       top = higher;
     };
     const Tile length = min(lengths(b), pages.size(1) * page_size);
     for (auto n : reduction(length, "n").merging(merge, top, total, acc)) {
       const Tile page = pages(b, n / page_size);
       const Tile scores = mma(query, transpose(k(page, kv, n % page_size, d)));
-      const Tile higher = max(top, max(scores, n) * scale);
-      const Tile weights = exp2(scores * scale - higher);
-      total = total * exp2(top - higher) + sum(weights, n);
-      acc = mma(cast(weights, v.dtype()), v(page, kv, n % page_size, e), acc * exp2(top - higher));
+      const Tile higher = max(top, max(scores, n));
+      const Tile weights = weight(scores, higher);
+      total = total * weight(top, higher) + sum(weights, n);
+      acc = mma(cast(weights, v.dtype()), v(page, kv, n % page_size, e), acc * weight(top, higher));
       top = higher;
     }
     o(b, kv * group + h, e) = acc * where(total == 0, 0.0, 1 / total);

@@ -2,6 +2,12 @@
 
 namespace kiln::compiler {
 
+Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters,
+                 std::string_view body) {
+  return {name, fmt::format("__device__ __forceinline__ {} {}({}) {{ return {}; }}", result, name, parameters,
+                            body)};
+}
+
 Value Code::named(Value value, const llvm::Twine& name) {
   if (name_hint(value.getLoc()).empty() && !value.getDefiningOp<arith::ConstantOp>()) {
     value.setLoc(compiler::named(value.getLoc(), name));

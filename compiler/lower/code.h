@@ -17,6 +17,10 @@ struct Wrapper {
   std::optional<Feature> feature;
 };
 
+/// A function that returns one expression.
+Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters,
+                 std::string_view body);
+
 /// A value or a number.
 struct Input {
   // NOLINTBEGIN(google-explicit-constructor)

@@ -27,21 +27,34 @@ void Lowering::lower_reduce(tile::ReduceOp reduce) {
         compute(reduce.getFunction(), {get(array, position(type, at)), value}, element_type));
   };
 
+  // A sum's order is the schedule's, so it need not round its products either.
+  auto product = reduce.getValue().getDefiningOp<tile::MapOp>();
+  const bool fuses = reduce.getFunction() == MathFunction::add && !element_type.isInteger() && product &&
+                     product.getFunction() == MathFunction::multiply && !arrays_.contains(product);
+
   const bool crosses = !reduce->hasAttr("within_thread");
   const int registers = reduce->hasAttr("across_threads") ? 1 : axis.registers();
   for_each(kept, [&](const Registers& at) {
     const auto own = [&](const Int& r) { return element(reduce.getValue(), shifted(at, axis.axis, r)); };
+    const auto with_own = [&](Value total, const Int& r) {
+      if (!fuses) return compute(reduce.getFunction(), {total, own(r)}, element_type);
+      const auto factor = [&](int i) { return element(product.getInputs()[i], shifted(at, axis.axis, r)); };
+      return compute(MathFunction::multiply_add, {factor(0), factor(1), total}, element_type);
+    };
+    const auto fold_own = [&](const Int& r) {
+      set(array, position(type, at), with_own(get(array, position(type, at)), r));
+    };
     set(array, position(type, at), own(0));
     if (registers >= 16 && registers % 2 == 0) {
       // One long chain would wait for each step.
       const Value odd = variable("odd", element_type, {}, own(1));
       repeat((registers / 2) - 1, "r", [&](const Int& r) {
-        fold(at, own(r * 2 + 2));
-        set(odd, {}, compute(reduce.getFunction(), {get(odd), own(r * 2 + 3)}, element_type));
+        fold_own(r * 2 + 2);
+        set(odd, {}, with_own(get(odd), r * 2 + 3));
       });
       fold(at, get(odd));
     } else if (registers > 1) {
-      repeat(registers - 1, "r", [&](const Int& r) { fold(at, own(r + 1)); });
+      repeat(registers - 1, "r", [&](const Int& r) { fold_own(r + 1); });
     }
     for (const Digit& digit : axis.digits) {
       for (int bit = 1; crosses && digit.in_lanes() && bit < digit.size; bit *= 2) {

@@ -79,13 +79,14 @@ class Lowering : public Code {
   static bool is_lazy(Value tile);
   static Registers shifted(Registers at, StringRef axis, const Int& by);
   void lower_map(tile::MapOp map);
+  void lower_row_update(tile::MapOp where);
   void lower_mask(tile::MaskOp mask);
   void lower_report(tile::ReportOp report);
 
   // math.cpp
+  Value compute(tile::MapOp map, ArrayRef<Value> inputs);
   Value compute(MathFunction function, ArrayRef<Value> inputs, Type type, StringRef code = {});
   Value convert(Value value, Type type);
-  Value float_function(MathFunction function, ArrayRef<Value> inputs);
   /// The 32 bits of the elements from `at` on along `axis`.
   Value word(Value tile, const Registers& at, StringRef axis);
 

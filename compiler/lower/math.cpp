@@ -1,6 +1,7 @@
 // Elementwise math on one element. Narrow floats are kept as their bits, so that no header is needed.
 #include <llvm/Support/DJB.h>
 
+#include "compiler/lower/functions.h"
 #include "compiler/lower/lowering.h"
 #include "kiln/error.h"
 
@@ -8,30 +9,6 @@ namespace kiln::compiler {
 namespace {
 
 using Fn = MathFunction;
-
-/// A function of floats that is one PTX instruction.
-Wrapper instruction(const std::string& name, std::string_view ptx, bool binary = false) {
-  return {name, fmt::format(R"(__device__ __forceinline__ float {}(float x{}) {{
-  asm("{} %0, %0{};" : "+f"(x){});
-  return x;
-}})",
-                            name, binary ? ", float y" : "", ptx, binary ? ", %1" : "",
-                            binary ? R"( : "f"(y))" : "")};
-}
-
-Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters,
-                 std::string_view body) {
-  return {name, fmt::format("__device__ __forceinline__ {} {}({}) {{ return {}; }}", result, name, parameters,
-                            body)};
-}
-
-const Wrapper reduce_angle{
-    "reduce_angle",
-    R"(// To [-pi, pi], where the hardware's sine is accurate; 2 pi is subtracted in two parts.
-__device__ __forceinline__ float reduce_angle(float x) {
-  const float turns = rintf(x * 0.15915494f);
-  return fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, x));
-})"};
 
 const Wrapper bit_cast{"bit_cast", R"(template <class To, class From>
 __device__ __forceinline__ To bit_cast(From from) {
@@ -76,6 +53,14 @@ Wrapper narrow(DType to) {
 
 bool is_narrow(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
 
+bool may_be_added(Value product) {
+  return llvm::any_of(product.getUsers(), [](Operation* user) {
+    auto map = dyn_cast<tile::MapOp>(user);
+    if (!map) return !isa<tile::StoreOp>(user);
+    return map.getFunction() != Fn::multiply && !is_narrow(dtype_of(map.getType()));
+  });
+}
+
 template <class FloatOp, class IntegerOp>
 Value arithmetic(Builder& builder, ArrayRef<Value> inputs) {
   if (inputs[0].getType().isInteger()) return IntegerOp::create(builder, inputs[0], inputs[1]);
@@ -116,39 +101,12 @@ Value Lowering::convert(Value value, Type type) {
   return expression(type, fmt::format("({})$0", c_name(type)), value);
 }
 
-Value Lowering::float_function(Fn function, ArrayRef<Value> inputs) {
-  const auto of = [&](StringRef name) {
-    return apply(builder.getF32Type(), name, SmallVector<Input>(inputs.begin(), inputs.end()));
-  };
-  const auto exp2 = [&] { return use(instruction("fast_exp2", "ex2.approx.ftz.f32")); };
-  const auto exp = [&] {
-    return use(one_line("fast_exp", "float", "float x", exp2() + "(x * 1.442695041f)"));
-  };
-  switch (function) {
-    case Fn::divide: return of(use(instruction("fast_divide", "div.full.f32", true)));
-    case Fn::minimum: return of(use(instruction("min_or_nan", "min.NaN.f32", true)));
-    case Fn::maximum: return of(use(instruction("max_or_nan", "max.NaN.f32", true)));
-    case Fn::negate: return arith::NegFOp::create(builder, inputs[0]);
-    case Fn::abs: return of("fabsf");
-    case Fn::floor: return of("floorf");
-    case Fn::exp: return of(exp());
-    case Fn::exp2: return of(exp2());
-    case Fn::log: return of("logf");
-    case Fn::log2: return of("log2f");
-    case Fn::sqrt: return of(use(instruction("fast_sqrt", "sqrt.approx.f32")));
-    case Fn::rsqrt: return of("rsqrtf");
-    case Fn::sin:
-      return of(use(one_line("fast_sin", "float", "float x", "__sinf(" + use(reduce_angle) + "(x))")));
-    case Fn::cos:
-      return of(use(one_line("fast_cos", "float", "float x", "__cosf(" + use(reduce_angle) + "(x))")));
-    case Fn::tanh: return of("tanhf");
-    case Fn::erf: return of("erff");
-    case Fn::sigmoid: {
-      const std::string reciprocal = use(instruction("fast_reciprocal", "rcp.approx.ftz.f32"));
-      return of(use(one_line("fast_sigmoid", "float", "float x", reciprocal + "(1 + " + exp() + "(-x))")));
-    }
-    default: throw InternalError("no float form of " + stringifyEnum(function).str());
-  }
+Value Lowering::compute(tile::MapOp map, ArrayRef<Value> inputs) {
+  const Type type = element_of(map.getType());
+  // No compiler fuses this spelling with an addition, whatever its flags.
+  if (map.getFunction() == Fn::multiply && !type.isInteger() && may_be_added(map))
+    return apply(type, "__fmul_rn", {inputs[0], inputs[1]});
+  return compute(map.getFunction(), inputs, type, map.getCode().value_or(""));
 }
 
 Value Lowering::compute(Fn function, ArrayRef<Value> inputs, Type type, StringRef code) {
@@ -186,7 +144,7 @@ Value Lowering::compute(Fn function, ArrayRef<Value> inputs, Type type, StringRe
     case Fn::not_equal: return compare(builder, inputs, Real::UNE, Integer::ne);
     default: break;
   }
-  if (!type.isInteger()) return float_function(function, inputs);
+  if (!type.isInteger()) return float_function(*this, function, inputs);
   const Value a = inputs.front();
   const Value b = inputs.back();
   switch (function) {

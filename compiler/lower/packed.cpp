@@ -160,16 +160,9 @@ Value Lowering::packed_word(Value tile, const Registers& at, StringRef axis) {
   if (exact(wide)) return pair(wide);
 
   auto product = map_of(wide, Fn::multiply);
-  Value addend;
-  if (auto sum = map_of(wide, Fn::add)) {
-    const unsigned first = map_of(sum.getInputs()[0], Fn::multiply) ? 0 : 1;
-    product = map_of(sum.getInputs()[first], Fn::multiply);
-    addend = sum.getInputs()[1 - first];
-  }
-  if (!product || dtype_of(wide.getType()) != fp32 || !llvm::all_of(product.getInputs(), exact) ||
-      (addend && !exact(addend))) {
-    return {};
-  }
+  if (!product) product = map_of(wide, Fn::multiply_add);
+  if (!product || dtype_of(wide.getType()) != fp32 || !llvm::all_of(product.getInputs(), exact)) return {};
+  const Value addend = product.getInputs().size() > 2 ? product.getInputs()[2] : Value();
   return apply(builder.getI32Type(), use(fused_multiply_add(dtype)),
                {pair(product.getInputs()[0]), pair(product.getInputs()[1]),
                 addend ? pair(addend) : value_of(pair_of(-0.0, dtype).value_or(0))});

@@ -37,6 +37,18 @@ bool is_cheap(Value tile) {
          llvm::all_of(map.getInputs(), coordinates);
 }
 
+/// `where(condition, f(x), x)`, in which each element of the condition decides for many of a thread's.
+bool updates_rows(Value tile) {
+  constexpr int least_run = 16;
+  auto where = tile.getDefiningOp<tile::MapOp>();
+  if (!where || where.getFunction() != MathFunction::where || dtype_of(tile.getType()) != fp32) return false;
+  const ValueRange inputs = where.getInputs();
+  auto update = inputs[1].getDefiningOp<tile::MapOp>();
+  return update && inputs[2].getType() == tile.getType() &&
+         llvm::is_contained(update.getInputs(), inputs[2]) &&
+         layout_of(tile.getType()).registers() >= least_run * layout_of(inputs[0].getType()).registers();
+}
+
 std::string c_string(StringRef text) {
   std::string literal;
   for (const char c : text) {
@@ -53,7 +65,7 @@ bool Lowering::is_lazy(Value tile) {
   if (is_cheap(tile))
     return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
            tile.getDefiningOp<tile::RangeOp>();
-  if (!tile.getDefiningOp<tile::MapOp>() || !tile.hasOneUse()) return false;
+  if (!tile.getDefiningOp<tile::MapOp>() || !tile.hasOneUse() || updates_rows(tile)) return false;
   Operation* user = *tile.user_begin();
   const auto larger = [&](Type type) {
     return layout_of(type).registers() > layout_of(tile.getType()).registers();
@@ -85,8 +97,7 @@ Value Lowering::element(Value tile, const Registers& at) {
   const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(input, at); });
   const Location user = builder.getLoc();
   if (map.getCode()) builder.setLoc(map.getLoc());
-  const Value result =
-      compute(map.getFunction(), inputs, element_of(tile.getType()), map.getCode().value_or(""));
+  const Value result = compute(map, inputs);
   builder.setLoc(user);
   return result;
 }
@@ -174,12 +185,29 @@ Value Lowering::take_array(Value tile, Operation* user) {
 void Lowering::lower_map(tile::MapOp map) {
   if (!is_tile(map)) {
     const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return scalar(input); });
-    scalars_[map] = compute(map.getFunction(), inputs, map.getType(), map.getCode().value_or(""));
+    scalars_[map] = compute(map, inputs);
+  } else if (updates_rows(map)) {
+    lower_row_update(map);
   } else if (!is_lazy(map) && !only_describes_copies(map)) {
     const Value array = new_array(map.getType(), stringifyEnum(map.getFunction()) + "_result");
     fill_array(array, map);
     arrays_[map] = array;
   }
+}
+
+// A warp in which the condition holds nowhere skips the update.
+void Lowering::lower_row_update(tile::MapOp where) {
+  const Value condition = where.getInputs()[0];
+  const Value array = new_array(where.getType(), "updated");
+  fill_array(array, where.getInputs()[2]);
+  const Value any = variable("any", builder.getI1Type(), {}, truth(0));
+  for_each(layout_of(condition.getType()), [&](const Registers& at) {
+    set(any, {}, arith::OrIOp::create(builder, get(any), element(condition, at)));
+  });
+  const Value all_lanes = expression(c_type("unsigned"), "0xffffffff");
+  when(integer(call("__any_sync", {all_lanes, get(any)}, builder.getI1Type())),
+       [&] { fill_array(array, where); });
+  arrays_[where] = array;
 }
 
 void Lowering::lower_mask(tile::MaskOp mask) {

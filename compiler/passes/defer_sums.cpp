@@ -23,11 +23,13 @@ bool gather_terms(Value value, BlockArgument total, SmallVector<Value>& terms) {
   if (!map) return false;
   const auto gather = [&](Value input) { return gather_terms(input, total, terms); };
   if (map.getFunction() == MathFunction::add) return llvm::all_of(map.getInputs(), gather);
+  const bool fused = map.getFunction() == MathFunction::multiply_add;
+  if (fused ? !gather(map.getInputs()[2]) : map.getFunction() != MathFunction::multiply) return false;
   const std::size_t known = terms.size();
-  return map.getFunction() == MathFunction::multiply && llvm::any_of(map.getInputs(), [&](Value factor) {
-           terms.truncate(known);
-           return gather(factor);
-         });
+  return llvm::any_of(map.getInputs().take_front(2), [&](Value factor) {
+    terms.truncate(known);
+    return gather(factor);
+  });
 }
 
 void defer(scf::ForOp loop, BlockArgument total) {

@@ -13,6 +13,8 @@ void unify_sizes(tile::KernelOp kernel);
 void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
+void fuse_products(tile::KernelOp kernel);
+void relax_functions(tile::KernelOp kernel);
 void size_tiles(tile::KernelOp kernel);
 void limit_counts(tile::KernelOp kernel);
 void cut_chains(tile::KernelOp kernel);
@@ -54,6 +56,7 @@ inline constexpr std::array preparing_passes{
 
 /// A schedule is legal if these accept it.
 inline constexpr std::array scheduling_passes{
+    Pass{"fuse-products", fuse_products},     Pass{"relax-functions", relax_functions},
     Pass{"size-tiles", size_tiles},           Pass{"limit-counts", limit_counts},
     Pass{"cut-chains", cut_chains},           Pass{"select-instructions", select_instructions},
     Pass{"narrow-loads", narrow_loads},       Pass{"guard-masks", guard_masks},

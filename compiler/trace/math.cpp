@@ -65,6 +65,13 @@ Tile unary(Fn function, const Operand& operand) {
   return tracer.make(tracer.map(function, tracer.convert(x, dtype), dtype));
 }
 
+Tile of_floats(Fn function, std::initializer_list<Operand> operands) {
+  Tracer& tracer = Tracer::at(operands.begin()->here());
+  SmallVector<Traced> inputs;
+  for (const Operand& operand : operands) inputs.push_back(tracer.convert(tracer.read(operand), fp32));
+  return tracer.make(tracer.map(function, inputs, fp32));
+}
+
 Operand truth(const Operand& x) { return {cast(x, boolean), x.here()}; }
 
 Tile reduce(Fn function, const Operand& operand, const Axis& along) {
@@ -323,6 +330,20 @@ Tile erf(const Operand& x) { return compiler::unary(Fn::erf, x); }
 Tile sigmoid(const Operand& x) { return compiler::unary(Fn::sigmoid, x); }
 Tile relu(const Operand& x) { return max(x, 0); }
 Tile silu(const Operand& x) { return x * sigmoid(x); }
+
+Tile detail::fast_form(Fast function, const Operand& x) {
+  constexpr std::array forms{Fn::fast_sqrt, Fn::fast_exp, Fn::fast_exp2, Fn::fast_sigmoid,
+                             Fn::fast_tanh, Fn::fast_sin, Fn::fast_cos};
+  return compiler::unary(forms.at(static_cast<std::size_t>(function)), x);
+}
+
+Tile detail::fast_quotient(const Operand& a, const Operand& b) {
+  return compiler::of_floats(Fn::fast_divide, {a, b});
+}
+
+Tile detail::multiply_add(const Operand& a, const Operand& b, const Operand& c) {
+  return compiler::of_floats(Fn::multiply_add, {a, b, c});
+}
 
 Tile gelu(const Operand& x) {
   const auto line = [&](const Tile& tile) { return Operand(tile, x.here()); };

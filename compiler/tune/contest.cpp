@@ -181,11 +181,11 @@ void Contest::check(std::span<Contestant* const> contestants, const Progress& pr
     if (&group == &*best && group.failure.empty()) continue;
     for (Contestant* member : group.members) {
       member->wrong = true;
-      member->failure = !group.failure.empty() ? group.failure
-                        : std::ranges::count(best->members, member) > 0
-                            ? "wrong: its result changes from run to run"
-                            : fmt::format("wrong: its result differs from that of \"{}\"",
-                                          best->members.front()->name);
+      member->failure =
+          !group.failure.empty() ? group.failure
+          : std::ranges::count(best->members, member) > 0
+              ? "wrong: its result changes from run to run"
+              : fmt::format("wrong: its result differs from that of \"{}\"", best->members.front()->name);
     }
   }
 }

@@ -167,15 +167,19 @@ std::string default_records_path() {
 
 std::vector<Record> read_records(const std::string& path) { return read(path).second; }
 
-std::optional<std::string> find_record(const std::string& path, const RecordKey& key) {
+std::map<std::string, std::string> find_records(const std::string& path, const RecordKey& key) {
+  const auto without_fingerprint = [](RecordKey whole) {
+    whole.fingerprint.clear();
+    return comparable(whole);
+  };
   struct Snapshot {
     std::array<std::int64_t, 4> stamp{};
-    std::map<RecordKey, std::string> schedules;
+    std::map<RecordKey, std::map<std::string, std::string>> schedules;
   };
   static std::mutex mutex;
   static std::map<std::string, Snapshot> snapshots;
   struct stat status{};
-  if (path.empty() || stat(path.c_str(), &status) != 0) return std::nullopt;
+  if (path.empty() || stat(path.c_str(), &status) != 0) return {};
   const std::array<std::int64_t, 4> stamp{static_cast<std::int64_t>(status.st_ino), status.st_size,
                                           status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
   const std::scoped_lock lock(mutex);
@@ -184,13 +188,15 @@ std::optional<std::string> find_record(const std::string& path, const RecordKey&
     snapshot = {.stamp = stamp};
     try {
       for (const Record& record : read_records(path))
-        snapshot.schedules[comparable(record.key)] = record.schedule;
+        snapshot.schedules[without_fingerprint(record.key)][comparable(record.key).fingerprint] =
+            record.schedule;
     } catch (const UserError& error) {
       notify_once(error.what());
     }
   }
-  const auto found = snapshot.schedules.find(comparable(key));
-  return found == snapshot.schedules.end() ? std::nullopt : std::optional(found->second);
+  const auto found = snapshot.schedules.find(without_fingerprint(key));
+  if (found == snapshot.schedules.end()) return {};
+  return found->second;
 }
 
 void save_record(const std::string& path, const Record& record) {

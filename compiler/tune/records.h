@@ -1,7 +1,7 @@
 // Tuning records: a JSON file that holds the winning schedule of each kernel, shape class and device.
 #pragma once
 
-#include <optional>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,8 +39,9 @@ std::string default_records_path();
 /// A missing or empty file has no records. Throws `UserError` for one that is damaged or of a later version.
 std::vector<Record> read_records(const std::string& path);
 
-/// Never throws for a bad file, but says so once on standard error.
-std::optional<std::string> find_record(const std::string& path, const RecordKey& key);
+/// The schedules of the records that match `key` in all but the fingerprint, by their fingerprints. Never
+/// throws for a bad file, but says so once on standard error.
+std::map<std::string, std::string> find_records(const std::string& path, const RecordKey& key);
 
 /// Adds or replaces one record. Other processes may do so at the same time. Throws `UserError`, and then
 /// leaves the file as it was.

@@ -28,7 +28,7 @@ mock::Work run_product(const mock::Launch& launch) {
       for (int i = 0; i < k; ++i) sum += a[at / n * row_stride + i * column_stride] * b[i * n + at % n];
       c[at] = sum;
     }
-    if (stages == wrong_result) c[m * n / 2] += 1;
+    if (stages == wrong_result || (stages == racy && ++script->racy_runs % 3 == 0)) c[m * n / 2] += 1;
     return script->times.contains(stages) ? script->times.at(stages) : 50;
   };
 }

@@ -26,7 +26,8 @@ enum Stages : std::uint8_t {
   small_stack = 7,
   large_stack = 8,
   refused_late = 9,
-  bad_cuda = 10
+  bad_cuda = 10,
+  racy = 11  ///< Every third run is wrong.
 };
 
 /// Sets the script, an empty cache and an empty file of records, for as long as it lives.
@@ -41,6 +42,8 @@ class Script {
   std::map<std::string, double> estimates{{"stages=2", 100}, {"stages=3", 110}, {"stages=4", 200}};
   /// The device's time by `stages`; 50 for the others.
   std::map<int, double> times;
+
+  int racy_runs = 0;
 
   TemporaryFolder folder;
   Array a = Array::integers(fp32, {6, 4}, 3, 1);

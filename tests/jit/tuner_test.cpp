@@ -53,6 +53,14 @@ TEST_CASE_METHOD(Script, "a candidate that fails is shown as such, and never win
   CHECK_THAT(row(tuning, "stages=10").failure, says("does not compile"));
 }
 
+TEST_CASE_METHOD(Script, "a winner that is right at first, and wrong in some later runs, loses its place") {
+  estimates["stages=11"] = 1;
+  times[racy] = 1;
+  const Tuning tuning = kernel.tune({.space = {"stages=11|2"}}, a, b, c);
+  CHECK(tuning.chosen == "stages=2");
+  CHECK(row(tuning, "stages=11").failure == "wrong: its result changes from run to run");
+}
+
 TEST_CASE_METHOD(Script, "the reference overrules a wrong majority") {
   Declaration declaration("product(a, b, c)");
   declaration.reference = [](const Element& e) { return product_at(e.tensors[0], e.tensors[1], e.at); };
@@ -188,7 +196,7 @@ TEST_CASE("processes that write records at once lose none") {
   }
   for (int process = 0; process < 4; ++process) wait(nullptr);
   CHECK(detail::read_records(folder / "new/records.json").size() == 100);
-  CHECK(detail::find_record(folder / "new/records.json", {.kernel = "a \"b\"\xff", .shape = "7"}) ==
+  CHECK(detail::find_records(folder / "new/records.json", {.kernel = "a \"b\"\xff", .shape = "7"}).at("") ==
         "stages=2");
 }
 

@@ -1,7 +1,16 @@
 // Rounding, NaN and integer division.
 #include <cmath>
+#include <regex>
 
 #include "tests/kernels/rig.h"
+
+namespace {
+
+// A program may have functions of its own under the names that the language has gained.
+kiln::Tile fast_tanh(const kiln::Operand& x) { return x + 1; }
+kiln::Tile fast_sin(const kiln::Tile& x) { return x + 2; }
+
+}  // namespace
 
 namespace kiln::test {
 namespace {
@@ -72,6 +81,40 @@ TEST_CASE("a cast to e4m3 saturates") {
 TEST_CASE("a cast to bf16 and back keeps its rounding inside a chain") {
   CHECK(mapped(fp32, {256, 258}, [](const Tile& x) { return cast(cast(x + 1, bf16), fp32) - x; }) ==
         std::vector<double>{0, 2});
+}
+
+TEST_CASE("an addition takes a product unrounded, a subtraction rounds it, and fma() never does") {
+  const std::vector<double> x{1 + 0x1p-12};
+  const double rounded = 1 + 0x1p-11;
+  CHECK(mapped(fp32, x, [&](const Tile& a) { return a * a + -rounded; })[0] == 0x1p-24);
+  CHECK(mapped(fp32, x, [&](const Tile& a) { return -rounded + a * a; })[0] == 0x1p-24);
+  CHECK(mapped(fp32, x, [&](const Tile& a) { return a * a - rounded; })[0] == 0);
+  CHECK(mapped(fp32, x, [&](const Tile& a) { return fma(a, a, -(a * a)); })[0] == 0x1p-24);
+}
+
+TEST_CASE("exp keeps a subnormal result, also where it takes its fast form") {
+  const auto exponential = [](const Tile& x) { return exp(x); };
+  CHECK(mapped(fp32, {-90}, exponential)[0] == Approx(8.194008e-40).epsilon(1e-5).scale(0));
+  CHECK(mapped(bf16, {-90}, exponential)[0] == round_to(bf16, 8.194e-40));
+  CHECK(mapped(bf16, {-90}, [](const Tile& x) { return sigmoid(x) * 1e30; })[0] == round_to(bf16, 8.194e-10));
+}
+
+TEST_CASE("a program's own function wins over the language's of that name") {
+  CHECK(mapped(fp32, {5}, [](const Tile& x) { return fast_tanh(x) * fast_sin(x); })[0] == 42);
+}
+
+TEST_CASE("the PTX leaves ptxas no product and sum that it could contract") {
+  const Array x(fp32, {8, 64}), y(fp32, {8, 64});
+  const Kernel kernel = jit([](In from, Out to) {
+    for (auto [m, n] : tiles(to)) {
+      const Tile v = from(m, n);
+      to(m, n) =
+          inline_cuda("$0 * $0 - 1", fp32, {v}) + sum(v * 3, n) - tanh(v) * log(v) - erf(v) * sin(v) * exp(v);
+    }
+  });
+  const std::string ptx = kernel.compile(Target::sm_90a, x, y).binary.ptx;
+  CHECK_THAT(ptx, says("mul.rn.f32"));
+  CHECK(!std::regex_search(ptx, std::regex(R"((mul|add|sub)(\.ftz|\.sat)*\.f(32|64))")));
 }
 
 TEST_CASE("fp32 operands keep every bit in an MMA") {

@@ -6,9 +6,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADERS = ("tile.h", "language.h", "im2col.h", "roles.h")
-RESULTS = r"(?:Tile|Axis|Loop|Each|Indexed|Patches|DType|int|void|detail::Range<.*>|std::array<Tile, \w+>)"
-DECLARATION = re.compile(rf"^ *(?:\[\[nodiscard\]\] |inline )?{RESULTS} (\w+)\(", re.MULTILINE)
+RESULTS = r"(?:Tile|T|Axis|Loop|Each|Indexed|Patches|DType|int|void|detail::Range<.*>|std::array<Tile, \w+>)"
+DECLARATION = re.compile(rf"^ *(?:\[\[nodiscard\]\] |inline |friend )?{RESULTS} (\w+)\(", re.MULTILINE)
 INTERNAL = {"operator", "set_fill", "join", "close_loop", "abandon_loop"}
+INTERNAL |= {"fast_form", "fast_quotient", "multiply_add"}
 
 declared = {
     name

@@ -37,7 +37,8 @@ std::vector<Trial> schedule_trials(const Checkup& checkup);
 std::vector<Trial> number_trials(const Checkup& checkup);
 /// Random kernels on extreme values, bit for bit.
 std::vector<Trial> program_trials(const Checkup& checkup);
-/// Streams that come and go, and launches that overlap. None in the simulator, which runs each launch at once.
+/// Streams that come and go, and launches that overlap. None in the simulator, which runs each launch at
+/// once.
 std::vector<Trial> stream_trials(const Checkup& checkup);
 
 /// fp32 values of every magnitude and either sign, mixed with zeros, subnormals, the largest floats,

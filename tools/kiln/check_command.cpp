@@ -25,7 +25,7 @@ struct Part {
 constexpr std::array parts{Part{"numbers", number_trials}, Part{"programs", program_trials},
                            Part{"streams", stream_trials}, Part{"schedules", schedule_trials}};
 
-constexpr std::chrono::seconds longest_trial(120);
+constexpr std::chrono::seconds longest_trial(60);
 
 void say(const std::string& line) {
   fmt::print("{}\n", line);
@@ -40,7 +40,8 @@ std::string fault_of(const Verdict& verdict) {
   }
 }
 
-/// A kernel that hangs on a GPU cannot be stopped, so the process ends. The simulator reports deadlocks itself.
+/// A kernel that hangs on a GPU cannot be stopped, so the process ends. The simulator reports deadlocks
+/// itself.
 std::string watched(const Trial& trial, const Checkup& checkup) {
   std::future<std::string> fault = std::async(std::launch::async, fault_of, trial.run);
   if (!checkup.is_small() && fault.wait_for(longest_trial) == std::future_status::timeout) {
@@ -69,8 +70,8 @@ std::vector<Part> chosen_parts(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const auto* const part = std::ranges::find(parts, lower_case(name), &Part::name);
     if (part == parts.end()) {
-      throw UserError(
-          fmt::format("{} is not a part; they are numbers, programs, streams and schedules", in_quotes(name)));
+      throw UserError(fmt::format("{} is not a part; they are numbers, programs, streams and schedules",
+                                  in_quotes(name)));
     }
     chosen.push_back(*part);
   }
@@ -83,7 +84,8 @@ Status run_checks(const CheckOptions& options) {
     throw UserError(fmt::format("--samples takes a number from 1 to {}", most_samples));
   const std::vector<Part> chosen = chosen_parts(options.parts);
   const Checkup checkup{options.device(true), options.seed, options.samples};
-  say(fmt::format("{}, {} SMs, seed {}", checkup.device->info().name, checkup.device->info().sms, options.seed));
+  say(fmt::format("{}, {} SMs, seed {}", checkup.device->info().name, checkup.device->info().sms,
+                  options.seed));
   int passed = 0;
   int failed = 0;
   for (const Part& part : chosen) {
@@ -114,7 +116,8 @@ void define_check(Command& command) {
   const auto options = std::make_shared<CheckOptions>();
   options->device_kind = "gpu";
   command.option("PART", options->parts, "numbers, programs, streams or schedules; by default all");
-  command.option("--samples", options->samples, "How many schedules of each kind, and tens of random kernels");
+  command.option("--samples", options->samples,
+                 "How many schedules of each kind, and tens of random kernels");
   command.flag("--verbose", options->verbose, "Also list the trials that pass");
   options->declare_device(command);
   command.action([options] { return run_checks(*options); });

@@ -1,4 +1,5 @@
-// Each function against the error that docs/language.md gives it, and softmax and attention on extreme scores.
+// Each function against the error that docs/language.md gives it, and softmax and attention on extreme
+// scores.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -26,7 +27,8 @@ struct Function {
 };
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is called.
-#define KILN_UNARY(name, exact) #name, [](const Tile& x, const Tile&) { return name(x); }, [](double x, double) { return exact; }
+#define KILN_UNARY(name, exact) \
+  #name, [](const Tile& x, const Tile&) { return name(x); }, [](double x, double) { return exact; }
 
 std::vector<Function> functions() {
   return {
@@ -42,7 +44,14 @@ std::vector<Function> functions() {
       {KILN_UNARY(tanh, std::tanh(x)), 4},
       {KILN_UNARY(erf, std::erf(x)), 2},
       {KILN_UNARY(sigmoid, 1 / (1 + std::exp(-x))), 6},
-      //FAST
+      {"fast_divide", [](const Tile& x, const Tile& y) { return fast_divide(x, y); }, std::divides(), 3},
+      {KILN_UNARY(fast_sqrt, std::sqrt(x)), 3},
+      {KILN_UNARY(fast_exp, std::exp(x)), 10, 1.5},
+      {KILN_UNARY(fast_exp2, std::exp2(x)), 3, 0, Limits::min()},
+      {KILN_UNARY(fast_sigmoid, 1 / (1 + std::exp(-x))), 20, 1.5},
+      {KILN_UNARY(fast_tanh, std::tanh(x)), 0x1p13},
+      {KILN_UNARY(fast_sin, std::sin(x)), 0, 0, 0x1p-19, 1e6},
+      {KILN_UNARY(fast_cos, std::cos(x)), 0, 0, 0x1p-19, 1e6},
   };
 }
 
@@ -76,8 +85,9 @@ Trial function_trial(const Checkup& checkup, const Function& function) {
     for (std::int64_t i = 0; i < count; ++i) {
       const double exact = function.exact(a(i), b(i));
       if (std::abs(a(i)) > function.reach || is_within(c(i), exact, function, a(i))) continue;
-      return fmt::format("for {:.9g} (and {:.9g}) it is {:.9g} and should be {:.9g}, which is {:.1f} ulp away",
-                         a(i), b(i), c(i), exact, std::abs(c(i) - exact) / last_place(exact));
+      return fmt::format(
+          "for {:.9g} (and {:.9g}) it is {:.9g} and should be {:.9g}, which is {:.1f} ulp away", a(i), b(i),
+          c(i), exact, std::abs(c(i) - exact) / last_place(exact));
     }
     return "";
   };
@@ -125,8 +135,9 @@ Scores padded(double padding, int count) {
 
 /// Scores that differ by little beside what they share, and rise from one tile to the next.
 Scores offset_by(double offset) {
-  return {fmt::format("scores near {:g}", offset),
-          [=](std::int64_t n) { return static_cast<float>(offset + static_cast<double>((n % 3) + (n / 100))); }};
+  return {fmt::format("scores near {:g}", offset), [=](std::int64_t n) {
+            return static_cast<float>(offset + static_cast<double>((n % 3) + (n / 100)));
+          }};
 }
 
 /// Holds `o`, whose last dimension is the head's, against the values `v[keys, head]` weighed by `scores`.
@@ -136,7 +147,7 @@ std::string weighed(const Array& o, const Array& v, const Scores& scores) {
     for (int n = 0; n < keys; ++n) sum += weights[n] * values(n, at.at(o.tensor().rank - 1));
     return sum;
   };
-  return fault_of(compare(o.download(), expected, tolerance_of(v.tensor().dtype)));
+  return fault_of(compare(o.download(), expected, 4 * tolerance_of(v.tensor().dtype)));
 }
 
 /// `x[rows, head]` as the one head of one sequence.
@@ -144,9 +155,11 @@ Array single_head(const Array& x) {
   return x.view(Tensor::row_major(x.tensor().data, x.tensor().dtype, {1, 1, x.size(0), head}));
 }
 
-void add_masked_attention(const Checkup& checkup, std::vector<Trial>& trials, const std::vector<Scores>& cases) {
+void add_masked_attention(const Checkup& checkup, std::vector<Trial>& trials,
+                          const std::vector<Scores>& cases) {
   const Kernel kernel = checkup.placed(jit([](In q, In k, In v, In mask, Out o) {
-    Attention{.scores = [&](const Tile& x, const Attention::Place& at) { return x + mask(at.key); }}(q, k, v, o);
+    Attention{.scores = [&](const Tile& x, const Attention::Place& at) { return x + mask(at.key); }}(q, k, v,
+                                                                                                     o);
   }));
   for (const Scores& scores : cases) {
     trials.emplace_back("attention with a mask of " + scores.name, [=] {
@@ -162,7 +175,8 @@ void add_masked_attention(const Checkup& checkup, std::vector<Trial>& trials, co
 }
 
 /// The scores are `large` squared times `terms`, plus a small whole number, all from the product itself.
-void add_large_products(const Checkup& checkup, std::vector<Trial>& trials, DType dtype, double large, int terms) {
+void add_large_products(const Checkup& checkup, std::vector<Trial>& trials, DType dtype, double large,
+                        int terms) {
   const Scores small = offset_by(0);
   const Scores scores{"", terms > 1 ? [](std::int64_t) { return 0.0; } : small.of};
   for (const std::string name : {"attention", "decode_attention"}) {
@@ -209,8 +223,12 @@ std::vector<Trial> number_trials(const Checkup& checkup) {
   for (const Function& function : functions()) trials.push_back(function_trial(checkup, function));
   trials.emplace_back("floor(a / a)", [=] { return whole_quotients(checkup); });
 
-  std::vector<Scores> cases{padded(-1e9, 256),           padded(-infinity, 256),   padded(Limits::lowest(), 256),
-                            padded(Limits::lowest(), keys), padded(Limits::max(), 100), padded(-1e30, keys)};
+  std::vector<Scores> cases{padded(-1e9, 256),
+                            padded(-infinity, 256),
+                            padded(Limits::lowest(), 256),
+                            padded(Limits::lowest(), keys),
+                            padded(Limits::max(), 100),
+                            padded(-1e30, keys)};
   for (const double offset : {175.0, -180.0, 3e4, 8e6, -1.6e7}) cases.push_back(offset_by(offset));
   add_softmax(checkup, trials, cases);
   cases.push_back(padded(-infinity, keys));

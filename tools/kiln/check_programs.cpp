@@ -35,7 +35,9 @@ struct Real {
   friend Real abs(const Real& x) { return {std::abs(x.value)}; }
   friend Real floor(const Real& x) { return {std::floor(x.value)}; }
   friend Real sqrt(const Real& x) { return {std::sqrt(x.value)}; }
-  friend Real where(bool condition, const Real& yes, const Real& no) { return {(condition ? yes : no).value}; }
+  friend Real where(bool condition, const Real& yes, const Real& no) {
+    return {(condition ? yes : no).value};
+  }
   friend Real max(const Real& a, const Real& b) {
     if (std::isnan(a.value) || std::isnan(b.value)) return {Limits::quiet_NaN()};
     return where(a < b || (a.value == b.value && std::signbit(a.value)), b, a);
@@ -61,7 +63,8 @@ class Program {
   template <class Value>
   Value operator()(std::vector<Value> values) const {
     values.reserve(values.size() + steps_.size());
-    for (const Step& step : steps_) values.push_back(apply(step.kind, values[step.a], values[step.b], values[step.c]));
+    for (const Step& step : steps_)
+      values.push_back(apply(step.kind, values[step.a], values[step.b], values[step.c]));
     return values.back();
   }
 
@@ -159,7 +162,8 @@ Trial trial_of(const Checkup& checkup, std::uint64_t number) {
   std::vector<Array> arrays;
   arrays.reserve(6);
   for (int i = 0; i < 3; ++i)
-    arrays.push_back(Array::from(fp32, {rows, columns}, extreme_values(rows * columns, bits()), checkup.device));
+    arrays.push_back(
+        Array::from(fp32, {rows, columns}, extreme_values(rows * columns, bits()), checkup.device));
   arrays.push_back(Array::between(bf16, {rows, depth}, 1, 3, bits(), checkup.device));
   arrays.push_back(Array::integers(bf16, {depth, columns}, 3, bits(), checkup.device));
   arrays.emplace_back(fp32, Shape{rows, form == Form::row_maximum ? 1 : columns}, checkup.device);
@@ -178,17 +182,16 @@ Trial trial_of(const Checkup& checkup, std::uint64_t number) {
     for (const Array& array : arrays) tensors.push_back(array.download());
     return first_difference(program, form, tensors);
   };
-  return {fmt::format("random kernel {} with \"{}\"", number, schedule.str()),
-          run,
-          {[=] { static_cast<void>(kernel.schedule(arguments)); }}};
+  return {fmt::format("random kernel {} with \"{}\"", number, schedule.str()), run, {[=] {
+            static_cast<void>(kernel.schedule(arguments));
+          }}};
 }
 
 }  // namespace
 
 std::vector<double> extreme_values(std::size_t count, std::uint64_t seed) {
-  constexpr std::array landmarks{0.0F,           1.0F,           Limits::denorm_min(), Limits::min(),
-                                 Limits::max(),  65504.0F,       0x1p24F,              Limits::infinity(),
-                                 Limits::quiet_NaN()};
+  constexpr std::array landmarks{0.0F,     1.0F,    Limits::denorm_min(), Limits::min(),      Limits::max(),
+                                 65504.0F, 0x1p24F, Limits::infinity(),   Limits::quiet_NaN()};
   std::mt19937_64 bits(seed);
   std::vector<double> values(count);
   for (double& value : values) {

@@ -23,8 +23,7 @@ struct Example {
 
 /// Sizes that fill a large GPU. A kernel that is not listed runs at its default sizes.
 const std::map<std::string, std::vector<Example>> large_examples{
-    {"attention",
-     {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16"}}},
+    {"attention", {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16"}}},
     {"conv2d", {{"n=32 h=28 w=28 c=128 k=128 padding=1"}}},
     {"decode_attention", {{"b=32 h=32 kv=8 s=1000 d=128"}}},
     {"fp8_gemm", {{"2048x2048x2048"}, {"2048x2048x2048 scales=block"}}},
@@ -81,7 +80,8 @@ std::string hold_contest(const Checkup& checkup, const Problem& problem, const K
       .check(field, {}, checkup.is_small() ? 1 : runs_on_gpu);
   std::string faults;
   for (const detail::Contestant& contestant : contestants)
-    if (!contestant.failure.empty()) faults += fmt::format("\n  \"{}\": {}", contestant.name, contestant.failure);
+    if (!contestant.failure.empty())
+      faults += fmt::format("\n  \"{}\": {}", contestant.name, contestant.failure);
   return faults;
 }
 
@@ -100,9 +100,9 @@ std::vector<Trial> schedule_trials(const Checkup& checkup) {
       for (const std::string& text : example.always)
         if (!listed(kernel, Schedule::parse(text), *problem).empty()) schedules.insert(text);
       if (schedules.empty()) continue;  // The kernel needs another target.
-      Trial& trial = trials.emplace_back(
-          fmt::format("{} under {} schedules", problem->str(), schedules.size()),
-          [=] { return hold_contest(checkup, *problem, kernel, schedules); });
+      Trial& trial =
+          trials.emplace_back(fmt::format("{} under {} schedules", problem->str(), schedules.size()),
+                              [=] { return hold_contest(checkup, *problem, kernel, schedules); });
       for (const std::string& schedule : schedules) {
         trial.preparations.emplace_back(
             [=] { static_cast<void>(kernel.with(schedule).compile(target, problem->layout())); });

@@ -27,7 +27,8 @@ void on_new_stream(const std::function<void(Stream)>& launches) {
   const cuda::ContextScope scope(context);
   CUstream stream = nullptr;
   cuda::check(cuda::driver().cuStreamCreate(&stream, CU_STREAM_DEFAULT), "creating a stream");
-  const std::unique_ptr<CUstream_st, decltype(&cuStreamDestroy)> owner(stream, cuda::driver().cuStreamDestroy);
+  const std::unique_ptr<CUstream_st, decltype(&cuStreamDestroy)> owner(stream,
+                                                                       cuda::driver().cuStreamDestroy);
   launches(stream);
 }
 
@@ -48,7 +49,8 @@ std::string passing_streams(const Checkup& checkup, DType dtype, const Shape& si
     });
   }
   int wrong = 0;
-  for (int i = 0; i < streams_at_once; ++i) wrong += agree(alone[i].download(), together[i].download(), 0) ? 0 : 1;
+  for (int i = 0; i < streams_at_once; ++i)
+    wrong += agree(alone[i].download(), together[i].download(), 0) ? 0 : 1;
   return wrong == 0 ? "" : fmt::format("{} of {} streams have a wrong result", wrong, streams_at_once);
 }
 
@@ -69,7 +71,8 @@ graph::Model two_layers(const Checkup& checkup, std::int64_t rows, std::int64_t 
   const graph::Value up = graph.input("up", bf16, {width, hidden});
   const graph::Value down = graph.input("down", bf16, {hidden, width});
   graph.output("y", graph::matmul(graph::relu(graph::matmul(x, up)), down));
-  return graph::Model(graph, {.schedules = {{1, "work=grid"}}, .records = "", .device = checkup.device});
+  return graph::Model(graph,
+                      {.schedules = {{1, "work=grid spread=1"}}, .records = "", .device = checkup.device});
 }
 
 std::string graph_buffers(const Checkup& checkup) {
@@ -101,12 +104,14 @@ std::string flat_memory(const Checkup& checkup) {
       });
       checkup.device->synchronize(nullptr);
     }
-    on_new_stream([&](Stream) { cuda::check(cuda::driver().cuMemGetInfo(&free, &total), "asking for memory"); });
+    on_new_stream(
+        [&](Stream) { cuda::check(cuda::driver().cuMemGetInfo(&free, &total), "asking for memory"); });
     return free;
   };
   const std::size_t before = free_after(100);
   const std::size_t after = free_after(streams);
-  return after + slack >= before ? "" : fmt::format("{} streams kept {} MiB", streams, (before - after) >> 20);
+  return after + slack >= before ? ""
+                                 : fmt::format("{} streams kept {} MiB", streams, (before - after) >> 20);
 }
 
 /// Runs `launches` with a new number each time, which must then fill `result`.

@@ -23,6 +23,13 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 class Tile;
 class Operand;
 
+namespace detail {
+enum class Fast : std::uint8_t { sqrt, exp, exp2, sigmoid, tanh, sin, cos };
+Tile fast_form(Fast function, const Operand& x);
+Tile fast_quotient(const Operand& a, const Operand& b);
+Tile multiply_add(const Operand& a, const Operand& b, const Operand& c);
+}  // namespace detail
+
 /// One dimension of the tiles in a loop. As a value, it is the tile of the coordinates that it covers.
 class Axis {
  public:
@@ -55,6 +62,48 @@ class Tile {
   Tile& operator-=(const Operand& other);
   Tile& operator*=(const Operand& other);
   Tile& operator/=(const Operand& other);
+
+  // Only a `Tile` argument finds these, and as templates they yield to a program's own function of the name.
+
+  /// `a * b + c` in fp32, rounded once.
+  template <class T = Tile>
+  friend T fma(const Operand& a, const Operand& b, const Operand& c) {
+    return detail::multiply_add(a, b, c);
+  }
+
+  // Each of these is one to five instructions. The language's page has their errors.
+  template <class T = Tile>
+  friend T fast_divide(const Operand& a, const Operand& b) {
+    return detail::fast_quotient(a, b);
+  }
+  template <class T = Tile>
+  friend T fast_sqrt(const Operand& x) {
+    return detail::fast_form(detail::Fast::sqrt, x);
+  }
+  template <class T = Tile>
+  friend T fast_exp(const Operand& x) {
+    return detail::fast_form(detail::Fast::exp, x);
+  }
+  template <class T = Tile>
+  friend T fast_exp2(const Operand& x) {
+    return detail::fast_form(detail::Fast::exp2, x);
+  }
+  template <class T = Tile>
+  friend T fast_sigmoid(const Operand& x) {
+    return detail::fast_form(detail::Fast::sigmoid, x);
+  }
+  template <class T = Tile>
+  friend T fast_tanh(const Operand& x) {
+    return detail::fast_form(detail::Fast::tanh, x);
+  }
+  template <class T = Tile>
+  friend T fast_sin(const Operand& x) {
+    return detail::fast_form(detail::Fast::sin, x);
+  }
+  template <class T = Tile>
+  friend T fast_cos(const Operand& x) {
+    return detail::fast_form(detail::Fast::cos, x);
+  }
 
  private:
   friend class compiler::Tracer;
