@@ -44,7 +44,7 @@ bool updates_rows(Value tile) {
   if (!where || where.getFunction() != MathFunction::where || dtype_of(tile.getType()) != fp32) return false;
   const ValueRange inputs = where.getInputs();
   auto update = inputs[1].getDefiningOp<tile::MapOp>();
-  return update && inputs[2].getType() == tile.getType() &&
+  return update && is_tile(inputs[0]) && inputs[2].getType() == tile.getType() &&
          llvm::is_contained(update.getInputs(), inputs[2]) &&
          layout_of(tile.getType()).registers() >= least_run * layout_of(inputs[0].getType()).registers();
 }

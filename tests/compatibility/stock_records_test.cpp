@@ -31,10 +31,15 @@ Schedule chosen(const Kernel& kernel, const Tensors&... tensors) {
 }
 
 TEST_CASE("the release's measured records apply to attention, gemm and softmax") {
+  // As `kiln tune attention h=8 s=2048 causal=on` declares it.
+  const Kernel causal =
+      stock_family("attention")
+          .make({.values = {{"dtype", "bf16"}, {"causal", "on"}, {"window", "0"}, {"softcap", "0"}},
+                 .sizes = {{"h", 8}, {"s", 2048}}});
   const auto head = [] { return tensor(bf16, {2, 8, 2048, 128}); };
-  CHECK_THAT(chosen(stock("attention"), head(), head(), head(), head()).str(),
+  CHECK_THAT(chosen(causal, head(), head(), head(), head()).str(),
              says("tile=128x128 stages=2 mma=wgmma specialize=on cluster=1x1 pair=off work=grid store=tma"));
-  CHECK_THAT(chosen(stock("gemm", "bias=on"), tensor(bf16, {2560, 32768}),
+  CHECK_THAT(chosen(stock("gemm", "bias=on act=silu"), tensor(bf16, {2560, 32768}),
                     tensor(bf16, {512, 32768}).transposed(), tensor(bf16, {512}), tensor(bf16, {2560, 512}))
                  .str(),
              says("tile=240x128x64 stages=4 mma=wgmma specialize=on cluster=1x2 pair=off work=splitk:3"));

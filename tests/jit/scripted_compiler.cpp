@@ -13,7 +13,7 @@ namespace kiln {
 namespace test {
 namespace {
 
-const Script* script = nullptr;
+Script* script = nullptr;
 
 mock::Work run_product(const mock::Launch& launch) {
   const auto* a = launch.parameter<float*>(0);

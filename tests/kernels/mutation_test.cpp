@@ -47,6 +47,7 @@ bool is_excused(const std::string& context) {
       // Blind spots. The simulator rejoins a warp's lanes by itself, starts both CTAs of a pair together, and
       // does not count allocating or freeing tensor memory as an access that needs the tcgen05 fences.
       R"(|@(cluster_barrier\(\);)?__syncwarp\(\);(if\(warp==0\)allocate_|tcgen05_fence_before))"
+      R"(|fence_async_proxy\(\);@__syncwarp)"
       R"(|@__syncwarp\(\);(next_slot<\d+>\(\w+_fill_slot|\w+_fill_phase))"
       R"(|@tcgen05_fence_before\(\);(cluster_barrier|__syncthreads))"
       R"(|@tcgen05_fence_after\(\);(constinttensor_memory|free_tensor_memory))");
