@@ -20,6 +20,7 @@ add_library(kiln_runtime STATIC
   numbers.cpp
   overlap.cpp
   parallel.cpp
+  process.cpp
   recent_writes.cpp
   shared_library.cpp
   tensor.cpp

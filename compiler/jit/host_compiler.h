@@ -1,9 +1,10 @@
 // The C++ compiler that builds a user's file.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
+
+#include "runtime/process.h"
 
 namespace kiln::detail {
 
@@ -15,9 +16,6 @@ class HostCompilation {
  public:
   /// `source` is the user's file, as messages name it.
   explicit HostCompilation(std::string source);
-  ~HostCompilation();
-  HostCompilation(const HostCompilation&) = delete;
-  HostCompilation& operator=(const HostCompilation&) = delete;
 
   /// The compiler and its flags.
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
@@ -33,7 +31,7 @@ class HostCompilation {
 
   std::string source_;
   std::vector<std::string> command_;
-  std::filesystem::path folder_;
+  TemporaryFolder folder_;
 };
 
 }  // namespace kiln::detail

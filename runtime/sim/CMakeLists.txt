@@ -4,7 +4,9 @@ add_library(kiln_sim STATIC
   approximation.cpp
   clock.cpp
   contraction.cpp
+  cpp_names.cpp
   decoder.cpp
+  heap.cpp
   instructions/async_copy.cpp
   instructions/barrier.cpp
   instructions/bulk_copy.cpp
@@ -19,8 +21,10 @@ add_library(kiln_sim STATIC
   instructions/tcgen05_mma.cpp
   instructions/tensor_core.cpp
   instructions/tensor_memory.cpp
+  instructions/video.cpp
   instructions/warp_matrix.cpp
   instructions/wgmma.cpp
+  instructions/wmma.cpp
   launch.cpp
   linker.cpp
   matrix_descriptor.cpp

@@ -64,6 +64,11 @@ bool Access::is_after(const Stamp& earlier) const {
   return covers(ordinary_write ? known_->visible : known_->finished, earlier, true);
 }
 
+bool Access::shares_or_follows(const Stamp& earlier) const {
+  const bool same_warp = earlier.cluster == stamp.cluster && earlier.slot == warp_.first_slot();
+  return (same_warp && (earlier.lanes >> lane_ & 1) != 0) || is_after(earlier);
+}
+
 void Access::follow(const Stamp& earlier, u64 address) {
   if (earlier.time == passed_.time && earlier.slot == passed_.slot && earlier.lanes == passed_.lanes &&
       earlier.cluster == passed_.cluster && earlier.flags == passed_.flags) {
@@ -117,6 +122,8 @@ void Access::follow_in_tensor_memory(const Stamp& earlier, u64 address) {
 void Access::touch(const Place& place, u64 bytes) {
   if (stamp.has(Stamp::write) && !same_value) warp_.made_progress();
   if (place.shadow == nullptr || bytes == 0) return;
+  // Cooperative groups read their reserved scratch unwritten, and order it with shuffles.
+  if (place.cta != nullptr && place.address < shared_begin) return;
   const Memory memory = place.cta != nullptr ? Memory::shared : Memory::global;
   if (memory != memory_) passed_.time = 0;
   memory_ = memory;
@@ -150,9 +157,27 @@ std::string Access::where(u64 address) const {
                      cell % TensorMemory::columns, owner);
 }
 
+// Of the lanes that share a stamp, one that this access does not follow, if there is any.
+Stamp Access::culprit(const Stamp& earlier) const {
+  Stamp one = earlier;
+  if (earlier.has(Stamp::queued)) return one;
+  for (const int lane : LanesOf(earlier.lanes)) {
+    one.lanes = Mask{1} << lane;
+    one.thread = static_cast<std::uint16_t>(earlier.thread / warp_size * warp_size + lane);
+    if (!is_after(one)) break;
+  }
+  return one;
+}
+
 std::string Access::both_sides(const Stamp& earlier) const {
-  return describe_access(warp_.launch, fmt::format("this {}", noun(stamp)), stamp) +
-         describe_access(warp_.launch, fmt::format("earlier {}", noun(earlier)), earlier);
+  const Stamp other = culprit(earlier);
+  const std::string label = fmt::format("earlier {}", noun(other));
+  const std::string text = describe_access(warp_.launch, fmt::format("this {}", noun(stamp)), stamp);
+  if (other.cluster != stamp.cluster || other.thread != stamp.thread)
+    return text + describe_access(warp_.launch, label, other);
+  return fmt::format("{}\n  {}: {}{}", text, label,
+                     other.has(Stamp::queued) ? "asynchronous work that it started itself" : "its own",
+                     describe_site(warp_.launch.program, other.pc));
 }
 
 void Access::report_race(const Stamp& earlier, u64 address) const {

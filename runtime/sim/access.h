@@ -62,6 +62,8 @@ class Access {
 
   /// For `Shadow`.
   void follow(const Stamp& earlier, u64 address);
+  /// Whether this lane is among those that made `earlier`, or comes after them all.
+  [[nodiscard]] bool shares_or_follows(const Stamp& earlier) const;
   [[noreturn]] void report_unwritten(u64 address) const;
 
   Stamp stamp;
@@ -76,6 +78,7 @@ class Access {
   [[nodiscard]] bool covers(const Clock& clock, const Stamp& earlier, bool own_counts) const;
   void follow_in_tensor_memory(const Stamp& earlier, u64 address);
   [[nodiscard]] std::string where(u64 address) const;
+  [[nodiscard]] Stamp culprit(const Stamp& earlier) const;
   [[nodiscard]] std::string both_sides(const Stamp& earlier) const;
   [[noreturn]] void report_race(const Stamp& earlier, u64 address) const;
 

@@ -46,6 +46,9 @@ Place locate_global(Warp& warp, int lane, u64 address, Extent extent) {
     if (range.inherited) check_dependency(warp, lane, address, extent);
     return {std::bit_cast<std::byte*>(address), address, nullptr, range.tracked ? &launch.shadow : nullptr};
   }
+  if (launch.heap.holds(address, extent.bytes))
+    return {std::bit_cast<std::byte*>(address), address, nullptr,
+            launch.options.checks ? &launch.shadow : nullptr};
   warp.fault(lane, fmt::format("{}: a {} of {} bytes at {}",
                                read_only ? "write to an input" : "out-of-bounds access", verb(extent),
                                extent.bytes, describe_global(launch, address)));
@@ -78,11 +81,12 @@ Place locate_in(Warp& warp, int lane, u32 rank, u64 offset, Extent extent) {
   }
   Cta& cta = warp.cluster.ctas[rank];
   check_alignment(warp, lane, offset, extent, "shared");
-  if (offset < shared_begin || !fits(offset, extent.bytes, cta.shared.size())) {
+  if (offset < warp.launch.program.first_shared || !fits(offset, extent.bytes, cta.shared.size())) {
     warp.fault(
         lane, fmt::format("out-of-bounds access: a {} of {} bytes at shared address {:#x}, outside the CTA's "
-                          "{:#x} to {:#x}",
-                          verb(extent), extent.bytes, offset, shared_begin, cta.shared.size()));
+                          "{:#x} to {:#x}, of which the launch gave {} bytes as dynamic shared memory",
+                          verb(extent), extent.bytes, offset, shared_begin, cta.shared.size(),
+                          warp.launch.shape.shared_bytes));
   }
   if (cta.live_warps == 0) {
     warp.fault(lane, fmt::format("early exit: {} has exited, but a peer still uses its shared memory",

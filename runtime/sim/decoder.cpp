@@ -16,7 +16,7 @@ const Opcodes& known_opcodes() {
          {add_integer_opcodes, add_conversion_opcodes, add_control_opcodes, add_lane_exchange_opcodes,
           add_memory_opcodes, add_barrier_opcodes, add_mbarrier_opcodes, add_async_copy_opcodes,
           add_bulk_copy_opcodes, add_warp_matrix_opcodes, add_wgmma_opcodes, add_tensor_memory_opcodes,
-          add_tcgen05_mma_opcodes, add_launch_control_opcodes}) {
+          add_tcgen05_mma_opcodes, add_launch_control_opcodes, add_video_opcodes, add_wmma_opcodes}) {
       add(all);
     }
     return all;
@@ -185,6 +185,7 @@ Row Decoder::source(const Operand& operand, Type type) {
     if (operand.value != 0) refuse("only an address may add an offset to a register");
     return origin_.reads.emplace_back(found->row);
   }
+  if (const auto function = linker.function_address(operand.text)) return linker.constant(*function);
   const auto symbol = linker.find_variable(scope(), operand.text);
   if (!symbol) refuse(fmt::format("`{}` is not declared, or the simulator does not know it", operand.text));
   return linker.address_row(*symbol, operand.value);

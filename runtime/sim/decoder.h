@@ -86,6 +86,7 @@ using Opcodes = std::map<std::string_view, void (*)(Decoder&)>;
 void add_integer_opcodes(Opcodes& opcodes);
 /// These apply only where a modifier names a floating-point type.
 void add_float_opcodes(Opcodes& opcodes);
+void add_video_opcodes(Opcodes& opcodes);
 void add_conversion_opcodes(Opcodes& opcodes);
 void add_control_opcodes(Opcodes& opcodes);
 void add_lane_exchange_opcodes(Opcodes& opcodes);
@@ -95,6 +96,7 @@ void add_mbarrier_opcodes(Opcodes& opcodes);
 void add_async_copy_opcodes(Opcodes& opcodes);
 void add_bulk_copy_opcodes(Opcodes& opcodes);
 void add_warp_matrix_opcodes(Opcodes& opcodes);
+void add_wmma_opcodes(Opcodes& opcodes);
 void add_wgmma_opcodes(Opcodes& opcodes);
 void add_tensor_memory_opcodes(Opcodes& opcodes);
 void add_tcgen05_mma_opcodes(Opcodes& opcodes);

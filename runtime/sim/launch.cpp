@@ -27,7 +27,7 @@ class Scheduler {
  public:
   explicit Scheduler(Launch& launch) : launch_(launch), seeded_(launch.options.seed != 0) {
     launch.next_cluster =
-        std::min(launch.clusters, resident_clusters(launch.options.device, launch.ctas_per_cluster));
+        std::min(launch.clusters, resident_clusters(launch.options.device, launch.program, launch.shape));
     waiting_.resize(launch.next_cluster);
     std::iota(waiting_.begin(), waiting_.end(), 0);
   }
@@ -156,8 +156,17 @@ u32 Dice::below(u64 bound) { return static_cast<u32>(next() % bound); }
 
 u64 Dice::mix(u64 a, u64 b) { return Dice(Dice(a).next() ^ b).next(); }
 
-u32 resident_clusters(const DeviceInfo& device, u32 ctas_per_cluster) {
-  return std::max(static_cast<u32>(device.sms) / ctas_per_cluster, 1U);
+u32 resident_clusters(const DeviceInfo& device, const Program& program, const LaunchShape& shape) {
+  u32 ctas_per_sm = 1;
+  if (program.cooperative) {
+    // Registers may allow fewer, but only ptxas knows how many the kernel takes.
+    constexpr u32 max_ctas = 32;
+    constexpr u32 max_warps = 64;
+    ctas_per_sm = std::min(
+        {max_ctas, max_warps / ((volume(shape.block) + warp_size - 1) / warp_size),
+         (device.shared_bytes_per_cta + shared_begin) / (program.dynamic_shared_begin + shape.shared_bytes)});
+  }
+  return std::max(static_cast<u32>(device.sms) * ctas_per_sm / volume(shape.cluster), 1U);
 }
 
 Cluster::Cluster(Launch& owner, u32 number)

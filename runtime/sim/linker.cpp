@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "kiln/error.h"
+#include "runtime/sim/cpp_names.h"
 #include "runtime/sim/decoder.h"
 #include "runtime/sim/machine.h"
 #include "runtime/sim/ptx/lexer.h"
@@ -18,6 +19,7 @@ constexpr u64 max_parameter_bytes = 32764;
 constexpr u64 max_global_bytes = u64{1} << 28;
 constexpr u64 max_local_bytes = u64{512} * 1024;
 constexpr u64 max_static_shared_end = u64{256} * 1024;
+constexpr u32 group_scratch_begin = 256;
 
 u64 round_up(u64 value, u64 multiple) { return (value + multiple - 1) / multiple * multiple; }
 
@@ -60,25 +62,24 @@ std::optional<Type> declared_register(const Scope& scope, std::string_view name)
 }
 
 const Routine& select_kernel(const Module& module, std::string_view entry) {
-  // A C++ kernel's name stands in its symbol after its length.
-  const std::string mangled = fmt::format("_Z{}{}", entry.size(), entry);
-  std::vector<const Routine*> overloads;
-  std::vector<const Routine*> kernels;
-  std::string names;
+  std::vector<std::string_view> kernels;
   for (const Routine& routine : module.routines) {
-    if (!routine.is_kernel) continue;
-    if (routine.name == entry) return routine;
-    if (routine.name.starts_with(mangled)) overloads.push_back(&routine);
-    names += fmt::format("{}{}", kernels.empty() ? "" : ", ", routine.name);
-    kernels.push_back(&routine);
+    // Including CUB or Thrust adds this kernel to any file.
+    if (routine.is_kernel &&
+        !(routine.name.starts_with("_ZN3cub") && routine.name.find("EmptyKernel") != std::string_view::npos))
+      kernels.push_back(routine.name);
   }
-  if (overloads.size() == 1) return *overloads[0];
-  if (kernels.empty()) throw UserError("the PTX defines no kernel");
-  if (!entry.empty())
-    throw UserError(fmt::format("the PTX has no kernel named `{}`; it has {}", entry, names));
-  if (kernels.size() > 1)
-    throw UserError(fmt::format("the PTX has several kernels, so name one of {}", names));
-  return *kernels[0];
+  if (kernels.empty()) {
+    throw UserError(
+        "the code defines no kernel; a template that nothing launches needs its arguments in its name, "
+        "as in `scale<float, 4>`");
+  }
+  const std::vector<std::string_view> named = entry.empty() ? kernels : symbols_named(entry, kernels);
+  if (named.empty())
+    throw UserError(fmt::format("the code has no kernel named `{}`; it has {}", entry, list_names(kernels)));
+  if (named.size() > 1)
+    throw UserError(fmt::format("the code has several kernels, so name one of {}", list_names(named)));
+  return *std::ranges::find(module.routines, named[0], &Routine::name);
 }
 
 }  // namespace
@@ -113,6 +114,7 @@ std::optional<Linker::Register> Linker::find_register(u32 scope, std::string_vie
     if (scope == 0) break;
   }
   auto value = special_register(name);
+  if (const auto fixed = driver_register(name)) value = [bits = *fixed](const Warp&, int) { return bits; };
   if (!value) return std::nullopt;
   program_.presets.push_back({new_register(), std::move(value)});
   return registers_[{0, name}] = {program_.presets.back().row, types::b32};
@@ -139,14 +141,28 @@ Linker::Symbol Linker::place(u32 index) {
   } else {
     if (variable.external) refuse_ptx(variable.line, fmt::format("`{}` is not defined", variable.name));
     append(global_bytes_, variable, max_global_bytes, "the global variables");
-    auto storage = std::make_unique<std::byte[]>(variable.bytes + variable.alignment);
-    const auto begin = std::bit_cast<u64>(storage.get());
-    symbol.address = round_up(begin, variable.alignment);
-    std::byte* data = storage.get() + (symbol.address - begin);
-    program_.globals.push_back({std::string(variable.name), std::move(storage), data, variable.bytes});
-    initialize(variable, data);
+    symbol.address = add_global(variable.name, variable.bytes, variable.alignment);
+    initialize(variable, program_.globals.back().data);
   }
   return symbol;
+}
+
+u64 Linker::add_global(std::string_view name, u64 bytes, u64 alignment) {
+  auto storage = std::make_unique<std::byte[]>(bytes + alignment);
+  const auto begin = std::bit_cast<u64>(storage.get());
+  const u64 address = round_up(begin, alignment);
+  std::byte* data = storage.get() + (address - begin);
+  program_.globals.push_back({cpp_name(name), std::move(storage), data, bytes});
+  return address;
+}
+
+// Cooperative groups find a grid's barrier through two registers that a cooperative launch sets, and keep the
+// scratch of tiles wider than a warp in reserved shared memory.
+std::optional<u64> Linker::driver_register(std::string_view name) {
+  if (name == "%reserved_smem_offset_1") return program_.first_shared = group_scratch_begin;
+  if (name != "%envreg1" && name != "%envreg2") return std::nullopt;
+  if (!std::exchange(program_.cooperative, true)) grid_workspace_ = add_global("the grid's barrier", 8, 8);
+  return name == "%envreg1" ? grid_workspace_ >> 32 : grid_workspace_;
 }
 
 void Linker::initialize(const Variable& variable, std::byte* data) {
@@ -154,11 +170,14 @@ void Linker::initialize(const Variable& variable, std::byte* data) {
   for (const Operand& item : variable.initial) {
     u64 bits = literal_bits(item, variable.type);
     if (item.kind == Operand::name) {
-      const auto target = find_variable(0, item.text);
-      if (!target || target->space != Space::global) {
+      if (const auto function = function_address(item.text)) {
+        bits = *function;
+      } else if (const auto target = find_variable(0, item.text); target && target->space == Space::global) {
+        bits = target->address + item.value;
+      } else {
         refuse_ptx(variable.line, fmt::format("`{}` is not a global variable", item.text));
       }
-      bits = target->address + item.value;
+      bits >>= item.shift;
     }
     std::memcpy(data, &bits, std::min(variable.type.bytes(), 8));
     data += variable.type.bytes();
@@ -195,14 +214,24 @@ Linker::Callee Linker::enqueue(const Routine& routine) {
   return routines_.back();
 }
 
-std::optional<Linker::Callee> Linker::find_function(std::string_view name) {
-  for (const Callee& callee : routines_) {
-    if (callee.routine->name == name && !callee.routine->is_kernel) return callee;
-  }
-  for (const Routine& routine : module_.routines) {
-    if (routine.name == name && !routine.is_kernel) return enqueue(routine);
-  }
-  return std::nullopt;
+std::optional<Linker::Target> Linker::find_function(std::string_view name) {
+  const auto routine = std::ranges::find(module_.routines, name, &Routine::name);
+  if (routine == module_.routines.end() || routine->is_kernel) return std::nullopt;
+  const auto known = std::ranges::find(routines_, &*routine, &Callee::routine);
+  const Callee callee = known != routines_.end() ? *known : enqueue(*routine);
+  Target target{callee.begin, callee.return_address};
+  for (const u32 result : routine->results) target.results.push_back(place(result));
+  for (const u32 parameter : routine->parameters) target.parameters.push_back(place(parameter));
+  return target;
+}
+
+std::optional<u64> Linker::function_address(std::string_view name) {
+  std::optional<Target> target = find_function(name);
+  if (!target) return std::nullopt;
+  // A pointer to a member function keeps a flag in its lowest bit.
+  const u64 address = u64{target->begin} * 16;
+  indirect_targets_->emplace(address, std::move(*target));
+  return address;
 }
 
 // Compilers copy accumulators between virtual registers, so ownership follows each `mov`.
@@ -244,18 +273,22 @@ void Linker::link(const Routine& kernel) {
   }
   program_.dynamic_shared_begin = static_cast<u32>(round_up(shared_end_, dynamic_alignment_));
   watch_wgmma_registers();
+  program_.is_read.resize(program_.registers);
+  for (const Origin& origin : program_.origins) {
+    for (const Row row : origin.reads) program_.is_read[row] = true;
+  }
   contract(program_, terms_);
 }
 
 Program load_program(const Binary& binary, u64 seed) {
   const Module module = parse_ptx(binary.ptx);
   const Routine& kernel = select_kernel(module, binary.entry);
-  Program program{.name = std::string(kernel.name),
+  Program program{.name = cpp_name(kernel.name),
                   .target = std::string(module.target),
                   .seed = seed,
                   .bounds = kernel.bounds};
   Linker(module, program).link(kernel);
-  for (const auto& [index, name] : module.files) program.files[index] = name;
+  for (const auto& [index, name] : module.files) program.files[index].name = name;
   for (std::string_view rest = binary.source; !rest.empty();) {
     const std::size_t length = std::min(rest.find('\n'), rest.size());
     program.source.emplace_back(rest.substr(0, length));

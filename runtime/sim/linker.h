@@ -30,6 +30,15 @@ class Linker {
     Row return_address = 0;
   };
 
+  /// What a call needs of a function.
+  struct Target {
+    u32 begin = 0;
+    Row return_address = 0;
+    std::vector<Symbol> results;
+    std::vector<Symbol> parameters;
+  };
+  using Targets = std::map<u64, Target>;
+
   Linker(const Module& module, Program& program) : module_(module), program_(program) {}
 
   void link(const Routine& kernel);
@@ -45,7 +54,11 @@ class Linker {
   Row address_row(const Symbol& symbol, u64 offset);
   [[nodiscard]] std::optional<u32> find_label(u32 scope, std::string_view name) const;
   [[nodiscard]] const std::vector<Operand>* find_branch_table(u32 scope, std::string_view name) const;
-  std::optional<Callee> find_function(std::string_view name);
+  std::optional<Target> find_function(std::string_view name);
+  /// The value of a pointer to the function, which becomes one of `indirect_targets`.
+  std::optional<u64> function_address(std::string_view name);
+  /// By address. It is complete only once the kernel is linked.
+  [[nodiscard]] std::shared_ptr<const Targets> indirect_targets() const { return indirect_targets_; }
 
   /// Says what the instruction being decoded has to do with contraction.
   void note(Term term) { terms_.emplace(program_.code.size(), std::move(term)); }
@@ -60,6 +73,8 @@ class Linker {
  private:
   Callee enqueue(const Routine& routine);
   void initialize(const Variable& variable, std::byte* data);
+  u64 add_global(std::string_view name, u64 bytes, u64 alignment);
+  std::optional<u64> driver_register(std::string_view name);
   void watch_wgmma_registers();
 
   const Module& module_;
@@ -77,6 +92,8 @@ class Linker {
   std::map<std::pair<bool, u64>, Row> shared_rows_;
   std::map<u32, Symbol> symbols_;
   std::map<u32, Term> terms_;
+  std::shared_ptr<Targets> indirect_targets_ = std::make_shared<Targets>();
+  u64 grid_workspace_ = 0;
 };
 
 /// A literal's bits when an instruction reads it as `type`.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kiln/simulator.h"
+#include "runtime/sim/heap.h"
 #include "runtime/sim/shadow.h"
 #include "runtime/sim/traffic.h"
 #include "runtime/sim/warp.h"
@@ -145,6 +146,7 @@ struct Launch {
   u32 ctas_per_cluster;
   std::vector<std::byte> parameters;
   std::vector<Range> memory;
+  Heap heap;
   Shadow shadow;
   std::unordered_map<const std::byte*, Signal> signals;
   std::set<u32> warned;  ///< Instructions that have drawn a warning.
@@ -157,7 +159,7 @@ struct Launch {
   u32 next_cluster = 0;  ///< The first that has neither been given an SM nor been cancelled.
 };
 
-/// The simulator gives each CTA an SM of its own.
-u32 resident_clusters(const DeviceInfo& device, u32 ctas_per_cluster);
+/// The simulator gives each CTA an SM of its own, unless the kernel synchronizes its grid.
+u32 resident_clusters(const DeviceInfo& device, const Program& program, const LaunchShape& shape);
 
 }  // namespace kiln::sim

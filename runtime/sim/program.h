@@ -86,6 +86,12 @@ struct Program {
     std::byte* data = nullptr;
     u64 bytes = 0;
   };
+  /// A file that `.loc` lines point into. Unless it is a header, `source` has its lines.
+  struct File {
+    std::string name;
+    bool is_header = false;
+    std::string text;  ///< Of a header.
+  };
 
   std::string name;
   std::string target;
@@ -97,11 +103,14 @@ struct Program {
   std::vector<Preset> presets;
   std::vector<Parameter> parameters;
   std::vector<Global> globals;
+  std::vector<bool> is_read;  ///< For each register, whether any instruction reads it.
+  bool cooperative = false;   ///< It synchronizes its grid, so all its CTAs must be resident at once.
   u32 registers = 0;
+  u32 first_shared = shared_begin;  ///< Lower if it uses the reserved kilobyte, as cooperative groups do.
   u32 parameter_bytes = 0;
   u32 local_bytes = 0;
   u32 dynamic_shared_begin = shared_begin;
-  std::map<u32, std::string> files;
+  std::map<u32, File> files;
   std::vector<std::string> source;  ///< The lines of the CUDA text, if there is one.
 };
 

@@ -17,10 +17,28 @@ std::string_view trim(std::string_view text) {
   return text.substr(begin, text.find_last_not_of(" \t\r") - begin + 1);
 }
 
+const Program::File* file_at(const Program& program, u32 pc) {
+  const SourceLine source = program.origins[pc].source;
+  const auto file = program.files.find(source.file);
+  return source.line != 0 && file != program.files.end() ? &file->second : nullptr;
+}
+
+/// The instruction's line in the CUDA text, or 0 if it has none there.
+u32 line_in_source(const Program& program, u32 pc) {
+  const u32 line = program.origins[pc].source.line;
+  const Program::File* file = file_at(program, pc);
+  return line <= program.source.size() && (file == nullptr || !file->is_header) ? line : 0;
+}
+
+std::string_view nth_line(std::string_view text, u32 line) {
+  for (; line > 1 && !text.empty(); --line)
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+  return text.substr(0, text.find('\n'));
+}
+
 /// The text of the nearest comment line at or above the instruction's CUDA line that `wanted` accepts.
 std::string_view comment_above(const Program& program, u32 pc, bool (*wanted)(std::string_view)) {
-  const u32 line = program.origins[pc].source.line;
-  for (u32 index = line <= program.source.size() ? line : 0; index-- > 0;) {
+  for (u32 index = line_in_source(program, pc); index-- > 0;) {
     const std::string_view text = trim(program.source[index]);
     if (text.starts_with("// ") && wanted(text.substr(3))) return text.substr(3);
   }
@@ -63,10 +81,9 @@ std::string describe_global(const Launch& launch, u64 address) {
 std::string describe_line(const Program& program, u32 pc) {
   if (const std::string_view user = user_line_at(program, pc); !user.empty()) return std::string(user);
   const Origin& origin = program.origins[pc];
-  const auto file = program.files.find(origin.source.file);
-  if (origin.source.line == 0 || file == program.files.end())
-    return fmt::format("PTX line {}", origin.ptx_line);
-  return fmt::format("{}:{}", file->second, origin.source.line);
+  const Program::File* file = file_at(program, pc);
+  if (file == nullptr) return fmt::format("PTX line {}", origin.ptx_line);
+  return fmt::format("{}:{}", file->name, origin.source.line);
 }
 
 std::string describe_site(const Program& program, u32 pc) {
@@ -75,12 +92,12 @@ std::string describe_site(const Program& program, u32 pc) {
   std::string text;
   if (const std::string_view user = user_line_at(program, pc); !user.empty())
     text += fmt::format("\n    {}", user);
-  if (source.line != 0 && source.line <= program.source.size()) {
+  if (line_in_source(program, pc) != 0) {
     text += fmt::format("\n    CUDA line {}: {}", source.line,
                         trim(program.source[source.line - 1]).substr(0, 120));
-  } else if (const auto file = program.files.find(source.file);
-             source.line != 0 && file != program.files.end()) {
-    text += fmt::format("\n    {}:{}", file->second, source.line);
+  } else if (const Program::File* file = file_at(program, pc)) {
+    const std::string_view quoted = trim(nth_line(file->text, source.line)).substr(0, 120);
+    text += fmt::format("\n    {}:{}{}{}", file->name, source.line, quoted.empty() ? "" : ": ", quoted);
   }
   return text + fmt::format("\n    PTX line {}: {}", origin.ptx_line, origin.opcode);
 }

@@ -10,6 +10,10 @@ namespace {
 /// An input that every CTA reads would otherwise keep a stamp for each of them.
 constexpr int max_stamps_of_other_clusters = 6;
 
+bool is_observable(const Stamp& stamp) {
+  return (stamp.flags & (Stamp::write | Stamp::strong | Stamp::queued)) == (Stamp::write | Stamp::strong);
+}
+
 }  // namespace
 
 Shadow::Cell& Shadow::cell_at(u64 address) {
@@ -58,8 +62,11 @@ void Shadow::split(Cell& cell) {
   free_quarters_.pop_back();
   for (Cell& quarter : *quarters_[quarters - 1]) {
     quarter.write = cell.write;
+    u32 last = none;
     for (u32 index = cell.since; index != none; index = nodes_[index - 1].next) {
-      quarter.since = new_node(Stamp(nodes_[index - 1].stamp), quarter.since);
+      const u32 copy = new_node(Stamp(nodes_[index - 1].stamp), none);
+      (last == none ? quarter.since : nodes_[last - 1].next) = copy;
+      last = copy;
     }
   }
   clear(cell);
@@ -68,8 +75,11 @@ void Shadow::split(Cell& cell) {
 
 void Shadow::overwrite(Cell& cell, u64 address, Access& access) {
   // A read that is still under way makes the better report, so it comes first.
+  bool observed = false;
   for (u32 index = cell.since; index != none; index = nodes_[index - 1].next) {
-    access.follow(nodes_[index - 1].stamp, address);
+    const Stamp& theirs = nodes_[index - 1].stamp;
+    if (!observed || !is_observable(theirs)) access.follow(theirs, address);
+    observed |= theirs.has(Stamp::observes);
   }
   if (cell.write.time != 0) {
     access.follow(cell.write, address);
@@ -81,26 +91,39 @@ void Shadow::overwrite(Cell& cell, u64 address, Access& access) {
 }
 
 void Shadow::append(Cell& cell, u64 address, Access& access) {
-  const Stamp& mine = access.stamp;
+  Stamp mine = access.stamp;
   bool written = cell.write.time != 0;
   if (written) access.follow(cell.write, address);
 
   bool merged = false;
+  bool observed = false;
   int from_other_clusters = 0;
   for (u32* link = &cell.since; *link != none;) {
     Node& node = nodes_[*link - 1];
     Stamp& theirs = node.stamp;
     written |= theirs.has(Stamp::write);
     const int either = theirs.flags | mine.flags;
-    if ((either & Stamp::write) != 0 && (theirs.flags & mine.flags & Stamp::strong) == 0) {
+    if ((either & Stamp::write) != 0 && (theirs.flags & mine.flags & Stamp::strong) == 0 &&
+        !(observed && is_observable(theirs))) {
       access.follow(theirs, address);
     }
-    if (theirs.cluster != mine.cluster) {
+    observed = observed ||
+               (theirs.has(Stamp::observes) && !mine.has(Stamp::strong) && access.shares_or_follows(theirs));
+    if (mine.has(Stamp::observes) && mine.has(Stamp::write) && is_observable(theirs)) {
+      // An atomic stands for the writes that it saw, so a counter keeps one stamp.
+      theirs.lanes = 0;
+    } else if (theirs.cluster != mine.cluster) {
       if (++from_other_clusters > max_stamps_of_other_clusters) theirs.lanes = 0;
     } else if (theirs.slot == mine.slot && theirs.flags == mine.flags) {
-      const bool same_moment = theirs.time == mine.time;
-      theirs.lanes = same_moment ? theirs.lanes | mine.lanes : theirs.lanes & ~mine.lanes;
-      merged |= same_moment;
+      if (theirs.time != mine.time || theirs.pc != mine.pc) {
+        theirs.lanes &= ~mine.lanes;
+      } else if (mine.has(Stamp::observes)) {
+        // It moves to the front, past the writes that it has now seen.
+        mine.lanes |= std::exchange(theirs.lanes, 0);
+      } else {
+        theirs.lanes |= mine.lanes;
+        merged = true;
+      }
     }
     if (theirs.lanes != 0) {
       link = &node.next;

@@ -20,13 +20,15 @@ struct Stamp {
     async_proxy = 4,  ///< Made by TMA or a tensor core.
     queued = 8,       ///< Its slot is a queue of asynchronous work, not a thread.
     mma = 16,         ///< Made by a tcgen05 MMA.
+    observes = 32,    ///< A strong read: what follows it also follows the strong writes that it saw.
   };
   u32 cluster = 0;
   u32 time = 0;  ///< 0 where there has been no access.
   u32 slot = 0;
   u32 lanes = 0;  ///< Bit i stands for `slot + i`, so one stamp serves a warp's broadcast read.
   u32 pc = 0;
-  std::uint16_t thread = 0;  ///< Within the cluster, for reports.
+  std::uint16_t thread =
+      0;  ///< Within the cluster, for reports. Where lanes share the stamp, one of their warp.
   std::uint8_t flags = 0;
 
   [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }

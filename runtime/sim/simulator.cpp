@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "kiln/error.h"
+#include "runtime/sim/function.h"
 #include "runtime/sim/machine.h"
 #include "runtime/sim/tensor_map.h"
 
@@ -35,14 +36,25 @@ void override_from_environment(const char* name, u64& limit) {
   }
 }
 
+/// The options as a simulator runs with them.
+SimulatorOptions completed(SimulatorOptions options) {
+  if (options.device.sms < 1 || options.device.shared_bytes_per_cta < 0) {
+    throw UserError("a simulated device needs at least one SM, and no negative amount of shared memory");
+  }
+  options.device.simulated = true;
+  if (!options.device.name.starts_with("simulated")) options.device.name.insert(0, "simulated ");
+  override_from_environment("KILN_SIM_MAX_STEPS", options.max_steps);
+  override_from_environment("KILN_SIM_MAX_THREADS", options.max_threads);
+  return options;
+}
+
 class SimulatedFunction final : public Function {
  public:
-  SimulatedFunction(const Binary& binary, SimulatorOptions options)
-      : program_(load_program(binary, options.seed)), options_(std::move(options)) {}
+  SimulatedFunction(Program program, SimulatorOptions options)
+      : program_(std::move(program)), options_(std::move(options)) {}
 
   int resident_clusters(const LaunchShape& shape) override {
-    return static_cast<int>(
-        sim::resident_clusters(options_.device, static_cast<u32>(volume(checked(shape).cluster))));
+    return static_cast<int>(sim::resident_clusters(options_.device, program_, checked(shape)));
   }
 
   void launch(const LaunchShape& requested, std::span<void*> parameters, std::span<const MemoryRange> memory,
@@ -126,15 +138,7 @@ class SimulatedFunction final : public Function {
 
 class Simulator final : public Device {
  public:
-  explicit Simulator(SimulatorOptions options) : options_(std::move(options)) {
-    if (options_.device.sms < 1 || options_.device.shared_bytes_per_cta < 0) {
-      throw UserError("a simulated device needs at least one SM, and no negative amount of shared memory");
-    }
-    options_.device.simulated = true;
-    if (!options_.device.name.starts_with("simulated")) options_.device.name.insert(0, "simulated ");
-    override_from_environment("KILN_SIM_MAX_STEPS", options_.max_steps);
-    override_from_environment("KILN_SIM_MAX_THREADS", options_.max_threads);
-  }
+  explicit Simulator(SimulatorOptions options) : options_(completed(std::move(options))) {}
 
   Simulator(const Simulator&) = delete;
   Simulator& operator=(const Simulator&) = delete;
@@ -174,7 +178,7 @@ class Simulator final : public Device {
   void encode(const TensorMapFields& fields, TensorMap& map) override { encode_tensor_map(fields, map); }
 
   std::unique_ptr<Function> load(const Binary& binary) override {
-    return std::make_unique<SimulatedFunction>(binary, options_);
+    return std::make_unique<SimulatedFunction>(load_program(binary, options_.seed), options_);
   }
 
  private:
@@ -184,6 +188,11 @@ class Simulator final : public Device {
 };
 
 }  // namespace
+
+std::unique_ptr<Function> make_function(Program program, const SimulatorOptions& options) {
+  return std::make_unique<SimulatedFunction>(std::move(program), completed(options));
+}
+
 }  // namespace sim
 
 std::shared_ptr<Device> make_simulator(const SimulatorOptions& options) {

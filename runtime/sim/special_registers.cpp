@@ -31,6 +31,7 @@ const std::map<std::string_view, u64 (*)(const Warp&, int)>& scalars() {
       {"WARP_SZ", [](const Warp&, int) -> u64 { return warp_size; }},
       {"%laneid", [](const Warp&, int lane) -> u64 { return lane; }},
       {"%warpid", [](const Warp& w, int) -> u64 { return w.index; }},
+      {"%gridid", [](const Warp&, int) -> u64 { return 1; }},
       {"%nwarpid", [](const Warp&, int) -> u64 { return 64; }},
       {"%nsmid", [](const Warp& w, int) -> u64 { return w.launch.options.device.sms; }},
       {"%smid",

@@ -65,6 +65,41 @@ TEST_CASE("a read of unwritten shared memory is reported, to the byte") {
   check_pair("read of unwritten", shape_of(1), "<st.shared.u32 [tile], 0;|> red.shared.add.u32 [tile], 1;");
 }
 
+TEST_CASE("the CTA that takes the last ticket may read the parts and reset the counter") {
+  check_pair("race in global memory: a read", shape_of(1, 12),
+             "mad.wide.u32 %d1, %r2, 4, %out; st.global.u32 [%d1+4], 1; <membar.gl;|>"
+             "atom.global.inc.u32 %r3, [%out], 12; setp.ne.u32 %p3, %r3, 11; @%p3 ret;"
+             "ld.global.u32 %r4, [%out+4]; ld.global.u32 %r4, [%out+48]; st.global.u32 [%out], 0;");
+  // Whoever took another ticket, or never looked at it, knows nothing of the rest.
+  check_pair(
+      "race in global memory", shape_of(64),
+      "atom.global.inc.u32 %r3, [%out], 64; setp.eq.u32 %p3, %r3, <63|62>; @%p3 st.global.u32 [%out], 0;");
+  check_pair(
+      "race in global memory", shape_of(32),
+      "atom.global.inc.u32 %r3, [%out], 64; setp.eq.u32 %p3, <%r3|%t>, 31; @%p3 st.global.u32 [%out], 0;");
+  check_pair("race in global memory", shape_of(1, 3),
+             "@!%p2 red.global.add.u32 [%out], 1; @!%p2 ret;"
+             "<spin: ld.volatile.global.u32 %r3, [%out]; setp.lt.u32 %p3, %r3, 2; @%p3 bra spin;|> "
+             "st.global.u32 [%out], 0;");
+}
+
+TEST_CASE("a race names the other thread and its instruction, and never one thread twice") {
+  const std::string filled = "@%p1 st.shared.u32 [tile], 1; bar.sync 0;";
+  const std::string write = "@%p1 st.shared.u32 [tile], 2;";
+  std::string report = report_of(filled + "ld.shared.u32 %r0, [tile];" + write, shape_of(32), {});
+  CHECK(contains(report, "this write: thread 0 of"));
+  CHECK(contains(report, "earlier read: thread 1 of"));
+  report = report_of(
+      filled + "setp.eq.u32 %p3, %t, 9; @%p1 ld.shared.u32 %r0, [tile]; @%p3 ld.shared.s32 %r0, [tile];" +
+          write,
+      shape_of(32), {});
+  CHECK(contains(report, "earlier read: thread 9 of"));
+  CHECK(contains(report, "ld.shared.s32"));
+  report =
+      report_of("cp.async.ca.shared.global [tile], [%out], 4; ld.shared.u32 %r0, [tile];", shape_of(1), {});
+  CHECK(contains(report, "earlier write: asynchronous work that it started itself"));
+}
+
 TEST_CASE("races in shared memory are found between warps and between lanes") {
   const std::string neighbour = "xor.b32 %r3, %r1, 4; ld.shared.u32 %r0, [%r3];";
   check_pair("race in shared memory", shape_of(32),

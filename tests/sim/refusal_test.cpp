@@ -54,11 +54,34 @@ TEST_CASE("PTX cut off anywhere inside its kernel is refused with a line") {
 
 TEST_CASE("a wrong or missing kernel name lists the kernels") {
   Binary binary = ptx_kernel("", ".entry _Z5otherv() { ret; }");
-  CHECK(contains(load_error(binary), "name one of _Z5otherv, kernel"));
+  CHECK(contains(load_error(binary), "name one of other, kernel"));
   binary.entry = "absent";
   CHECK(contains(load_error(binary), "no kernel named `absent`"));
   binary.entry = "other";
   CHECK(load_error(binary) == "");
+}
+
+TEST_CASE("a C++ name may leave out whatever tells no two kernels apart") {
+  // n::k<float, 3u>(float*), n::k<int, 3u>(int*), f(int) and f(float)
+  Binary binary = ptx_kernel("",
+                             ".entry _ZN1n1kIfLj3EEEvPT_() { ret; } .entry _ZN1n1kIiLj3EEEvPT_() { ret; }"
+                             ".entry _Z1fi() { ret; } .entry _Z1ff() { ret; }");
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"n::k<float, 3u>", ""},
+      {"k<int,3>", ""},
+      {"k<int>", ""},
+      {"f(float)", ""},
+      {"_Z1fi", ""},
+      {"k", "name one of n::k<float, 3u>, n::k<int, 3u>"},
+      {"f", "name one of f(int), f(float)"},
+      {"k<int, 4>", "no kernel named"},
+      {"nel", "no kernel named"}};
+  for (const auto& [name, reason] : cases) {
+    binary.entry = name;
+    const std::string error = load_error(binary);
+    CAPTURE(name, error);
+    CHECK((reason.empty() ? error.empty() : contains(error, reason)));
+  }
 }
 
 TEST_CASE("a launch that no GPU would take is refused") {

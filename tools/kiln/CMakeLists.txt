@@ -6,7 +6,7 @@ target_compile_options(kiln_command PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim_command.cpp)
-  target_sources(kiln_command PRIVATE sim_command.cpp)
+  target_sources(kiln_command PRIVATE sim_arguments.cpp sim_command.cpp sim_source.cpp)
   target_compile_definitions(kiln_command PRIVATE KILN_HAS_SIM_COMMAND)
 endif()
 

@@ -1,4 +1,4 @@
-// Branches, calls, exits, and the two functions that the driver provides.
+// Branches, calls, exits, and the functions that the driver provides.
 #include <fmt/core.h>
 #include <fmt/printf.h>
 
@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/sim/access.h"
+#include "runtime/sim/cpp_names.h"
 #include "runtime/sim/instructions/lanewise.h"
 #include "runtime/sim/machine.h"
 
@@ -80,10 +81,35 @@ Symbols parameter_list(Decoder& d) {
   return symbols;
 }
 
-void call_driver(Decoder& d, std::string_view name, const Symbols& arguments) {
+void call_malloc(Decoder& d, const Linker::Symbol& result, const Linker::Symbol& size) {
+  if (result.bytes != sizeof(u64)) d.refuse("the call does not match the function");
+  d.instruction.run = [=](Warp& warp, Mask lanes) {
+    for (const int lane : LanesOf(lanes)) {
+      const u64 address = warp.launch.heap.allocate(load(warp, lane, Space::local, size.address, 8));
+      std::memcpy(&warp.local_memory(lane)[result.address], &address, sizeof address);
+    }
+    return Flow::next;
+  };
+}
+
+void call_free(Decoder& d, const Linker::Symbol& pointer) {
+  d.instruction.run = [=](Warp& warp, Mask lanes) {
+    for (const int lane : LanesOf(lanes)) {
+      const u64 address = load(warp, lane, Space::local, pointer.address, 8);
+      if (address != 0 && !warp.launch.heap.release(address))
+        warp.fault(lane, fmt::format("bad call: `free` of {:#x}, which is no block in use", address));
+    }
+    return Flow::next;
+  };
+}
+
+void call_driver(Decoder& d, std::string_view name, const Symbols& results, const Symbols& arguments) {
+  if (name == "malloc" && results.size() == 1 && arguments.size() == 1)
+    return call_malloc(d, results[0], arguments[0]);
+  if (name == "free" && arguments.size() == 1) return call_free(d, arguments[0]);
   const bool prints = name == "vprintf" && arguments.size() == 2;
   if (!prints && (name != "__assertfail" || arguments.size() != 5)) {
-    d.refuse(fmt::format("the function `{}` is not defined in this PTX", name));
+    d.refuse(fmt::format("the function `{}` is not defined in this PTX", cpp_name(name)));
   }
   d.instruction.run = [=](Warp& warp, Mask lanes) {
     for (const int lane : LanesOf(lanes)) {
@@ -100,12 +126,10 @@ void call_driver(Decoder& d, std::string_view name, const Symbols& arguments) {
   };
 }
 
-Symbols formal_list(Decoder& d, const std::vector<u32>& variables, const Symbols& actual) {
-  Symbols formal;
-  for (const u32 variable : variables) formal.push_back(d.linker.place(variable));
+bool matches(const Linker::Target& target, const Symbols& results, const Symbols& arguments) {
   const auto bytes = &Linker::Symbol::bytes;
-  if (!std::ranges::equal(formal, actual, {}, bytes, bytes)) d.refuse("the call does not match the function");
-  return formal;
+  return std::ranges::equal(target.results, results, {}, bytes, bytes) &&
+         std::ranges::equal(target.parameters, arguments, {}, bytes, bytes);
 }
 
 void copy_parameters(Warp& warp, int lane, const Symbols& to, const Symbols& from) {
@@ -117,32 +141,53 @@ void copy_parameters(Warp& warp, int lane, const Symbols& to, const Symbols& fro
 
 // Each function has one set of registers. Its return address is 0 while it is not running, and 1 + the pc of
 // the call while it is. `ret` comes back to the call itself, which then collects the results.
-void call(Decoder& d) {
-  d.take("uni");
-  const Symbols results = parameter_list(d);
-  const std::string_view name = d.next().text;
-  const Symbols arguments = parameter_list(d);
-  const auto callee = d.linker.find_function(name);
-  if (!callee) return call_driver(d, name, arguments);
-  const Symbols formal_results = formal_list(d, callee->routine->results, results);
-  const Symbols formal_arguments = formal_list(d, callee->routine->parameters, arguments);
-  d.instruction.run = [=, begin = callee->begin, link = callee->return_address](Warp& warp, Mask lanes) {
+template <class TargetOf>
+void call_target(Decoder& d, const Symbols& results, const Symbols& arguments, TargetOf target_of) {
+  d.instruction.run = [=](Warp& warp, Mask lanes) {
     constexpr u64 returned = u64{1} << 32;
     Mask entering = 0;
+    Lanes begins{};
     for (const int lane : LanesOf(lanes)) {
-      u64& state = warp.write(link)[lane];
+      const Linker::Target& target = target_of(warp, lane);
+      u64& state = warp.write(target.return_address)[lane];
       if (state >= returned) {
-        copy_parameters(warp, lane, results, formal_results);
+        copy_parameters(warp, lane, results, target.results);
         state = 0;
         continue;
       }
       if (state != 0) warp.fault(lane, "recursion: the simulator does not run recursive calls");
-      copy_parameters(warp, lane, formal_arguments, arguments);
+      copy_parameters(warp, lane, target.parameters, arguments);
       state = warp.pc + 1;
+      begins[lane] = target.begin;
       entering |= Mask{1} << lane;
     }
-    return entering != 0 ? warp.jump(entering, begin) : Flow::next;
+    return entering != 0 ? warp.jump(entering, begins) : Flow::next;
   };
+}
+
+void call(Decoder& d) {
+  d.take("uni");
+  const Symbols results = parameter_list(d);
+  const Operand& callee = d.next();
+  const Symbols arguments = parameter_list(d);
+  if (d.operands_left() == 0) {
+    const auto found = d.linker.find_function(callee.text);
+    if (!found) return call_driver(d, callee.text, results, arguments);
+    if (!matches(*found, results, arguments)) d.refuse("the call does not match the function");
+    return call_target(d, results, arguments,
+                       [target = *found](Warp&, int) -> const auto& { return target; });
+  }
+  d.next();  // The prototype.
+  const Row pointer = d.source(callee, types::b64);
+  call_target(
+      d, results, arguments, [=, targets = d.linker.indirect_targets()](Warp& warp, int lane) -> const auto& {
+        const u64 address = warp.read(pointer)[lane];
+        const auto found = targets->find(address);
+        if (found == targets->end() || !matches(found->second, results, arguments))
+          warp.fault(lane,
+                     fmt::format("bad call: {:#x} is not the address of a function of this type", address));
+        return found->second;
+      });
 }
 
 void leave(Decoder& d) {

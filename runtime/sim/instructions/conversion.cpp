@@ -142,6 +142,22 @@ void convert(Decoder& d) {
   convert_integer(d, to, from);
 }
 
+void convert_and_pack(Decoder& d) {
+  d.require({"sat"});
+  const Type to = d.type();
+  const Type from = d.type();
+  if (to.is_float() || to.bits > 16) d.unsupported();
+  const auto most = static_cast<int>(low_bits(to.is_signed() ? to.bits - 1 : to.bits));
+  const auto pack = [=](u64 a, u64 b) {
+    const auto clamped = [=](u64 x) {
+      return std::clamp(static_cast<int>(x), to.is_signed() ? -most - 1 : 0, most) & low_bits(to.bits);
+    };
+    return clamped(a) << to.bits | clamped(b);
+  };
+  if (!d.take("b32")) return compute<2>(d, from, pack);
+  compute<3>(d, from, [=](u64 a, u64 b, u64 c) { return c << 2 * to.bits | pack(a, b); });
+}
+
 void convert_address(Decoder& d) {
   const bool from_generic = d.take("to");
   const Space space = d.space();
@@ -260,17 +276,33 @@ void select(Decoder& d) {
       c.negated ? a : b, c.row);
 }
 
+void select_by_sign(Decoder& d) {
+  const bool flush = d.take("ftz");
+  const Type type = d.type();
+  const Type chooser = d.type();
+  const Row result = d.destination();
+  const Row a = d.source(type);
+  const Row b = d.source(type);
+  const auto choose = [=](u64 x, u64 y, u64 c) {
+    if (!chooser.is_float()) return static_cast<int>(c) >= 0 ? x : y;
+    return as_float(flush ? formats::f32.flush(c) : c) >= 0 ? x : y;
+  };
+  lanewise(d, result, choose, a, b, d.source(chooser));
+}
+
 }  // namespace
 
 void add_conversion_opcodes(Opcodes& opcodes) {
   opcodes["mov"] = move;
   opcodes["cvt"] = convert;
+  opcodes["cvt.pack"] = convert_and_pack;
   opcodes["cvta"] = convert_address;
   opcodes["isspacep"] = test_space;
   opcodes["mapa"] = map_to_rank;
   opcodes["getctarank"] = rank_of_address;
   opcodes["setp"] = opcodes["set"] = compare;
   opcodes["selp"] = select;
+  opcodes["slct"] = select_by_sign;
 }
 
 }  // namespace kiln::sim

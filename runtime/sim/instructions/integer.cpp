@@ -9,10 +9,18 @@ namespace {
 
 __extension__ using Wide = __int128;
 
-Type integer_type(Decoder& d) {
+Type integer_type(Decoder& d, int max_count = 1) {
   const Type type = d.type();
-  if (type.is_float()) d.unsupported();
+  if (type.is_float() || type.count > max_count) d.unsupported();
   return type;
+}
+
+/// Applies `function` to two sources, or to each half of them if the type is packed.
+template <class Function>
+void compute_halves(Decoder& d, Type type, Function function) {
+  if (type.count == 1) return compute<2>(d, type, function);
+  compute<2>(d, type,
+             [=](u64 a, u64 b) { return function(a >> 16, b >> 16) << 16 | (function(a, b) & 0xFFFF); });
 }
 
 Wide value_of(u64 bits, Type type) {
@@ -58,7 +66,7 @@ void with_carry(Decoder& d, Type type, bool carry_out) {
 }
 
 void add_or_subtract(Decoder& d) {
-  const Type type = integer_type(d);
+  const Type type = integer_type(d, d.name() == "add" ? 2 : 1);
   const bool subtract = d.name() == "sub";
   if (const bool cc = d.take("cc"); cc || d.name().ends_with('c')) return with_carry(d, type, cc);
   if (d.take("sat")) {
@@ -67,7 +75,7 @@ void add_or_subtract(Decoder& d) {
     });
   }
   if (subtract) return compute<2>(d, type, [](u64 a, u64 b) { return a - b; });
-  compute<2>(d, type, [](u64 a, u64 b) { return a + b; });
+  compute_halves(d, type, [](u64 a, u64 b) { return a + b; });
 }
 
 void multiply(Decoder& d) {
@@ -105,9 +113,9 @@ void divide(Decoder& d) {
 }
 
 void extremum(Decoder& d) {
-  const Type type = integer_type(d);
+  const Type type = integer_type(d, 2);
   const u64 floor = d.take("relu") ? Extend(type).rank(0) : 0;
-  compute<2>(d, type, [floor, extend = Extend(type), least = d.name() == "min"](u64 a, u64 b) {
+  compute_halves(d, type, [floor, extend = Extend(type), least = d.name() == "min"](u64 a, u64 b) {
     const u64 chosen = (extend.rank(a) < extend.rank(b)) == least ? a : b;
     return extend.rank(chosen) < floor ? 0 : chosen;
   });
@@ -161,6 +169,19 @@ void find_bit(Decoder& d) {
     const int width =
         static_cast<int>(std::bit_width((value_of(a, type) < 0 ? ~a : a) & low_bits(type.bits)));
     return width == 0 || !as_shift ? width - 1 : type.bits - width;
+  });
+}
+
+void find_nth_bit(Decoder& d) {
+  compute<3>(d, integer_type(d), [](u64 mask, u64 base, u64 offset) -> u32 {
+    i64 left = static_cast<std::int32_t>(offset);
+    u32 position = base & 31;
+    if (left == 0) return (mask >> position & 1) != 0 ? position : ~0U;
+    for (const int step = left > 0 ? 1 : -1; position < 32; position += step) {
+      if ((mask >> position & 1) != 0) left -= step;
+      if (left == 0) return position;
+    }
+    return ~0U;
   });
 }
 
@@ -276,6 +297,7 @@ void add_integer_opcodes(Opcodes& opcodes) {
   opcodes["bfe"] = extract_field;
   opcodes["bfi"] = insert_field;
   opcodes["bfind"] = find_bit;
+  opcodes["fns"] = find_nth_bit;
   opcodes["brev"] = reverse_bits;
   opcodes["prmt"] = permute;
   opcodes["lop3"] = lookup_logic;

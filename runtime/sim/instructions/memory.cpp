@@ -87,7 +87,7 @@ void load(Decoder& d) {
   if (policy) d.source(types::b64);
   const Extend extend(vector.type.is_signed() ? vector.type : types::b64);
   d.instruction.run = [=](Warp& warp, Mask lanes) {
-    Access access(warp, first_lane(lanes), ordering.strong ? Stamp::strong : 0);
+    Access access(warp, first_lane(lanes), ordering.strong ? Stamp::strong | Stamp::observes : 0);
     access.non_coherent = non_coherent;
     const int step = vector.type.bytes();
     std::array<Place, warp_size> places;
@@ -183,13 +183,15 @@ void atomic(Decoder& d) {
   d.instruction.run = [=](Warp& warp, Mask lanes) {
     const int step = reduction.type.bytes();
     u64 last_address = 0;
+    // Compilers write `atom` even where the old value is dropped.
+    const bool observes = returns && warp.launch.program.is_read[results[0]];
     for (const int lane : LanesOf(lanes)) {
       const Place place = locate(warp, lane, address, {count * step, count * step, true});
       if (returns) receive(warp, lane, place, ordering);
       Reduction here = reduction;
       here.flush = place.cta == nullptr && here.type.format == formats::f32;
       std::array<u64, 8> old{};
-      Access access(warp, lane, Stamp::write | Stamp::strong);
+      Access access(warp, lane, Stamp::write | Stamp::strong | (observes ? Stamp::observes : 0));
       access.needs_data = here.kind != Reduction::exchange;
       access.same_value = true;
       for (std::size_t i = 0; i < count; ++i) {
@@ -234,11 +236,23 @@ void proxy_fence(Decoder& d) {
   };
 }
 
+// No instruction that the simulator runs edits a tensor map, so there is nothing to order.
+void tensor_map_fence(Decoder& d) {
+  const bool acquires = d.require({"release", "acquire"}) == "acquire";
+  d.require({"cta", "cluster", "gpu", "sys"});
+  if (acquires) {
+    d.address(Space::generic);
+    d.immediate();
+  }
+  no_effect(d);
+}
+
 void prefetch(Decoder& d) {
   const Space space = d.space();
   d.cache_hints();
   d.take_any({"L1", "L2", "tensormap"});
   d.address(space);
+  if (d.name() == "applypriority") d.immediate();
   no_effect(d);
 }
 
@@ -301,7 +315,8 @@ void add_memory_opcodes(Opcodes& opcodes) {
   opcodes["atom"] = opcodes["red"] = atomic;
   opcodes["fence"] = opcodes["membar"] = fence;
   opcodes["fence.proxy.async"] = proxy_fence;
-  opcodes["prefetch"] = opcodes["prefetchu"] = prefetch;
+  opcodes["fence.proxy.tensormap::generic"] = tensor_map_fence;
+  opcodes["prefetch"] = opcodes["prefetchu"] = opcodes["applypriority"] = prefetch;
   opcodes["createpolicy"] = create_policy;
 }
 

@@ -8,6 +8,8 @@
 
 namespace kiln::sim {
 
+class Decoder;
+
 /// Every operand type converts exactly to fp32, and so does the sum of 32 products of 8-bit integers.
 class ElementReader {
  public:
@@ -51,6 +53,9 @@ bool can_multiply(Type a, Type b, Type accumulator);
 
 /// `old`, of type `from`, plus `sum`, as the bits of type `to`.
 u32 add_to_accumulator(u32 old, Type from, float sum, Type to, bool saturate);
+
+/// Decodes the rest of a warp's MMA of any shape, slowly. `types` are those of D, A, B and C.
+void multiply_fragments(Decoder& d, const std::array<u32, 3>& shape, const std::array<Type, 4>& types);
 
 /// Parses the `16n8k16` of a shape's modifier; all zero if it is malformed.
 std::array<u32, 3> parse_shape(std::string_view text);

@@ -89,12 +89,14 @@ void transpose_matrix(Decoder& d) {
 void multiply(Decoder& d) {
   for (const char* modifier : {"sync", "aligned", "row", "col"}) d.require({modifier});
   const std::array<u32, 3> shape = parse_shape(d.take_numbered("m"));
-  const bool saturate = d.take("satfinite");
   d.take("kind::f8f6f4");
   const Type d_type = d.type();
   const Type a_type = d.type();
   const Type b_type = d.type();
   const Type c_type = d.type();
+  if (shape[0] == 8 || d_type.bits == 64)
+    return multiply_fragments(d, shape, {d_type, a_type, b_type, c_type});
+  const bool saturate = d.take("satfinite");
   const u32 depth_bytes = shape[2] * a_type.bytes();
   if (shape[0] != 16 || shape[1] != 8 || shape[2] > 32 || (depth_bytes != 16 && depth_bytes != 32) ||
       !can_multiply(a_type, b_type, c_type) || !can_multiply(a_type, b_type, d_type)) {

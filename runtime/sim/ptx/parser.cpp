@@ -150,6 +150,14 @@ class Parser {
     if (accept("{")) return {.kind = Operand::list, .items = operands_until("}", depth)};
     if (accept("[")) return {.kind = Operand::address, .items = operands_until("]", depth)};
     if (call && accept("(")) return {.kind = Operand::list, .items = operands_until(")", depth)};
+    if (peek().kind == Token::number && peek(1).text == "(") {
+      const u64 mask = literal().value;
+      expect("(");
+      Operand inner = operand(depth + 1);
+      expect(")");
+      inner.shift = static_cast<std::uint8_t>(std::countr_zero(mask) % 64);
+      return inner;
+    }
     const bool negated = accept("!");
     if (!negated && peek().kind != Token::word) return constant(depth);
     Operand result{.negated = negated, .text = take(Token::word, "a name")};
@@ -188,6 +196,7 @@ class Parser {
   /// Everything of a declaration between its state space and its name.
   Variable variable_type(Space space) {
     Variable variable{.space = space, .line = peek().line};
+    if (accept(".attribute")) skip_through(")");
     if (accept(".align")) variable.alignment = count();
     u64 elements = accept(".v2") ? 2 : 1;
     if (accept(".v4")) elements = 4;
@@ -228,6 +237,7 @@ class Parser {
   }
 
   void declarations(Space space, u32 scope, bool external) {
+    if (accept(".texref") || accept(".surfref") || accept(".samplerref")) return skip_through(";");
     Variable variable = variable_type(space);
     variable.external = external;
     do {
@@ -315,6 +325,8 @@ class Parser {
     expect(":");
     if (accept(".branchtargets")) {
       module_.scopes[scope].branch_tables[name] = operands_until(";", 0);
+    } else if (accept(".callprototype") || accept(".calltargets")) {
+      skip_through(";");
     } else if (!module_.scopes[scope].labels.emplace(name, routine.body.size()).second) {
       refuse_ptx(line, fmt::format("the label `{}` is defined twice", name));
     }

@@ -27,6 +27,7 @@ struct Operand {
   };
   Kind kind = name;
   bool negated = false;
+  std::uint8_t shift = 0;  ///< 8 for `0xFF00(table)`, which is one byte of an address.
   std::string_view text;
   u64 value = 0;  ///< A literal's bits, or the offset from a name.
   std::vector<Operand> items;
