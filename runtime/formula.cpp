@@ -44,6 +44,8 @@ std::int64_t combine(Op op, std::int64_t left, std::int64_t right) {
 
 std::int64_t Formula::evaluate(std::span<const Argument> arguments, int resident) const {
   if (steps.empty()) return 0;
+  // Most of a launch's formulas are one size or stride.
+  if (steps.size() == 1 && steps[0].op <= Op::resident) return leaf(steps[0], arguments, resident);
   // Each step's result, and then the stack. The usual formula needs no allocation.
   std::array<std::int64_t, 256> small;
   std::vector<std::int64_t> large(2 * steps.size() > small.size() ? 2 * steps.size() : 0);
