@@ -90,7 +90,7 @@ class SimCommand(unittest.TestCase):
         np.testing.assert_array_equal(np.load(self.folder / "out/c.npy"), 4 * 72)
 
     def test_a_tensor_map_may_be_passed_by_pointer(self) -> None:
-        (self.folder / "store.PTX").write_text(MAP_BY_POINTER)
+        (self.folder / "store.PTX").write_text(MAP_BY_POINTER, encoding="utf-8-sig")
         self.sim("store.PTX --grid 1 --block 1 --save out map:1x4:0:x.npy", 0)
         expected = np.load(self.folder / "x.npy")
         expected[2, 4:] = -1

@@ -161,7 +161,7 @@ sim::Program load_source(const SimSource& source, std::uint64_t seed) {
   if (extension == ".ptx") {
     if (!source.include_folders.empty() || !source.macros.empty())
       throw UserError("-I and -D apply to CUDA source, not to PTX");
-    return sim::load_program({.entry = source.entry, .ptx = text}, seed);
+    return sim::load_program({.entry = source.entry, .ptx = plain_text(text)}, seed);
   }
   if (!is_identifier(source.architecture))
     throw UserError(
