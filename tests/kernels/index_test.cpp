@@ -146,8 +146,8 @@ TEST_CASE("a kernel that does nothing, or that no schedule fits, is refused at i
   const std::string nothing = message_of([&] { idle(x, y); });
   CHECK_THAT(nothing, says(fmt::format("index_test.cpp:{}: these tiles() do nothing", marked_line)));
   const Kernel shallow = jit([](In a, Out c) {
-    const Axis d = axis(8, "d");
-    for (auto [m, n] : (mark(), tiles(c))) c(m, n) = mma(a(m, d), a(d, n));
+    for (auto [m, n] : (mark(), tiles(c)))
+      for (auto d : loop(a.size(1), "d").by(8)) c(m, n) = mma(a(m, d), a(d, n));
   });
   const std::string unfit = message_of([&] { shallow(x, y); });
   CHECK_THAT(unfit, says(fmt::format("index_test.cpp:{}: no schedule fits", marked_line)));
