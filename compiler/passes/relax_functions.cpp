@@ -4,8 +4,8 @@
 //   %q = tile.map divide(%a, %b)         %q = tile.map fast_divide(%a, %b)
 //   tile.store cast(%q) : bf16           tile.store cast(%q) : bf16
 //
-// An exponential or a sigmoid may also be multiplied or divided on the way, as in a softmax or a SiLU. That
-// keeps a relative error as it is, and their fast forms keep subnormal results.
+// An exponential or a sigmoid may also be multiplied, divided or rounded on the way, as in a softmax or a
+// SiLU. That keeps a relative error as it is, and their fast forms keep subnormal results.
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
@@ -24,16 +24,16 @@ bool is_rounded_and_stored(Operation* user) {
 }  // namespace
 
 void relax_functions(tile::KernelOp kernel) {
-  // Products and quotients that lead to such stores alone. Users come first in this order.
+  // Products, quotients and roundings that lead to such stores alone. Users come first in this order.
   llvm::DenseSet<Operation*> scalings;
   const auto maps = collect<tile::MapOp>(kernel);
   for (auto map : llvm::reverse(maps)) {
     const auto is_coarse = [&](Operation* user) {
       return scalings.contains(user) || is_rounded_and_stored(user);
     };
-    if (dtype_of(map.getType()) != fp32 || !llvm::all_of(map->getUsers(), is_coarse)) continue;
+    if (!is_float(dtype_of(map.getType())) || !llvm::all_of(map->getUsers(), is_coarse)) continue;
     const Fn function = map.getFunction();
-    if (llvm::is_contained({Fn::multiply, Fn::divide, Fn::negate}, function)) scalings.insert(map);
+    if (llvm::is_contained({Fn::multiply, Fn::divide, Fn::negate, Fn::cast}, function)) scalings.insert(map);
     if (function == Fn::exp) map.setFunction(Fn::fast_exp);
     if (function == Fn::sigmoid) map.setFunction(Fn::fast_sigmoid);
     if (!llvm::all_of(map->getUsers(), is_rounded_and_stored)) continue;
