@@ -251,7 +251,8 @@ void Launcher::launch(std::span<const Argument> arguments, Workspace& workspace)
   }
   const std::span touched = std::span(memory).first(ranges);
   RecentWrites::Turn turn(pool_->writes(), workspace.key());
-  shape.dependent = shape.dependent && !turn.would_race(touched);
+  shape.dependent =
+      shape.dependent && !turn.opens_stream(*device_, workspace.stream()) && !turn.would_race(touched);
   shape.uncaptured = workspace.key().capture == 0;
   function_->launch(shape, std::span(pointers).first(description_.parameters.size()), touched,
                     workspace.stream());

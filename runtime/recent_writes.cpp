@@ -1,6 +1,8 @@
 #include "runtime/recent_writes.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace kiln {
 namespace {
@@ -25,7 +27,8 @@ Interval interval_of(const MemoryRange& range) {
 struct RecentWrites::History {
   StreamKey key;
   std::mutex mutex;
-  std::vector<Interval> written;  ///< In order, and apart.
+  std::optional<std::uint64_t> identity;  ///< Of the stream that last had this handle.
+  std::vector<Interval> written;          ///< In order, and apart.
 
   [[nodiscard]] bool meets(Interval interval) const {
     const auto first = std::ranges::upper_bound(written, interval.begin, {}, &Interval::end);
@@ -54,6 +57,12 @@ bool RecentWrites::Turn::would_race(std::span<const MemoryRange> memory) const {
   return std::ranges::any_of(memory, [&](const MemoryRange& range) {
     return range.unchanging && history_->meets(interval_of(range));
   });
+}
+
+bool RecentWrites::Turn::opens_stream(Device& device, Stream stream) {
+  if (history_->key.is_legacy() || history_->key.capture != 0) return false;
+  const std::uint64_t identity = device.identity_of(stream);
+  return std::exchange(history_->identity, identity) != identity;
 }
 
 void RecentWrites::Turn::note(std::span<const MemoryRange> memory, bool dependent) {

@@ -69,6 +69,7 @@ static struct {
   int (*retain_primary)(void**, int);
   int (*current_context)(void**);
   int (*context_id)(void*, unsigned long long*);
+  int (*stream_id)(void*, unsigned long long*);
   int (*context_device)(int*);
   int (*context_resource)(void*, struct resource*, int);
   int (*context_affinity)(struct affinity*, int);
@@ -144,6 +145,7 @@ static kiln_status start_driver(void) {
   TRY(bind_function(library, &driver.retain_primary, "cuDevicePrimaryCtxRetain"));
   TRY(bind_function(library, &driver.current_context, "cuCtxGetCurrent"));
   TRY(bind_function(library, &driver.context_id, "cuCtxGetId"));
+  TRY(bind_function(library, &driver.stream_id, "cuStreamGetId"));
   TRY(bind_function(library, &driver.context_device, "cuCtxGetDevice"));
   TRY(bind_function(library, &driver.context_resource, "cuCtxGetDevResource"));
   TRY(bind_function(library, &driver.context_affinity, "cuCtxGetExecAffinity"));

@@ -12,6 +12,7 @@ struct history {
   pthread_mutex_t mutex;
   uint64_t owner[3];  // All zero before its first use.
   uint64_t highest_capture;
+  uint64_t stream;  // The id, plus 1, of the one that last had this handle.
   int count;
   struct interval written[HISTORY_INTERVALS];
 };

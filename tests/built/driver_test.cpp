@@ -81,7 +81,9 @@ TEST_CASE("an unchanging load waits for what another built kernel wrote") {
   };
   const mock::OwnedStream stream;
   write(w, stream);
+  CHECK_FALSE(context.dependent);  // A stream's first launch never is.
   write(x, stream);
+  CHECK(context.dependent);
   CHECK_FALSE(overlaps(stream));
   write(x, stream);
   CHECK(overlaps(stream));

@@ -215,6 +215,7 @@ TEST_CASE_METHOD(Overlapping, "weights between written tensors keep their overla
 TEST_CASE_METHOD(Overlapping, "only the stream's own launch that is not dependent ends the overlap") {
   const OwnedStream stream, other;
   launch(plain, 0, 1, stream);
+  launch(plain, 0, 2, other);
   CHECK(launch(early, 1, 2, other));
   launch(serial, 0, 2, other);
   cuGraphDestroy(stream.capture([&] { launch(serial, 0, 2, stream); }));
@@ -222,6 +223,15 @@ TEST_CASE_METHOD(Overlapping, "only the stream's own launch that is not dependen
   launch(plain, 0, 1, stream);
   launch(serial, 0, 2, stream);
   CHECK(launch(early, 1, 3, stream));
+}
+
+TEST_CASE_METHOD(Overlapping,
+                 "a stream's first launch is not dependent, also on a handle that was used before") {
+  for (int round = 0; round < 3; ++round) {
+    const OwnedStream stream;
+    CHECK_FALSE(launch(plain, 0, 1, stream));
+    CHECK(launch(plain, 0, 1, stream));
+  }
 }
 
 TEST_CASE_METHOD(Overlapping, "in a capture, only that capture's writes count") {
