@@ -5,8 +5,6 @@
 #include <mlir/Parser/Parser.h>
 
 #include <bit>
-#include <map>
-#include <mutex>
 
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/facts.h"
@@ -22,6 +20,7 @@
 namespace kiln::compiler {
 namespace {
 
+constexpr std::string_view planning = "attach-plan";
 constexpr int tma_alignment = 16;
 constexpr int tma_rank = 5;
 constexpr double reachable_share = 0.89;  // of memory's peak
@@ -41,11 +40,12 @@ class Unit {
  public:
   Unit() : module_(mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()))) {}
 
-  Unit(const std::string& text, const Schedule& schedule, Target target) {
+  Unit(const std::string& text, const KernelFacts& facts, const Schedule& schedule, Target target) {
     module_ = mlir::parseSourceString<mlir::ModuleOp>(text, mlir::ParserConfig(context_.get(), false));
     if (!module_) throw InternalError("the traced IR cannot be read back: " + diagnostics_);
     kernel<tile::KernelOp>().setTarget(StringRef(name_of(target)));
     kernel<tile::KernelOp>().setSchedule(schedule.str());
+    attach_plan(kernel<tile::KernelOp>(), plan_of(schedule, facts));
   }
 
   mlir::ModuleOp module() { return *module_; }
@@ -162,9 +162,11 @@ ArgumentClass classify(const Argument& argument) {
 
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
-  for (const Pass& pass : llvm::concat<const Pass>(preparing_passes, scheduling_passes, lowering_passes)) {
+  for (const Pass& pass : llvm::concat<const Pass>(preparing_passes, refining_passes))
     names.emplace_back(pass.name);
-  }
+  names.emplace_back(planning);
+  for (const Pass& pass : llvm::concat<const Pass>(scheduling_passes, lowering_passes))
+    names.emplace_back(pass.name);
   return names;
 }
 
@@ -174,63 +176,12 @@ struct TracedKernel::State {
   std::vector<SizeGuard> guards;
   std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
   std::string text;
-  std::string repacked_text;  ///< With the types of the copies, for `objection_to`.
   std::string fingerprint;
   std::string line;  ///< Of its `tiles()`.
   KernelFacts facts;
   KernelFacts repacked_facts;
   std::vector<int> repacked;
   Schedule settled;
-
-  std::mutex mutex;
-  std::map<std::pair<Target, std::string>, std::optional<std::string>> objections;
-
-  /// Whether the planner's own rules say all there is to say about what fits.
-  [[nodiscard]] bool is_plain() const {
-    // Sums that lie either way round meet through shared memory.
-    const auto is_transposed = [&](const MmaFacts& mma) { return mma.m == facts.mmas[0].n; };
-    return !facts.whole_rows && facts.countable && !settled.specialize &&
-           std::ranges::none_of(facts.mmas, is_transposed);
-  }
-
-  /// Why the passes refuse a schedule, if they do.
-  std::optional<std::string> objection_to(const Schedule& schedule, Target target) {
-    const std::pair key(target, schedule.str());
-    const std::scoped_lock lock(mutex);
-    if (const auto known = objections.find(key); known != objections.end()) return known->second;
-    std::optional<std::string> objection;
-    try {
-      Unit(schedule.repack == true && !repacked.empty() ? repacked_text : text, schedule, target)
-          .run(scheduling_passes);
-    } catch (const UserError& error) {
-      objection = error.what();
-    }
-    return objections[key] = objection;
-  }
-
-  /// Drops candidates from the front, or shortens their rings, until the passes accept one.
-  void confirm(std::vector<Candidate>& candidates, const Schedule& request, Target target) {
-    constexpr int most_shapes = 12;
-    std::optional<std::string> first;
-    for (int attempt = 0; attempt < most_shapes && !candidates.empty(); ++attempt) {
-      Schedule& best = candidates.front().schedule;
-      const Schedule tried = best;
-      for (int stages = tried.stages.value_or(1);; --stages) {
-        best.stages = stages;
-        const auto objection = objection_to(best, target);
-        if (!objection) return;
-        if (!first) first = objection;
-        if (request.stages || stages <= 2 || objection->find("shared memory") == std::string::npos) break;
-      }
-      std::erase_if(candidates, [&](const Candidate& candidate) {
-        const Schedule& other = candidate.schedule;
-        return other.tile == tried.tile && other.warps == tried.warps && other.mma == tried.mma &&
-               other.swap == tried.swap && other.cluster == tried.cluster && other.store == tried.store &&
-               other.overlap == tried.overlap && other.spread == tried.spread && other.repack == tried.repack;
-      });
-    }
-    throw UserError(first.value_or(""));
-  }
 };
 
 TracedKernel::TracedKernel(const Signature& signature, const std::function<void()>& body,
@@ -250,24 +201,26 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
     unit.verify(step);
     state.history.emplace_back(step, unit.verified_text());
   };
+  const auto kernel = unit.kernel<tile::KernelOp>();
+  const auto run = [&](std::span<const Pass> passes) {
+    for (const Pass& pass : passes) {
+      pass.run(kernel);
+      record(pass.name);
+    }
+  };
   record("trace");
-  for (const Pass& pass : preparing_passes) {
-    pass.run(unit.kernel<tile::KernelOp>());
-    record(pass.name);
-  }
+  run(preparing_passes);
+  state.fingerprint = fingerprint_of(kernel);
+  run(refining_passes);
   state.text = unit.verified_text(true);
 
-  const auto kernel = unit.kernel<tile::KernelOp>();
   state.line = line_of(kernel->getLoc());
   if (collect<tile::TilesOp>(kernel).empty())
     refuse(kernel->getLoc(), "these tiles() do nothing; store a result into an Out");
-  state.fingerprint = fingerprint_of(kernel);
   state.settled = settled_by(kernel);
   state.facts = facts_of(kernel);
   state.repacked = assume_repacked(kernel);
-  if (state.repacked.empty()) return;
-  state.repacked_facts = facts_of(kernel);
-  if (!state.is_plain()) state.repacked_text = unit.verified_text(true);
+  if (!state.repacked.empty()) state.repacked_facts = facts_of(kernel);
 }
 
 TracedKernel::~TracedKernel() = default;
@@ -284,7 +237,7 @@ const std::string& TracedKernel::fingerprint() const { return state_->fingerprin
 
 std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
                                           std::span<const Argument> arguments) const {
-  State& state = *state_;
+  const State& state = *state_;
   Chip chip = chip_of(machine.target);
   if (machine.gigabytes_per_second > 0)
     chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
@@ -315,37 +268,21 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
     wanted.cluster.clear();
     wanted.pair.reset();
   }
-  const auto completions = [&] {
-    std::vector<Candidate> candidates;
-    try {
-      candidates = search(wanted, problem, repacked ? &*repacked : nullptr);
-    } catch (const UserError& error) {
-      // With no key pinned, it is the kernel that must change.
-      StringRef reason = error.what();
-      if (wanted != Schedule() || !reason.consume_front("schedule: ")) throw;
-      throw UserError(
-          fmt::format("{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in "
-                      "the closest, {}",
-                      state.line, chip.name, reason.str()));
-    }
-    if (!state.is_plain()) state.confirm(candidates, wanted, machine.target);
-    return candidates;
-  };
-  try {
-    return completions();
-  } catch (const UserError& error) {
-    // Only the passes know whether the loads can be given to other warps.
-    if (wanted.specialize || !StringRef(error.what()).ends_with("use specialize=off")) throw;
-    wanted.specialize = false;
-    return completions();
-  }
+  Found found = search(wanted, problem, repacked ? &*repacked : nullptr);
+  if (!found.candidates.empty()) return std::move(found.candidates);
+  // With no key pinned, it is the kernel that must change.
+  if (wanted != Schedule()) throw UserError("schedule: " + found.closest.reason);
+  throw UserError(fmt::format(
+      "{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in the closest, {}",
+      state.line, chip.name, found.closest.reason));
 }
 
 Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObserver& observer) const {
   if (observer) {
     for (const auto& [step, ir] : state_->history) observer(step, ir);
   }
-  Unit unit(state_->text, schedule, target);
+  Unit unit(state_->text, state_->facts, schedule, target);
+  if (observer) observer(planning, unit.text());
   unit.run(scheduling_passes, observer);
   // The verifiers of this level hold the hardware's rules on roles and barriers, which NVRTC does not check.
   unit.verify(scheduling_passes.back().name);
@@ -365,7 +302,7 @@ Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObs
 }
 
 MarkedProgram TracedKernel::lower_marked(const Schedule& schedule, Target target) const {
-  Unit unit(state_->text, schedule, target);
+  Unit unit(state_->text, state_->facts, schedule, target);
   unit.run(scheduling_passes);
   unit.run(std::span(lowering_passes).first(lowering_passes.size() - 1));
   const auto scheduled = unit.kernel<tile::KernelOp>();

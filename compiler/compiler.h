@@ -48,6 +48,7 @@ struct Signature {
 struct Candidate {
   Schedule schedule;
   double microseconds = 0;
+  int spare_registers = 0;  ///< In each thread that computes, by the planner's estimate.
 };
 
 struct Machine {

@@ -45,8 +45,10 @@ bool is_prefetchable(tile::LoadOp load);
 /// The load that an MMA's operand can be fetched from straight into shared memory, if any.
 tile::LoadOp staged_load(Value operand);
 
-/// Whether its instruction can take the left operand from registers.
+/// Whether its instruction can take the left operand from registers, and its plan leaves a computed one
+/// there.
 inline bool takes_registers(tile::MmaOp mma) {
+  if (mma.getPlanAttr() && mma.getPlanAttr().getLeftOffset() >= 0) return false;
   return mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
 }
 

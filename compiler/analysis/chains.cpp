@@ -5,6 +5,32 @@
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
+namespace {
+
+/// A late MMA takes its operand's slot along into the next trip, so no other may read that slot.
+bool has_own_slot(Value operand, scf::ForOp loop) {
+  tile::LoadOp load = staged_load(operand);
+  if (!load || !loop->isAncestor(load)) return load != nullptr;
+  const auto channel = declared_channel(load);
+  return operand.hasOneUse() && llvm::none_of(collect<tile::LoadOp>(loop), [&](tile::LoadOp other) {
+           const auto theirs = declared_channel(other);
+           return other != load && channel && theirs && channel->name == theirs->name;
+         });
+}
+
+}  // namespace
+
+SmallVector<tile::MmaOp> sum_of_mmas(scf::ForOp loop, unsigned index) {
+  SmallVector<tile::MmaOp> mmas;
+  for (Value value = loop.getRegionIterArg(index); value.hasOneUse(); value = mmas.back()) {
+    OpOperand& use = *value.use_begin();
+    if (use.getOwner() == loop.getBody()->getTerminator() && use.getOperandNumber() == index) return mmas;
+    auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
+    if (!mma || mma->getBlock() != loop.getBody() || mma.getAcc() != value) break;
+    mmas.push_back(mma);
+  }
+  return {};
+}
 
 std::optional<Chain> chain_of(scf::ForOp loop) {
   const auto mmas = collect<tile::MmaOp>(loop);
@@ -13,7 +39,7 @@ std::optional<Chain> chain_of(scf::ForOp loop) {
   Chain chain{mmas[mmas.size() - 2], mmas.back()};
   const Value sum = chain.late;
   if (!sum.hasOneUse() || !isa<scf::YieldOp>(*sum.user_begin())) return std::nullopt;
-  if (is_tile(chain.late.getB()) && !staged_load(chain.late.getB())) return std::nullopt;
+  if (is_tile(chain.late.getB()) && !has_own_slot(chain.late.getB(), loop)) return std::nullopt;
   if (!depends_on(chain.late.getA(), [&](Value value) { return value == chain.early.getResult(); }))
     return std::nullopt;
 

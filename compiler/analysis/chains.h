@@ -14,6 +14,9 @@ struct Chain {
 
 std::optional<Chain> chain_of(scf::ForOp loop);
 
+/// The MMAs through which a loop's variable passes, if nothing else touches it.
+SmallVector<tile::MmaOp> sum_of_mmas(scf::ForOp loop, unsigned index);
+
 /// The innermost loop that holds all MMAs of the kernel, if it loads all their operands, and its warps need
 /// not meet in it.
 scf::ForOp loop_of_mmas(tile::KernelOp kernel);

@@ -1,7 +1,12 @@
 #include "compiler/analysis/facts.h"
 
+#include <set>
+
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/chains.h"
+#include "compiler/analysis/explicit_roles.h"
+#include "compiler/analysis/homes.h"
+#include "compiler/analysis/liveness.h"
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/rereads.h"
@@ -42,7 +47,7 @@ bool is_promoted(tile::MmaOp mma) {
 
 class Survey {
  public:
-  explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()) {
+  explicit Survey(tile::KernelOp kernel) : domain_(collect<tile::TilesOp>(kernel).front()), homes_(kernel) {
     for (const auto axis : kernel.getAxes().getAsRange<tile::AxisAttr>()) {
       indices_[axis.getName()] = static_cast<int>(facts_.axes.size());
       // An `each` of one trip, or one that was flattened, has no loop to give it another extent.
@@ -53,12 +58,16 @@ class Survey {
     add_domain();
     SmallVector<tile::MapOp> unpacks;
     for (Operation* op : collect<Operation*>(kernel)) {
+      for (OpOperand& use : op->getOpOperands()) {
+        if (const auto wanted = homes_.wanted_elsewhere(use))
+          add_handover(op, use.get(), homes_.of(use.get()), *wanted);
+      }
       llvm::TypeSwitch<Operation*>(op)
-          .Case([&](scf::ForOp loop) {
-            add_loop(loop);
-            facts_.chained |= chain_of(loop).has_value();
+          .Case([&](scf::ForOp loop) { add_loop(loop); })
+          .Case([&](tile::SliceOp slice) {
+            add_handover(slice, slice.getValue(), -1, -1);
+            facts_.whole_rows = true;
           })
-          .Case([&](tile::SliceOp) { facts_.whole_rows = true; })
           .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
@@ -69,6 +78,7 @@ class Survey {
             MathFacts& entry = math(reduce, reduce.getValue().getType());
             ++entry.instructions;
             ++entry.reductions;
+            facts_.reductions.push_back({tile_of(reduce), index_of(reduce.getAxisAttr()), homes_.of(reduce)});
             facts_.whole_rows = true;
           });
     }
@@ -81,6 +91,8 @@ class Survey {
       facts_.transfers[transfers_.at(reread.first)].reread = true;
       for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
     }
+    for (auto loop : collect<scf::ForOp>(kernel)) add_chains(loop);
+    add_live_tiles(kernel);
     facts_.staggers = !facts_.whole_rows && loop_of_mmas(kernel) != nullptr;
     add_split();
     add_spread();
@@ -96,6 +108,10 @@ class Survey {
     Axes result;
     for (const StringAttr axis : axes_of(type)) result.push_back(index_of(axis));
     return result;
+  }
+
+  [[nodiscard]] TileFacts tile_of(Value value) const {
+    return {axes(value.getType()), element_bytes(value.getType())};
   }
 
   [[nodiscard]] Axes loops_around(Operation* op) const {
@@ -122,7 +138,37 @@ class Survey {
     axis.exact = true;
   }
 
+  void add_chains(scf::ForOp loop) {
+    if (auto chain = chain_of(loop)) facts_.chained = facts_.mmas[homes_.of(chain->late)].ends_chain = true;
+    for (unsigned index = 0; index < loop.getNumResults(); ++index) {
+      const SmallVector<tile::MmaOp> sum = sum_of_mmas(loop, index);
+      for (tile::MmaOp mma : sum) facts_.mmas[homes_.of(mma)].shares_sum = mma != sum.front();
+    }
+  }
+
+  void add_handover(Operation* user, Value tile, int from, int to) {
+    facts_.handovers.push_back(
+        {{axes(tile.getType()), loops_around(user)}, element_bytes(tile.getType()), from, to});
+  }
+
+  void add_live_tiles(tile::KernelOp kernel) {
+    std::set<LiveTiles> distinct;
+    for_each_live_set(kernel, [&](Operation* op, ArrayRef<Value> values) {
+      LiveTiles live{.mma = isa<tile::MmaOp>(op) ? homes_.of(op->getResult(0)) : -1};
+      for (const Value value : values) live.tiles.push_back(tile_of(value));
+      std::ranges::sort(live.tiles);
+      distinct.insert(std::move(live));
+    });
+    for (const LiveTiles& live : distinct) {
+      const auto holds_more = [&](const LiveTiles& other) {
+        return &other != &live && live.mma < 0 && std::ranges::includes(other.tiles, live.tiles);
+      };
+      if (std::ranges::none_of(distinct, holds_more)) facts_.live.push_back(live);
+    }
+  }
+
   void add_domain() {
+    facts_.steered = controlled_by(&domain_.getBody()->front(), is_computed);
     facts_.countable = is_counted_at_launch(domain_);
     facts_.outer_loops = loops_around(domain_);
     for (const auto& [axis, extent] : llvm::zip(domain_.getAxes(), domain_.getExtents())) {
@@ -145,7 +191,10 @@ class Survey {
       transfer.box = !store.getAtomic() && access.is_aligned_box();
       transfer.shiftable = is_stageable(store);
     }
-    if (auto load = dyn_cast<tile::LoadOp>(op)) add_quotients(load, transfer);
+    if (auto load = dyn_cast<tile::LoadOp>(op)) {
+      add_quotients(load, transfer);
+      transfer.slots = declared_channel(load).value_or(DeclaredChannel()).slots;
+    }
     // A loop of unknown length is taken to run over the tensor that it indexes.
     for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
       for (const int axis : axes(index.getType())) {
@@ -170,7 +219,8 @@ class Survey {
     transfer.alignment = std::min(view.getAlignment(), transfer.box ? 16 : 4);
   }
 
-  OperandFacts operand(Value value, StringAttr side, StringAttr k) {
+  OperandFacts operand(tile::MmaOp mma, Value value, StringAttr side) {
+    const StringAttr k = mma.getKAttr();
     const StringRef contiguous = contiguous_axis(value, side, k);
     OperandFacts result{.dtype = dtype_of(value.getType()),
                         .contiguous = index_of(side == contiguous ? side : k)};
@@ -179,22 +229,52 @@ class Survey {
       facts_.transfers[result.transfer].contiguous = result.contiguous;
       facts_.transfers[result.transfer].box = fits_tma(load, contiguous);
       facts_.transfers[result.transfer].shiftable = is_shiftable(load, k);
-    } else {
-      facts_.whole_rows = true;
+      return result;
     }
+    facts_.whole_rows = true;
+    result.axes = axes(value.getType());
+    result.value = operands_.try_emplace(value, operands_.size() + 1).first->second;
+    result.recomputable = homes_.is_recomputable(value);
+    result.home = homes_.of(value);
+    const auto inside = collect<tile::MmaOp>(value.getParentBlock()->findAncestorOpInBlock(*mma));
+    result.first_mma = homes_.of(tile::MmaOp(inside.front()));
+    result.last_mma = homes_.of(tile::MmaOp(inside.back()));
     return result;
+  }
+
+  /// Whether the warps stop in an MMA's loop, to reduce or to compute an operand.
+  static bool is_beside_math(tile::MmaOp mma) {
+    return llvm::any_of(collect<Operation*>(mma->getParentOp()), [](Operation* op) {
+      auto other = dyn_cast<tile::MmaOp>(op);
+      return other ? !staged_load(other.getA()) || !staged_load(other.getB())
+                   : isa<tile::ReduceOp, tile::SliceOp>(op);
+    });
+  }
+
+  bool follows_rows(tile::MmaOp mma) {
+    const auto* const place = llvm::find(domain_.getAxes(), mma.getMAttr());
+    if (place == domain_.getAxes().end()) return false;
+    const auto is_row = [&](Value value) {
+      return value == domain_.getBody()->getArgument(place - domain_.getAxes().begin());
+    };
+    return depends_on(mma.getB(), is_row) || controlled_by(mma, is_row);
   }
 
   void add_mma(tile::MmaOp op) {
     const MmaFacts mma{
+        .index = static_cast<int>(facts_.mmas.size()),
+        .home = homes_.covering(op.getType()),
         .m = index_of(op.getMAttr()),
         .n = index_of(op.getNAttr()),
         .k = index_of(op.getKAttr()),
-        .a = operand(op.getA(), op.getMAttr(), op.getKAttr()),
-        .b = operand(op.getB(), op.getNAttr(), op.getKAttr()),
+        .a = operand(op, op.getA(), op.getMAttr()),
+        .b = operand(op, op.getB(), op.getNAttr()),
         .loops = loops_around(op),
         .continues = is_mma_result(op.getAcc()),
         .promoted = is_promoted(op),
+        .beside_math = is_beside_math(op),
+        .steered = controlled_by(op, is_computed),
+        .follows_rows = follows_rows(op),
         .scale_block = op.getScales().empty()
                            ? 0
                            : divisor_along(op.getScales()[0].getDefiningOp<tile::LoadOp>(), op.getK()),
@@ -243,7 +323,9 @@ class Survey {
   }
 
   tile::TilesOp domain_;
+  Homes homes_;
   KernelFacts facts_;
+  llvm::DenseMap<Value, int> operands_;
   llvm::DenseMap<mlir::Attribute, int> indices_;
   llvm::DenseMap<Operation*, int> transfers_;
 };

@@ -39,25 +39,20 @@ inline int held_bytes(Value value, sched::RoleOp role) {
          static_cast<int>(role.getWarps()) * warp_size;
 }
 
-/// A mailbox starts with its barrier.
-inline constexpr int mailbox_header_bytes = 16;
 inline int sent_bytes(tile::KernelOp kernel, Type type) {
   return element_count(kernel, type) * element_bytes(type);
 }
 
-/// The room that an axis takes when a tile lies row-major in the scratch memory. Rows are padded, so that
-/// the eight which a warp's fragments cover start in different banks.
+/// The room that an axis takes when a tile lies row-major in the scratch memory.
 inline int scratch_extent(tile::KernelOp kernel, Type type, StringAttr axis) {
   const int size = size_of_axis(kernel, axis);
-  const bool pads = axis == axes_of(type).back() && size < element_count(kernel, type) &&
-                    size * element_bytes(type) % 64 == 0;
-  return size + (pads ? 16 / element_bytes(type) : 0);
+  return axis == axes_of(type).back() ? scratch_pitch(size, element_count(kernel, type), element_bytes(type))
+                                      : size;
 }
 
 inline int bytes_in_scratch(tile::KernelOp kernel, Type type) {
-  int bytes = element_bytes(type);
-  for (const StringAttr axis : axes_of(type)) bytes *= scratch_extent(kernel, type, axis);
-  return bytes;
+  const int last = axes_of(type).empty() ? 1 : size_of_axis(kernel, axes_of(type).back());
+  return static_cast<int>(scratch_bytes(element_count(kernel, type), last, element_bytes(type)));
 }
 
 inline int scratch_bytes(Operation* op) {

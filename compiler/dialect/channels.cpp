@@ -8,7 +8,8 @@ sched::ChannelOp create_channel(tile::KernelOp kernel, StringRef title, int slot
   for (auto other : kernel.getBody()->getOps<sched::ChannelOp>()) builder.setInsertionPointAfter(other);
   return sched::ChannelOp::create(builder, builder.getType<sched::ChannelType>(), title, slots,
                                   builder.getTypeArrayAttr(buffers), writer, reader, clustered,
-                                  mlir::DenseI32ArrayAttr(), mlir::IntegerAttr(), mlir::IntegerAttr());
+                                  mlir::DenseI32ArrayAttr(), mlir::IntegerAttr(), mlir::IntegerAttr(),
+                                  mlir::IntegerAttr());
 }
 
 SmallVector<sched::BufferType> buffers_of(sched::ChannelOp channel) {
@@ -21,9 +22,9 @@ int offset_in_slot(sched::ChannelOp channel, std::size_t index) {
   for (const sched::BufferType buffer : llvm::to_vector(ArrayRef(buffers_of(channel)).take_front(index))) {
     switch (buffer.getSpace()) {
       case sched::Space::shared:
-        offset += static_cast<int>(llvm::alignTo(shared_layout_of(buffer).bytes(), 1024));
+        offset += static_cast<int>(buffer_bytes(shared_layout_of(buffer).bytes()));
         break;
-      case sched::Space::tensor: offset += buffer.getRows() / 128 * buffer.getColumns(); break;
+      case sched::Space::tensor: offset += accumulator_columns(buffer.getRows(), buffer.getColumns()); break;
       case sched::Space::response: offset += 16; break;
     }
   }

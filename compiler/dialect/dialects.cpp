@@ -16,7 +16,7 @@
 namespace kiln::compiler {
 
 void tile::TileDialect::initialize() {
-  addAttributes<AxisAttr>();
+  addAttributes<AxisAttr, PhaseAttr, TeamAttr, LoopAttr, MmaAttr>();
   addTypes<TileType, ViewType>();
   addOperations<
 #define GET_OP_LIST

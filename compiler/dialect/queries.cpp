@@ -102,15 +102,26 @@ std::string parameter_name(Value parameter) {
   return llvm::cast<StringAttr>(kernel.getParameters()[argument.getArgNumber()]).str();
 }
 
-Schedule schedule_of(tile::KernelOp kernel) { return Schedule::parse(kernel.getSchedule().value_or("")); }
+tile::PhaseAttr phase_of(tile::KernelOp kernel) {
+  if (const tile::PhaseAttr phase = kernel.getPhaseAttr()) return phase;
+  return tile::PhaseAttr::get(kernel.getContext(), tile::Work::persistent, 0, 1, 1, 1, false, 1, 0, false,
+                              tile::StorePath::direct, 0, 0, false);
+}
+
+tile::TeamAttr team_of(tile::KernelOp kernel) {
+  return kernel.getTeam().value_or(tile::TeamAttr::get(kernel.getContext(), warpgroup_warps, false));
+}
+
+tile::LoopAttr pipeline_of(Operation* loop) {
+  const auto axis = loop->getAttrOfType<StringAttr>("axis");
+  if (const mlir::ArrayAttr loops = axis ? kernel_of(loop).getLoopsAttr() : mlir::ArrayAttr()) {
+    for (const auto own : loops.getAsRange<tile::LoopAttr>())
+      if (own.getAxis() == axis) return own;
+  }
+  return tile::LoopAttr::get(loop->getContext(), StringAttr::get(loop->getContext()), 1, false, false);
+}
 
 const Chip& chip_of(tile::KernelOp kernel) { return chip_of(parse_target(kernel.getTarget().value_or(""))); }
-
-int cluster_size(const Schedule& schedule) {
-  int size = schedule.spread.value_or(1);
-  for (const int side : schedule.cluster) size *= side;
-  return size;
-}
 
 sched::ChannelOp channel_of(Operation* op) {
   if (op == nullptr || op->getNumOperands() != 1) return {};

@@ -6,9 +6,9 @@
 
 #include "compiler/dialect/dialects.h"
 #include "compiler/layout/shared_layout.h"
+#include "compiler/plan/resources.h"
 #include "compiler/target/table.h"
 #include "kiln/dtype.h"
-#include "kiln/schedule.h"
 
 namespace kiln::compiler {
 
@@ -33,16 +33,16 @@ tile::AxisAttr axis_of(tile::KernelOp kernel, StringRef name);
 inline int size_of_axis(tile::KernelOp kernel, StringRef name) { return axis_of(kernel, name).getSize(); }
 int element_count(tile::KernelOp kernel, Type type);
 std::string parameter_name(Value parameter);
-Schedule schedule_of(tile::KernelOp kernel);
+/// The parts of the plan. One that the kernel lacks has its defaults.
+tile::PhaseAttr phase_of(tile::KernelOp kernel);
+tile::TeamAttr team_of(tile::KernelOp kernel);
+/// Of a loop along an axis; for any other operation, one stage and nothing else.
+tile::LoopAttr pipeline_of(Operation* loop);
 const Chip& chip_of(tile::KernelOp kernel);
-int cluster_size(const Schedule& schedule);
 
 /// The channel of an acquire, commit, skip, wait or release; null for any other operation.
 sched::ChannelOp channel_of(Operation* op);
 sched::RoleOp role_of(Operation* op);
-
-/// The registers that each thread starts with when a CTA of this many warpgroups has its SM to itself.
-inline int launch_registers(int warpgroups) { return std::min(512 / warpgroups / 8 * 8, 256); }
 
 std::optional<std::int64_t> constant_of(Value value);
 /// The number that a constant, or a cast or a broadcast of one, was made from.

@@ -53,12 +53,12 @@ def Sched_ChannelOp : Sched_Op<"channel"> {
 
     `arrivals` are the counts of each slot's full and empty mbarriers. A channel without them stays within one
     role and uses that role's barrier. `offset` and `barriers` are addresses in shared memory, or a column of
-    tensor memory.
+    tensor memory. A channel for a computed operand lies `pooled` bytes into the pool, where others may follow it.
   }];
   let arguments = (ins StrAttr:$title, ConfinedAttr<I32Attr, [IntPositive]>:$slots, TypeArrayAttr:$buffers,
                        Sched_Agent:$writer, Sched_Agent:$reader, UnitAttr:$clustered,
                        OptionalAttr<DenseI32ArrayAttr>:$arrivals, OptionalAttr<I32Attr>:$offset,
-                       OptionalAttr<I32Attr>:$barriers);
+                       OptionalAttr<I32Attr>:$barriers, OptionalAttr<I32Attr>:$pooled);
   let results = (outs Sched_Channel:$result);
   let assemblyFormat = "$title $slots `x` $buffers `from` $writer `to` $reader attr-dict";
   let hasVerifier = 1;

@@ -35,10 +35,12 @@ def Tile_Instruction : Kiln_Enum<"Instruction", ["fma", "sync", "wgmma", "tcgen0
 
 def Tile_AxisAttr : AttrDef<Tile_Dialect, "Axis"> {
   let mnemonic = "axis";
-  let summary = "A dimension of tiles. `size` is 0 until the schedule is applied.";
+  let summary = "A dimension of tiles. `size` is 0 until the plan is attached.";
   let parameters = (ins "::mlir::StringAttr":$name, EnumParameter<Tile_AxisKind>:$kind, "int":$size);
   let assemblyFormat = "`<` $name $kind $size `>`";
 }
+
+include "compiler/dialect/plan.td"
 
 def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let mnemonic = "of";
@@ -65,9 +67,14 @@ class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemo
 
 def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]> {
   let summary = "A kernel. Its block's arguments are the parameters.";
-  let description = [{ `target` and `schedule` are set before the passes that depend on them run. }];
+  let description = [{
+    The target and the plan are set before the passes that depend on them run. `schedule` is the text that the
+    plan stands for, which only the emitted code's first comment quotes.
+  }];
   let arguments = (ins StrAttr:$title, StrArrayAttr:$parameters, TypedArrayAttrBase<Tile_AxisAttr, "axes">:$axes,
-                       OptionalAttr<StrAttr>:$target, OptionalAttr<StrAttr>:$schedule);
+                       OptionalAttr<StrAttr>:$target, OptionalAttr<StrAttr>:$schedule,
+                       OptionalAttr<Tile_PhaseAttr>:$phase, OptionalAttr<Tile_TeamAttr>:$team,
+                       OptionalAttr<TypedArrayAttrBase<Tile_LoopAttr, "loops">>:$loops);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $title $parameters `axes` $axes (`for` $target^)? (`with` $schedule^)? attr-dict-with-keyword $region
@@ -168,7 +175,8 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["acc", "result"]>]> {
     `scales` are none, or the loads by which tcgen05 multiplies each block of `a` and of `b` along k.
   }];
   let arguments = (ins AnyType:$a, AnyType:$b, Tile_TileType:$acc, StrAttr:$m, StrAttr:$n, StrAttr:$k,
-                       OptionalAttr<Tile_Instruction>:$instruction, Variadic<AnyType>:$scales);
+                       OptionalAttr<Tile_Instruction>:$instruction, Variadic<AnyType>:$scales,
+                       OptionalAttr<Tile_MmaAttr>:$plan);
   let results = (outs Tile_TileType:$result);
   let assemblyFormat = [{
     ($instruction^)? $a `,` $b `,` $acc `[` $m `,` $n `,` $k `]` attr-dict `:`

@@ -1,5 +1,5 @@
 // What each operation demands beyond the types of its operands.
-#include "compiler/dialect/queries.h"
+#include "compiler/dialect/plan_verifiers.h"
 
 namespace kiln::compiler {
 namespace {
@@ -83,7 +83,7 @@ LogicalResult tile::KernelOp::verify() {
     return emitOpError() << "gives its warpgroups " << pool << " registers, but they share "
                          << launch_registers(groups) * groups;
   }
-  return success();
+  return verify_plan(*this);
 }
 
 LogicalResult tile::SizeOp::verify() {

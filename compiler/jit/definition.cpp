@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <limits>
 
 #include "runtime/notice.h"
 
@@ -120,7 +121,7 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
   const std::shared_ptr<Trace> traced = trace(arguments);
   const std::vector<compiler::Candidate> candidates = plan(*traced, request, machine, arguments);
   std::shared_ptr<Trace> repacked;
-  for (const auto& [schedule, microseconds] : candidates) {
+  for (const auto& [schedule, microseconds, spare] : candidates) {
     if (!nearly_as_fast(microseconds, candidates.front().microseconds)) break;
     Recipe wanted{traced, schedule};
     if (schedule.repack.value_or(false)) {
@@ -135,8 +136,10 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
   Choice least_bad;
   std::exception_ptr refusal;
   std::vector<const Schedule*> tried;
+  int least_spare = std::numeric_limits<int>::min();
   for (const compiler::Candidate& candidate : candidates) {
     const Schedule& schedule = candidate.schedule;
+    if (candidate.spare_registers < least_spare) continue;
     // Schedules of one tile would spill alike, except that a split needs more registers than a whole tile.
     if (std::ranges::any_of(tried, [&](const Schedule* other) {
           return other->tile == schedule.tile && other->warps == schedule.warps &&
@@ -149,6 +152,9 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
     try {
       const std::shared_ptr<Build> made = build(recipe(traced, schedule, machine, arguments), machine.target);
       if (made->output->report.clean()) return {schedule, made};
+      // After a spill, only a plan with clearly less pressure is worth another compilation.
+      if (const int spilled = made->output->report.spill_bytes; spilled > 0)
+        least_spare = candidate.spare_registers + std::clamp(spilled / 16, 8, 48);
       if (!least_bad.build || badness(made->output->report) < badness(least_bad.build->output->report))
         least_bad = {schedule, made};
     } catch (const UserError&) {

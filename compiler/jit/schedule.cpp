@@ -105,6 +105,23 @@ void for_each_key(Visit visit) {
   visit("stream", &Schedule::stream, Switch{});
 }
 
+/// Calls `visit(key, field, kind of value)` for each key that also takes a suffix.
+template <class Visit>
+void for_each_own_key(Visit visit) {
+  visit("stages", &Schedule::own_stages, Count{64});
+  visit("mma", &Schedule::own_mma, Choice{mma_names});
+  visit("swap", &Schedule::own_swap, Switch{});
+}
+
+bool read_suffix(std::string_view text, std::string& axis) { return is_identifier(axis = text); }
+
+bool read_suffix(std::string_view text, int& number) {
+  std::optional<int> count;
+  const bool legal = Count{INT32_MAX}.read(text, count);
+  number = count.value_or(0);
+  return legal;
+}
+
 [[noreturn]] void refuse_value(std::string_view key, std::string_view value, const std::string& legal) {
   throw UserError(fmt::format("schedule: {} cannot be {}; it takes {}", key, in_quotes(value), legal));
 }
@@ -132,7 +149,17 @@ Schedule read_item(std::string_view key, std::string value) {
     }
   }
   bool known = false;
-  std::string keys = "tile.AXIS";
+  for_each_own_key([&](std::string_view name, auto field, auto kind) {
+    using Own = std::remove_reference_t<decltype(item.*field)>;
+    typename Own::key_type suffix{};
+    std::optional<typename Own::mapped_type> own;
+    if (!key.starts_with(std::string(name) + ".") || !read_suffix(key.substr(name.size() + 1), suffix))
+      return;
+    known = true;
+    if (!kind.read(value, own) || !own) refuse_value(key, value, kind.legal());
+    (item.*field)[suffix] = *own;
+  });
+  std::string keys = "tile.AXIS, stages.AXIS, mma.NUMBER, swap.NUMBER";
   for_each_key([&](std::string_view name, auto field, auto kind) {
     keys += fmt::format(", {}", name);
     if (name != key) return;
@@ -186,6 +213,9 @@ std::vector<Schedule> Schedule::parse_space(std::string_view text) {
       for (const std::string_view value : split(values, "|")) {
         Schedule& next = wider.emplace_back(start.with(read_item(key, std::string(value))));
         if (key == "tile") next.named_tile = start.named_tile;
+        for_each_own_key([&](std::string_view name, auto field, auto) {
+          if (key == name) next.*field = start.*field;
+        });
         if (wider.size() > largest_space)
           throw UserError(
               fmt::format("schedule: the alternatives make more than {} schedules", largest_space));
@@ -209,6 +239,12 @@ Schedule Schedule::with(const Schedule& other) const {
     if (!kind.print(other.*field).empty()) result.*field = other.*field;
   });
   if (other.work) result.splits = other.splits;
+  if (other.stages) result.own_stages.clear();
+  if (other.mma) result.own_mma.clear();
+  if (other.swap) result.own_swap.clear();
+  for_each_own_key([&](std::string_view, auto field, auto) {
+    for (const auto& [suffix, value] : other.*field) (result.*field)[suffix] = value;
+  });
   if (!other.tile.empty()) result.named_tile.clear();
   for (const auto& axis : other.named_tile) {
     std::erase_if(result.named_tile, [&](const auto& old) { return old.first == axis.first; });
@@ -224,6 +260,11 @@ std::string Schedule::str() const {
     std::string value = kind.print(this->*field);
     if (value == "splitk:N") value = fmt::format("splitk:{}", splits);
     if (!value.empty()) items.push_back(fmt::format("{}={}", key, value));
+    for_each_own_key([&](std::string_view name, auto own_field, auto own_kind) {
+      if (name != key) return;
+      for (const auto& [suffix, own] : this->*own_field)
+        items.push_back(fmt::format("{}.{}={}", key, suffix, own_kind.print(std::optional(own))));
+    });
     if (key != "tile") return;
     for (const auto& [axis, size] : named_tile) items.push_back(fmt::format("tile.{}={}", axis, size));
   });

@@ -14,7 +14,7 @@ bool covers(const MmaTile& tile, WarpGrid grid) {
     case MmaKind::wgmma:
       // An operand that is contiguous along n can only be cut between its 128-byte panels.
       return grid.rows % warpgroup_warps == 0 && tile.m % (16 * grid.rows) == 0 && columns <= 256 &&
-             columns % (grid.columns > 1 ? 64 : 8) == 0;
+             columns % (grid.columns > 1 && tile.in_panels ? 64 : 8) == 0;
     case MmaKind::tcgen05:
       return grid.rows % warpgroup_warps == 0 && tile.m % (warp_size * grid.rows) == 0 && tile.n <= 256 &&
              tile.n % 16 == 0 && columns % 8 == 0;

@@ -217,7 +217,7 @@ void Lowering::lower_release(sched::ChannelOp channel) {
   if (!channel.getArrivals()) return;
   const Cursor at = cursor(channel, "free");
   const Int barrier = empty_barrier(channel, slot_of(at));
-  const int ctas = channel.getClustered() ? cluster_size(schedule_) : 1;
+  const int ctas = channel.getClustered() ? phase_.clusterSize() : 1;
   const auto arrive = [&](const Int& cta) {
     ctas == 1 ? call(barrier_arrive, barrier) : call(barrier_arrive_at, {barrier, cta});
   };
@@ -256,7 +256,7 @@ void Lowering::lower_request(sched::RequestTileOp request) {
 void Lowering::lower_next_tile(sched::NextTileOp next) {
   const Int cta =
       integer(call(use(read_next_tile), index(next.getBuffer()), builder.getI32Type())).named("cancelled");
-  const int ctas = cluster_size(schedule_);
+  const int ctas = phase_.clusterSize();
   scalars_[next] = value_of(ctas == 1 ? cta : pick(cta < 0, cta, cta / ctas));
 }
 

@@ -32,7 +32,7 @@ void Lowering::lower_block(Block& block) {
 
 void Lowering::lower(Operation* op) {
   const auto bind = [&](const Input& input) { scalars_[op->getResult(0)] = value_of(input); };
-  const int ctas = cluster_size(schedule_);
+  const int ctas = phase_.clusterSize();
   const auto per_cluster = [&](StringRef count) {
     bind(integer(expression(builder.getI32Type(), ("(int)" + count).str())) / ctas);
   };
@@ -95,7 +95,7 @@ void Lowering::lower(Operation* op) {
       .Case([&](sched::WorkerOp) { per_cluster("blockIdx.x"); })
       .Case([&](sched::WorkersOp) { per_cluster("gridDim.x"); })
       .Case([&](sched::RankOp rank) {
-        const int rows = schedule_.cluster[0];
+        const int rows = phase_.clusterSide(0);
         bind(rank.getAxis() == 1 ? cluster_rank() / rows
              : rows == ctas      ? cluster_rank()
                                  : cluster_rank() % rows);

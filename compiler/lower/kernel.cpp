@@ -54,7 +54,7 @@ constexpr int per_argument = 64;
 Lowering::Lowering(tile::KernelOp kernel)
     : Code(kernel),
       source_(kernel),
-      schedule_(schedule_of(kernel)),
+      phase_(phase_of(kernel)),
       chip_(chip_of(kernel)),
       roles_(collect<sched::RoleOp>(kernel)) {
   if (roles_.empty()) refuse(kernel.getLoc(), "lower-to-threads needs a kernel that has roles");
@@ -65,9 +65,10 @@ Lowering::Lowering(tile::KernelOp kernel)
 }
 
 void Lowering::run() {
-  const std::string summary = fmt::format("for {} with {}", chip_.name, schedule_.str());
+  const std::string summary =
+      fmt::format("for {} with {}", chip_.name, source_.getSchedule().value_or("").str());
   target_ = thread::KernelOp::create(
-      builder, source_.getTitle(), summary, threads_, cluster_size(schedule_), number("shared_bytes"),
+      builder, source_.getTitle(), summary, threads_, phase_.clusterSize(), number("shared_bytes"),
       ArrayRef<int>(), encode(builder.getContext(), launch_of(source_)), builder.getArrayAttr({}));
   builder.setInsertionPointToEnd(&target_.getRegion().emplaceBlock());
   builder.setLoc(builder.getUnknownLoc());
@@ -150,10 +151,9 @@ Int Lowering::lane() {
 Int Lowering::warp_in_role() { return warp_ - first_warp(role_); }
 
 Int Lowering::cluster_rank() {
-  if (cluster_size(schedule_) == 1) return 0;
+  if (phase_.clusterSize() == 1) return 0;
   return integer(once("rank", [&] {
-    return named(expression(builder.getI32Type(), "(int)(blockIdx.x % $0)", {cluster_size(schedule_)}),
-                 "rank");
+    return named(expression(builder.getI32Type(), "(int)(blockIdx.x % $0)", {phase_.clusterSize()}), "rank");
   }));
 }
 
@@ -180,14 +180,14 @@ void Lowering::begin_kernel() {
   const auto channels = collect<sched::ChannelOp>(source_);
   const bool has_barriers =
       llvm::any_of(channels, [](sched::ChannelOp channel) { return channel.getArrivals().has_value(); });
-  if (has_barriers || schedule_.spread > 1) {
+  if (has_barriers || phase_.getSpread() > 1) {
     if (has_barriers) initialize_barriers();
     open_mailboxes();
     const bool uses_tensor_memory = number("tensor_columns") > 0;
     // A pair allocates together, so each CTA must know that the other has started.
     if (uses_tensor_memory && cta_group() == 2) call(cluster_barrier);
     if (uses_tensor_memory) allocate_tensor_memory();
-    if (cluster_size(schedule_) > 1) {
+    if (phase_.clusterSize() > 1) {
       call(cluster_barrier);
     } else {
       call("__syncthreads");
@@ -255,7 +255,9 @@ void Lowering::lower_role(sched::RoleOp role) {
     if (first != 0) thread_ = (first % team_ == 0 ? in_cta % team_ : in_cta - first).named("member");
     role_top_ = thread::CommentOp::create(builder, "");
     // The last warpgroup gives the first its first turn, and the first collects the one that is left over.
-    const bool in_turns = schedule_.turns == true && role == roles_[0];
+    const bool in_turns = role == roles_[0] && source_.getLoops() &&
+                          llvm::any_of(source_.getLoopsAttr().getAsRange<tile::LoopAttr>(),
+                                       std::mem_fn(&tile::LoopAttr::getTurns));
     const int last_group = static_cast<int>(role.getWarps()) - warpgroup_warps;
     if (in_turns) when(Int(last_group) <= warp_in_role(), [&] { signal_turn(false); });
     lower_block(*role.getBody());
@@ -275,7 +277,8 @@ int Lowering::least_ctas() {
     const int registers = 32 + (layout_of(sched::KeepOp(kept[0]).getValue().getType()).registers() * 3 / 2);
     return room * threads_ * registers <= registers_per_sm ? room : 0;
   }
-  if (roles_.size() == 1 && schedule_.mma.value_or(Schedule::Mma::sync) == Schedule::Mma::sync) return 0;
+  const auto is_wgmma = [](tile::MmaOp mma) { return mma.getInstruction() == tile::Instruction::wgmma; };
+  if (roles_.size() == 1 && llvm::none_of(mmas, is_wgmma) && number("tensor_columns") == 0) return 0;
   const bool small = mmas.size() == 1 && threads_ == warp_size * (warpgroup_warps + 1) &&
                      can_share_sm(warpgroup_warps, layout_of(tile::MmaOp(mmas[0]).getType()).registers());
   return small && room > 1 ? 2 : 1;

@@ -229,7 +229,7 @@ class Lowering : public Code {
   void pin(Value array);
   void lower_wgmma(tile::MmaOp mma);
   void lower_mma_wait(sched::MmaWaitOp wait);
-  [[nodiscard]] int cta_group() const { return schedule_.pair == true ? 2 : 1; }
+  [[nodiscard]] int cta_group() const { return phase_.getPair() ? 2 : 1; }
   void allocate_tensor_memory();
   void free_tensor_memory();
   void commit_tcgen05(const Int& barrier, bool clustered);
@@ -266,7 +266,7 @@ class Lowering : public Code {
   };
 
   tile::KernelOp source_;
-  Schedule schedule_;
+  tile::PhaseAttr phase_;
   const Chip& chip_;
   SmallVector<sched::RoleOp> roles_;
   int threads_ = 0;

@@ -118,7 +118,7 @@ void Lowering::free_tensor_memory() {
 
 void Lowering::commit_tcgen05(const Int& barrier, bool clustered) {
   SmallVector<Input> inputs{barrier};
-  if (clustered) inputs.push_back((1 << cluster_size(schedule_)) - 1);
+  if (clustered) inputs.push_back((1 << phase_.clusterSize()) - 1);
   call(commit(cta_group(), clustered), inputs);
 }
 

@@ -207,9 +207,9 @@ void Lowering::for_each_box(const TensorAccess& access, sched::BufferType buffer
   int sharers = 1;
   Int lowest = cluster_rank();
   for (const int axis : multicast) {
-    const int ctas = schedule_.cluster[axis];
-    const int spacing = axis == 0 ? 1 : schedule_.cluster[0];
-    const bool only = ctas == cluster_size(schedule_);
+    const int ctas = phase_.clusterSide(axis);
+    const int spacing = axis == 0 ? 1 : phase_.clusterSide(0);
+    const bool only = ctas == phase_.clusterSize();
     const Int place = only ? cluster_rank() : cluster_rank() / spacing % ctas;
     for (int cta = 1, row = sharers; cta < ctas; ++cta) sharers |= row << (cta * spacing);
     share = share + place * shares;
@@ -265,7 +265,7 @@ void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
     call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
                                             .paired = cta_group() == 2,
                                             .im2col = Im2col::of(access).has_value(),
-                                            .streamed = schedule_.stream == true,
+                                            .streamed = phase_.getStream(),
                                             .local = local}),
          inputs);
   };

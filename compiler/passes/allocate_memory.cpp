@@ -1,6 +1,6 @@
-// Lays out shared memory, tensor memory and the workspace's slots, and refuses a schedule that overfills
-// them. Nothing is overlaid, since a persistent kernel has the next tile's loads in flight during an
-// epilogue.
+// Lays out shared memory, tensor memory and the workspace's slots. Computed operands share a pool, where the
+// plan has placed them by their lifetimes. Rings are not overlaid, since a persistent kernel has the next
+// tile's loads in flight during an epilogue.
 //
 //   sched.channel "a_b" 4 x [...]        sched.channel "a_b" 4 x [...] {offset = 0, barriers = 229376}
 //   tile.store ... {tma}                 tile.store ... {tma, offset = 196608}
@@ -62,12 +62,19 @@ void allocate_memory(tile::KernelOp kernel) {
   const auto channels = collect<sched::ChannelOp>(kernel);
   const auto take_slots = [&](sched::Space space) {
     for (auto channel : channels) {
-      if (space_of(channel) == space)
+      if (space_of(channel) == space && !channel.getPooled())
         channel.setOffset(take(static_cast<int>(channel.getSlots()) * slot_size(channel)));
     }
   };
   // Swizzled buffers come first, as they are aligned to 1024 bytes.
   take_slots(sched::Space::shared);
+  const int pool = used;
+  for (auto channel : channels) {
+    const auto offset = channel.getPooled();
+    if (!offset) continue;
+    channel.setOffset(pool + *offset);
+    used = std::max(used, pool + static_cast<int>(*offset) + slot_size(channel));
+  }
   std::optional<int> staging;
   for (auto store : collect<tile::StoreOp>(kernel)) {
     const int warps = static_cast<int>(role_of(store).getWarps());
@@ -76,14 +83,12 @@ void allocate_memory(tile::KernelOp kernel) {
       store.setStaged(false);
     }
     if (!store.getTma() && !store.getStaged()) continue;
-    if (!staging)
-      staging =
-          take(warps * (store.getTma() ? StoreBox::buffers * StoreBox::max_bytes : StoreBox::staged_bytes));
+    if (!staging) staging = take(staging_bytes(warps, store.getTma()));
     store.setOffset(staging);
   }
   take_slots(sched::Space::response);
   for (auto channel : channels) {
-    if (channel.getArrivals()) channel.setBarriers(take(static_cast<int>(channel.getSlots()) * 16));
+    if (channel.getArrivals()) channel.setBarriers(take(barrier_bytes(static_cast<int>(channel.getSlots()))));
   }
   std::map<int, int> mailboxes;
   for (auto send : collect<sched::SendOp>(kernel)) {

@@ -14,9 +14,11 @@
 #include <map>
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/homes.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
+#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -24,17 +26,10 @@ namespace {
 class Assigner {
  public:
   explicit Assigner(tile::KernelOp kernel)
-      : kernel_(kernel), schedule_(schedule_of(kernel)), warps_(schedule_.warps.value_or(warpgroup_warps)) {}
+      : kernel_(kernel), warps_(team_of(kernel).getWarps()), free_(recomputable_tiles(kernel)) {}
 
   void run() {
     const auto all = collect<Operation*>(kernel_);
-    for (Operation* op : all) {
-      const auto recomputable = [&](Value input) { return !is_tile(input) || free_.contains(input); };
-      if (isa<tile::RangeOp, tile::MapOp, tile::MaskOp, tile::LoadOp, sched::FetchOp>(op) &&
-          is_tile(op->getResult(0)) && llvm::all_of(op->getOperands(), recomputable)) {
-        free_.insert(op->getResult(0));
-      }
-    }
     find_anchors(all);
     for (Operation* op : all) {
       for (mlir::Region& region : op->getRegions()) {
@@ -84,7 +79,7 @@ class Assigner {
   }
 
   [[nodiscard]] int loading_threads() const {
-    return (schedule_.specialize == true ? warpgroup_warps : warps_) * warp_size;
+    return (team_of(kernel_).getSpecialize() ? warpgroup_warps : warps_) * warp_size;
   }
 
   /// In which threads copy an MMA's operand to shared memory.
@@ -105,30 +100,20 @@ class Assigner {
                    std::min(loading_threads(), static_cast<int>(std::bit_floor(vectors))), vector);
   }
 
-  Layout accumulator(tile::MmaOp mma, bool whole_rows) const {
+  [[nodiscard]] Layout accumulator(tile::MmaOp mma) const {
+    const tile::MmaAttr own = mma.getPlanAttr();
+    if (!own) throw InternalError("assign-layouts needs a plan for each mma");
     const auto kind = static_cast<MmaKind>(mma.getInstruction().value_or(tile::Instruction::sync));
-    const AxisSize m = sized(mma.getM());
-    const AxisSize n = sized(mma.getN());
-    const auto grid = arrange_warps({kind, m.size, n.size, warps_, whole_rows});
-    const int k_bytes = sized(mma.getK()).size * element_bytes(mma.getA().getType());
-    if (!grid || k_bytes % (kind == MmaKind::fma ? 16 : 32) != 0 ||
-        element_count(kernel_, mma.getType()) != m.size * n.size) {
-      refuse(mma.getLoc(),
-             fmt::format("mma: {} warps cannot compute a tile of {}x{}x{} with this instruction", warps_,
-                         m.size, n.size, sized(mma.getK()).size));
-    }
-    return fitted(accumulator_layout(kind, m, n, *grid), mma.getType());
+    return fitted(
+        accumulator_layout(kind, sized(mma.getM()), sized(mma.getN()), {own.getRows(), own.getColumns()}),
+        mma.getType());
   }
 
   void find_anchors(ArrayRef<Operation*> all) {
-    const bool whole_rows = llvm::any_of(all, [](Operation* op) {
-      auto mma = dyn_cast<tile::MmaOp>(op);
-      return isa<tile::ReduceOp, tile::SliceOp>(op) || (mma && !staged_load(mma.getA()));
-    });
     SmallVector<TensorAccess> accesses;
     for (Operation* op : all) {
       if (auto mma = dyn_cast<tile::MmaOp>(op)) {
-        anchors_.push_back(accumulators_[op] = accumulator(mma, whole_rows));
+        anchors_.push_back(accumulators_[op] = accumulator(mma));
         for (const Value operand : {mma.getA(), mma.getB()}) {
           if (staged_load(operand)) staged_.insert(operand);
         }
@@ -256,7 +241,6 @@ class Assigner {
   }
 
   tile::KernelOp kernel_;
-  Schedule schedule_;
   int warps_;
   std::vector<Layout> anchors_;
   llvm::DenseMap<Operation*, Layout> accumulators_;
@@ -270,7 +254,8 @@ class Assigner {
 void assign_layouts(tile::KernelOp kernel) {
   Assigner(kernel).run();
   for (Operation* op : collect<Operation*>(kernel)) {
-    constexpr int most_registers = 256;
+    // The planner stays far below this, but sees only the largest tile, and not how unevenly each divides.
+    constexpr int most_registers = 1024;
     const int registers = op->getNumResults() == 1 ? layout_of(op->getResult(0).getType()).registers() : 0;
     if (registers > most_registers && !staged_load(op->getResult(0))) {
       refuse(op->getLoc(),

@@ -10,7 +10,7 @@
 namespace kiln::compiler {
 
 void count_arrivals(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
+  const tile::PhaseAttr phase = phase_of(kernel);
   for (auto channel : collect<sched::ChannelOp>(kernel)) {
     sched::RoleOp producer;
     llvm::SetVector<sched::RoleOp> consumers;
@@ -32,8 +32,7 @@ void count_arrivals(tile::KernelOp kernel) {
     for (sched::RoleOp consumer : consumers)
       empty += by_tensor_cores ? 1 : static_cast<int>(consumer.getWarps());
     // Only the leader of a pair issues MMAs.
-    if (channel.getClustered() && !(by_tensor_cores && schedule.pair == true))
-      empty *= cluster_size(schedule);
+    if (channel.getClustered() && !(by_tensor_cores && phase.getPair())) empty *= phase.clusterSize();
     channel.setArrivals(ArrayRef<int>{full, std::max(empty, 1)});
   }
 }

@@ -22,12 +22,12 @@ constexpr int all_sms = 65536;
 
 class Distributor {
  public:
-  Distributor(tile::TilesOp domain, const Schedule& schedule)
+  explicit Distributor(tile::TilesOp domain)
       : domain_(domain),
         groups_(dyn_cast<scf::ForOp>(domain->getParentOp())),
         top_(groups_ ? groups_.getOperation() : domain.getOperation()),
         kernel_(kernel_of(domain)),
-        schedule_(schedule),
+        phase_(phase_of(kernel_)),
         builder_(domain.getLoc(), top_) {
     worker_ = Int(builder_, sched::WorkerOp::create(builder_)).named("worker");
     workers_ = Int(builder_, sched::WorkersOp::create(builder_)).named("workers");
@@ -35,7 +35,7 @@ class Distributor {
     const std::size_t rank = domain.getAxes().size();
     for (const auto& [index, name] : llvm::enumerate(domain.getAxes().getAsValueRange<StringAttr>())) {
       const std::size_t side = index + 2 - rank;
-      const int ctas = rank >= 2 && side < schedule.cluster.size() ? schedule.cluster[side] : 1;
+      const int ctas = rank >= 2 && side < 2 ? phase_.clusterSide(side) : 1;
       const Value given = domain.getExtents()[index];
       const Int extent = known_not_negative(given) ? Int(builder_, given) : max(Int(builder_, given), Int(0));
       const int size = size_of_axis(kernel_, name);
@@ -49,27 +49,21 @@ class Distributor {
     LaunchDescription launch = launch_of(kernel_);
     const auto tiles =
         isa<tile::KernelOp>(domain_->getParentOp()) ? formula_of(count_.value(builder_)) : std::nullopt;
-    const Schedule::Work work = schedule_.work.value_or(Schedule::Work::persistent);
-    if (!tiles && (work == Schedule::Work::grid || work == Schedule::Work::clc)) {
-      refuse(domain_.getLoc(),
-             "the number of these tiles is not known at launch, so they need work=persistent");
-    }
+    const tile::Work work = phase_.getWork();
     launch.clusters = tiles.value_or(formula(Op::resident));
     switch (work) {
-      case Schedule::Work::grid: inline_body(worker_); break;
-      case Schedule::Work::clc: steal_tiles(); break;
-      case Schedule::Work::persistent:
+      case tile::Work::grid: inline_body(worker_); break;
+      case tile::Work::clc: steal_tiles(); break;
+      case tile::Work::persistent:
         launch.clusters = formula(Op::minimum, launch.clusters, formula(Op::resident));
         stride_over_tiles();
         break;
-      case Schedule::Work::splitk:
-      case Schedule::Work::streamk:
-        split(launch, work == Schedule::Work::splitk ? schedule_.splits : 0);
-        break;
+      case tile::Work::splitk:
+      case tile::Work::streamk: split(launch, phase_.getSplits()); break;
     }
     // Where two CTAs with roles fit on an SM, the second place is for the next kernel's.
-    launch.sms = schedule_.sms.value_or(schedule_.specialize == true ? all_sms : 0);
-    launch.dependent = schedule_.dependent.value_or(false);
+    launch.sms = phase_.getSms() == 0 && team_of(kernel_).getSpecialize() ? all_sms : phase_.getSms();
+    launch.dependent = phase_.getDependent();
     kernel_->setAttr("launch", encode(kernel_.getContext(), launch));
     domain_.erase();
   }
@@ -90,7 +84,7 @@ class Distributor {
       outer -= 2;
       const Int rows = axes_[outer].count;
       const Int columns = axes_[outer + 1].count;
-      const Int group = std::max(schedule_.group.value_or(1) / axes_[outer].ctas, 1);
+      const Int group = std::max(phase_.getGroup() / axes_[outer].ctas, 1);
       const Int within = outer == 0 ? tile : tile % (rows * columns);
       const Int top = (within / columns / group * group).named("band");
       const Int height = group.is(1) ? group : min(rows - top, group).named("band_rows");
@@ -131,7 +125,7 @@ class Distributor {
     for (auto [index, axis] : llvm::enumerate(axes_)) {
       // The longest tiles go first, so that short ones fill the last wave.
       Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
-      if (axes_.size() > 1 && schedule_.prefetch > 0) {
+      if (axes_.size() > 1 && phase_.getPrefetch() > 0) {
         place = Int(builder_,
                     sched::PlaceOp::create(builder_, place.value(builder_), axis.count.value(builder_)));
       }
@@ -141,7 +135,7 @@ class Distributor {
       domain_.getBody()->getArgument(index).replaceAllUsesWith(
           (place * axis.size).named(axis.name).value(builder_));
     }
-    if (schedule_.dependent == true) await_previous_kernel();
+    if (phase_.getDependent()) await_previous_kernel();
     builder_.getInsertionBlock()->getOperations().splice(builder_.getInsertionPoint(),
                                                          domain_.getBody()->getOperations());
   }
@@ -182,7 +176,7 @@ class Distributor {
         sched::BufferType::get(kernel_.getContext(), sched::Space::response, builder_.getStringAttr(""), 1,
                                builder_.getStringAttr(""), 4, word);
     const Value channel = create_channel(kernel_, "next_tile", 2, answer, sched::Agent::launch_control,
-                                         sched::Agent::threads, cluster_size(schedule_) > 1);
+                                         sched::Agent::threads, phase_.clusterSize() > 1);
     auto loop = scf::WhileOp::create(builder_, word, worker_.value(builder_));
     const Location location = named(domain_.getLoc(), "tile");
     const Value candidate = builder_.createBlock(&loop.getBefore(), {}, word, location)->getArgument(0);
@@ -269,10 +263,10 @@ class Distributor {
     const Partition<Int> partition(count_all_groups(), blocks, workers_, splits, {cost_of_piece(loop)});
     const auto [piece, first_tile] = open_pieces(partition);
     keep_piece(loop, piece, alike ? std::nullopt : std::optional(blocks));
-    const int ctas = cluster_size(schedule_);
+    const int ctas = phase_.clusterSize();
     Int rank = 0;
     if (ctas > 1) {
-      rank = Int(builder_, sched::RankOp::create(builder_, 1)) * schedule_.cluster[0] +
+      rank = Int(builder_, sched::RankOp::create(builder_, 1)) * phase_.clusterSide(0) +
              Int(builder_, sched::RankOp::create(builder_, 0));
     }
     const Int counter =
@@ -308,7 +302,7 @@ class Distributor {
   scf::ForOp groups_;  ///< The loop around it, if there is one.
   Operation* top_;     ///< That loop or the domain, until `carry` replaces the loop.
   tile::KernelOp kernel_;
-  const Schedule& schedule_;
+  tile::PhaseAttr phase_;
   Builder builder_;
   std::vector<TiledAxis> axes_;
   Int count_ = 1;
@@ -319,8 +313,7 @@ class Distributor {
 }  // namespace
 
 void distribute_work(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
-  for (auto domain : collect<tile::TilesOp>(kernel)) Distributor(domain, schedule).run();
+  for (auto domain : collect<tile::TilesOp>(kernel)) Distributor(domain).run();
   for (auto merge : collect<tile::MergeOp>(kernel)) {
     merge.replaceAllUsesWith(merge.getValues());
     merge.erase();

@@ -50,7 +50,7 @@ void shorten(scf::ForOp loop, int trips) {
 }  // namespace
 
 void keep_loads(tile::KernelOp kernel) {
-  const int trips = schedule_of(kernel).keep.value_or(0);
+  const int trips = phase_of(kernel).getKeep();
   if (trips == 0) return;
   SmallVector<Reread> rereads = rereads_in(kernel);
   llvm::SetVector<scf::ForOp> later_loops;

@@ -25,7 +25,7 @@ Formula steps_over(const Formula& extent, std::int64_t size) {
 class Limiter {
  public:
   explicit Limiter(tile::KernelOp kernel)
-      : kernel_(kernel), schedule_(schedule_of(kernel)), launch_(launch_of(kernel)) {}
+      : kernel_(kernel), phase_(phase_of(kernel)), launch_(launch_of(kernel)) {}
 
   void run() {
     for (auto loop : collect<scf::ForOp>(kernel_)) {
@@ -72,7 +72,7 @@ class Limiter {
     for (const auto& [index, axis, extent] :
          llvm::enumerate(domain.getAxes().getAsValueRange<StringAttr>(), domain.getExtents())) {
       const std::size_t side = index + 2 - rank;
-      const int ctas = rank >= 2 && side < schedule_.cluster.size() ? schedule_.cluster[side] : 1;
+      const int ctas = rank >= 2 && side < 2 ? phase_.clusterSide(side) : 1;
       const std::int64_t size = sizes.emplace_back(std::int64_t{size_of_axis(kernel_, axis)} * ctas);
       const auto known = formula_of(extent);
       if (!known) {
@@ -86,7 +86,7 @@ class Limiter {
       count = count ? formula(Op::multiply, *count, own) : own;
     }
     // A persistent CTA counts on by the number of workers, past the last tile.
-    const bool queued = schedule_.work == Schedule::Work::grid || schedule_.work == Schedule::Work::clc;
+    const bool queued = phase_.getWork() == tile::Work::grid || phase_.getWork() == tile::Work::clc;
     const std::int64_t most = queued ? INT32_MAX : max_size;
     if (fixed > static_cast<double>(most))
       refuse(domain.getLoc(),
@@ -95,7 +95,7 @@ class Limiter {
     if (count && !plain) require(domain, *count, most, "there are {} of these tiles");
     // A call of printf would cost an MMA's loop its registers. One ragged axis is the grouped GEMM's.
     if (!plain && unknown > (collect<tile::MmaOp>(kernel_).empty() ? 0 : 1)) check_on_device(domain, sizes);
-    if (Schedule::splits_loop(schedule_.work)) limit_split(domain, unknown == 0 ? count : std::nullopt);
+    if (phase_.splitsLoop()) limit_split(domain, unknown == 0 ? count : std::nullopt);
   }
 
   static void check_on_device(tile::TilesOp domain, ArrayRef<std::int64_t> sizes) {
@@ -125,7 +125,7 @@ class Limiter {
   }
 
   tile::KernelOp kernel_;
-  Schedule schedule_;
+  tile::PhaseAttr phase_;
   LaunchDescription launch_;
 };
 

@@ -138,7 +138,7 @@ class Narrower {
 
 void narrow_loads(tile::KernelOp kernel) {
   // A pair's loads all signal the leader, which the other CTA's threads would never learn.
-  const bool paired = schedule_of(kernel).pair == true;
+  const bool paired = phase_of(kernel).getPair();
   const auto loads = collect<tile::LoadOp>(kernel);
   const auto fetched = llvm::filter_to_vector(loads, is_worth_fetching);
   for (auto load : loads) {

@@ -10,6 +10,7 @@
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
+#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -124,14 +125,17 @@ class Rotator {
 }  // namespace
 
 void overlap_mmas(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
-  if (schedule.overlap != true) return;
   bool any = false;
   for (auto loop : collect<scf::ForOp>(kernel)) {
-    if (auto chain = chain_of(loop)) any |= Rotator(loop, std::move(*chain), schedule.turns == true).run();
+    const tile::LoopAttr pipeline = pipeline_of(loop);
+    if (!pipeline.getOverlap()) continue;
+    auto chain = chain_of(loop);
+    any = chain && Rotator(loop, std::move(*chain), pipeline.getTurns()).run();
+    if (!any)
+      throw InternalError(line_of(loop.getLoc()) +
+                          ": the plan overlaps a loop whose last mma cannot be late");
   }
-  if (!any) refuse(kernel.getLoc(), "no mma of this kernel can run an iteration late; use overlap=off");
-  canonicalize(kernel);
+  if (any) canonicalize(kernel);
 }
 
 }  // namespace kiln::compiler

@@ -8,11 +8,16 @@
 
 namespace kiln::compiler {
 
+struct Plan;
+
 void canonicalize(tile::KernelOp kernel);
 void unify_sizes(tile::KernelOp kernel);
 void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
+void reload_slices(tile::KernelOp kernel);
+/// Runs before the scheduling passes.
+void attach_plan(tile::KernelOp kernel, const Plan& plan);
 void fuse_products(tile::KernelOp kernel);
 void relax_functions(tile::KernelOp kernel);
 void size_tiles(tile::KernelOp kernel);
@@ -54,7 +59,10 @@ inline constexpr std::array preparing_passes{
     Pass{"flatten-loops", flatten_loops},
 };
 
-/// A schedule is legal if these accept it.
+/// So do these, but after the fingerprint is taken, so that they may change from release to release.
+inline constexpr std::array refining_passes{Pass{"reload-slices", reload_slices}};
+
+/// These carry out the plan.
 inline constexpr std::array scheduling_passes{
     Pass{"fuse-products", fuse_products},     Pass{"relax-functions", relax_functions},
     Pass{"size-tiles", size_tiles},           Pass{"limit-counts", limit_counts},

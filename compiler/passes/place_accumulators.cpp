@@ -6,14 +6,13 @@
 //   }                                            sched.commit %sums
 //                                                %acc = %init + sched.read (sched.wait %sums)
 //                                                sched.release %sums
+#include "compiler/analysis/chains.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
 namespace {
-
-constexpr int tensor_memory_columns = 512;
 
 struct Sum {
   SmallVector<tile::MmaOp> products;
@@ -22,19 +21,6 @@ struct Sum {
 };
 
 bool is_tcgen05(tile::MmaOp mma) { return mma && mma.getInstruction() == tile::Instruction::tcgen05; }
-
-/// The MMAs through which a carried value passes, if nothing else touches it.
-SmallVector<tile::MmaOp> chain_of(scf::ForOp loop, unsigned index) {
-  SmallVector<tile::MmaOp> chain;
-  for (Value value = loop.getRegionIterArg(index); value.hasOneUse(); value = chain.back()) {
-    OpOperand& use = *value.use_begin();
-    if (use.getOwner() == loop.getBody()->getTerminator() && use.getOperandNumber() == index) return chain;
-    auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
-    if (!is_tcgen05(mma) || mma->getBlock() != loop.getBody() || mma.getAcc() != value) break;
-    chain.push_back(mma);
-  }
-  return {};
-}
 
 /// `scope` is a loop, or the one MMA of the one sum.
 void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
@@ -45,24 +31,24 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
                                              size_of_axis(kernel, mma.getM()), mma.getNAttr(),
                                              size_of_axis(kernel, mma.getN()), element_of(mma.getType())));
   }
-  // Each MMA copies its scales there anew, so all share the same columns: four for each 512 bytes.
-  int scale_columns = 0;
+  // Each MMA copies its scales there anew, so all share the same columns.
+  int for_scales = 0;
   for (const Sum& sum : sums) {
     for (tile::MmaOp mma : sum.products) {
       int bytes = 0;
       for (const Value scales : mma.getScales())
         bytes += shared_layout_of(llvm::cast<sched::BufferType>(scales.getType())).bytes();
-      scale_columns = std::max(scale_columns, static_cast<int>(llvm::alignTo(bytes / 128, 32)));
+      for_scales = std::max(for_scales, scale_columns(bytes));
     }
   }
-  if (scale_columns > 0) {
+  if (for_scales > 0) {
     mlir::Builder types(kernel.getContext());
     buffers.push_back(sched::BufferType::get(kernel.getContext(), sched::Space::tensor,
                                              types.getStringAttr(""), 128, types.getStringAttr(""),
-                                             scale_columns, types.getI32Type()));
+                                             for_scales, types.getI32Type()));
   }
   const Value channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05,
-                                       sched::Agent::threads, schedule_of(kernel).pair == true);
+                                       sched::Agent::threads, phase_of(kernel).getPair());
   auto loop = dyn_cast<scf::ForOp>(scope);
   Builder builder(scope->getLoc(), scope);
   auto acquire = sched::AcquireOp::create(builder, buffers, channel);
@@ -110,8 +96,9 @@ void place_accumulators(tile::KernelOp kernel) {
   for (auto loop : collect<scf::ForOp>(kernel)) {
     SmallVector<Sum> sums;
     for (unsigned index = 0; index < loop.getNumResults(); ++index) {
-      const auto chain = chain_of(loop, index);
-      if (!chain.empty()) sums.push_back({chain, loop.getInitArgs()[index], loop.getResult(index)});
+      const auto chain = sum_of_mmas(loop, index);
+      if (!chain.empty() && llvm::all_of(chain, is_tcgen05))
+        sums.push_back({chain, loop.getInitArgs()[index], loop.getResult(index)});
     }
     if (!sums.empty()) place(kernel, loop, sums);
   }
@@ -127,8 +114,7 @@ void place_accumulators(tile::KernelOp kernel) {
   int columns = 0;
   for (auto channel : channels) columns += slot_size(channel);
   for (auto channel : channels) {
-    if (schedule_of(kernel).specialize != true || columns + slot_size(channel) > tensor_memory_columns)
-      continue;
+    if (!team_of(kernel).getSpecialize() || columns + slot_size(channel) > tensor_columns_per_sm) continue;
     channel.setSlots(2);
     columns += slot_size(channel);
   }

@@ -23,6 +23,15 @@ bool only_accumulates(Value value, Block* block) {
   return is_wgmma(user) && user->getBlock() == block && llvm::cast<tile::MmaOp>(user).getAcc() == value;
 }
 
+/// Computed operands follow each other in one pool.
+bool shares_place(sched::ChannelOp one, sched::ChannelOp other) {
+  const auto begin = [](sched::ChannelOp channel) {
+    return static_cast<int>(channel.getPooled().value_or(0));
+  };
+  return one.getPooled() && other.getPooled() && begin(one) < begin(other) + slot_size(other) &&
+         begin(other) < begin(one) + slot_size(one);
+}
+
 void create_wait(Builder& builder, int pending, ValueRange values) {
   auto wait = sched::MmaWaitOp::create(builder, values.getTypes(), pending, values);
   for (auto [before, after] : llvm::zip(values, wait.getResults()))
@@ -79,6 +88,10 @@ class Waiter {
       return in_flight_.size();
     std::size_t needed = 0;
     for (auto [index, group] : llvm::enumerate(in_flight_)) {
+      const auto is_replaced = [&](Operation* release) {
+        return shares_place(channel_of(release), channel_of(op));
+      };
+      if (isa<sched::AcquireOp>(op) && llvm::any_of(group.releases, is_replaced)) needed = index + 1;
       const Value result = group.mma;
       if (llvm::is_contained(op->getOperands(), result) && !only_accumulates(result, block_))
         needed = index + 1;

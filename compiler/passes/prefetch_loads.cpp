@@ -83,7 +83,7 @@ class Prefetcher {
  public:
   explicit Prefetcher(tile::KernelOp kernel)
       : kernel_(kernel),
-        trips_(schedule_of(kernel).prefetch.value_or(0)),
+        trips_(phase_of(kernel).getPrefetch()),
         places_(collect<sched::PlaceOp>(kernel)),
         builder_(Builder::atBlockBegin(kernel.getLoc(), kernel.getBody())) {}
 

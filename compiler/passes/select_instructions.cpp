@@ -1,7 +1,8 @@
-// Picks each MMA's instruction, and the stores that go through TMA. With `mma=wgmma swap=on store=tma`:
+// Turns each MMA the way that its plan says, and marks the stores that go through shared memory. With `swap`
+// and `store = tma`:
 //
-//   tile.mma %a, %b, %acc ["m", "n", "k"]      tile.mma wgmma %b, %a, %acc ["n", "m", "k"]
-//   tile.store %y to %c[...]                   tile.store %y to %c[...] {tma}
+//   tile.mma wgmma %a, %b, %acc ["m", "n", "k"]      tile.mma wgmma %b, %a, %acc ["n", "m", "k"]
+//   tile.store %y to %c[...]                         tile.store %y to %c[...] {tma}
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/integer.h"
@@ -10,12 +11,6 @@
 namespace kiln::compiler {
 namespace {
 
-tile::Instruction instruction_for(tile::MmaOp mma, const Schedule& schedule) {
-  if (dtype_of(mma.getA().getType()) == fp32) return tile::Instruction::fma;
-  if (schedule.mma == Schedule::Mma::wgmma) return tile::Instruction::wgmma;
-  return schedule.mma == Schedule::Mma::tcgen05 ? tile::Instruction::tcgen05 : tile::Instruction::sync;
-}
-
 void swap_operands(tile::MmaOp mma) {
   const StringAttr rows = mma.getMAttr();
   SmallVector<Value> operands{mma.getB(), mma.getA(), mma.getAcc()};
@@ -23,6 +18,9 @@ void swap_operands(tile::MmaOp mma) {
   mma->setOperands(operands);
   mma.setMAttr(mma.getNAttr());
   mma.setNAttr(rows);
+  const tile::MmaAttr own = mma.getPlanAttr();
+  mma.setPlanAttr(tile::MmaAttr::get(mma.getContext(), own.getRows(), own.getColumns(), false,
+                                     own.getLeftOffset(), own.getRightOffset()));
 }
 
 /// The wide value is there anyway, and a narrow copy would need registers of its own.
@@ -67,16 +65,16 @@ void store_by_tma(tile::StoreOp store) {
 }  // namespace
 
 void select_instructions(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
+  const tile::StorePath path = phase_of(kernel).getStore();
   for (auto mma : collect<tile::MmaOp>(kernel)) {
-    mma.setInstruction(instruction_for(mma, schedule));
-    if (schedule.swap == true) swap_operands(mma);
-    if (takes_registers(mma) && schedule.overlap != true && is_shiftable(mma.getA(), mma.getK()))
+    if (mma.getPlanAttr() && mma.getPlanAttr().getSwap()) swap_operands(mma);
+    if (takes_registers(mma) && !pipeline_of(mma->getParentOp()).getOverlap() &&
+        is_shiftable(mma.getA(), mma.getK()))
       mma->setAttr("shifted", mlir::UnitAttr::get(kernel.getContext()));
   }
   for (auto store : collect<tile::StoreOp>(kernel)) {
-    if (schedule.store == Schedule::Store::tma) store_by_tma(store);
-    if (schedule.store == Schedule::Store::staged) store.setStaged(is_stageable(store));
+    if (path == tile::StorePath::tma) store_by_tma(store);
+    if (path == tile::StorePath::staged) store.setStaged(is_stageable(store));
   }
 }
 

@@ -99,7 +99,7 @@ void skew(scf::ForOp loop) {
 }  // namespace
 
 void skew_loops(tile::KernelOp kernel) {
-  if (schedule_of(kernel).specialize == true) return;
+  if (team_of(kernel).getSpecialize()) return;
   for (auto loop : collect<scf::ForOp>(kernel)) {
     if (loop->hasAttr("axis")) skew(loop);
   }

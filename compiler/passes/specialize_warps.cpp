@@ -10,8 +10,8 @@
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
-#include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
+#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -62,9 +62,8 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
     live.insert(value);
     if (op != nullptr && role->isProperAncestor(op) &&
         (foreign(op) || (job != Job::compute && is_computed(value)))) {
-      refuse(
-          op->getLoc(),
-          "this result decides which MMAs or loads run, which other warps cannot know; use specialize=off");
+      throw InternalError(line_of(op->getLoc()) +
+                          ": the plan gives other warps work that depends on this result");
     }
     return false;
   };
@@ -98,20 +97,17 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
 void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool splits) {
   sched::RoleOp compute = roles.front();
   const int groups = static_cast<int>(sched::RoleOp(roles.back()).getFirst()) / warpgroup_warps + 1;
-  const int computing = static_cast<int>(compute.getWarps()) / warpgroup_warps;
   if (!chip.has(Feature::setmaxnreg) || groups < 3 || compute.getWarps() % warpgroup_warps != 0) return;
   int sums = 0;
   for (auto mma : collect<tile::MmaOp>(compute)) sums += layout_of(mma.getType()).registers();
   const bool issues = llvm::all_of(roles.drop_front(), [](sched::RoleOp role) { return role.getElected(); });
   if (sums > 0 && issues && keeps_launch_registers(static_cast<int>(compute.getWarps()), sums)) return;
-  int pool = launch_registers(groups) * groups;
+  SmallVector<int> others;
   for (sched::RoleOp role : roles.drop_front()) {
-    const int to_issue = issuing_registers(static_cast<int>(compute.getWarps()), splits);
-    const int to_copy = computing > 2 ? 56 : 88;
-    role.setRegisters(role.getElected() ? to_issue : to_copy);
-    if (role.getFirst() % warpgroup_warps == 0) pool -= static_cast<int>(role.getRegisters());
+    role.setRegisters(serving_registers(static_cast<int>(compute.getWarps()), !role.getElected(), splits));
+    if (role.getFirst() % warpgroup_warps == 0) others.push_back(static_cast<int>(role.getRegisters()));
   }
-  compute.setRegisters(std::min(pool / computing / 8 * 8, 248));
+  compute.setRegisters(computing_registers(static_cast<int>(compute.getWarps()), others));
 }
 
 /// A budget beyond what the CTA starts with would make `setmaxnreg` wait for ever.
@@ -137,8 +133,8 @@ void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declare
 }
 
 /// The next kernel prefetches as it starts, which is best done as this one's last loads are under way.
-void admit_next_kernel(ArrayRef<sched::RoleOp> roles, const Schedule& schedule) {
-  if (schedule.dependent != true) return;
+void admit_next_kernel(ArrayRef<sched::RoleOp> roles, tile::PhaseAttr phase) {
+  if (!phase.getDependent()) return;
   sched::RoleOp role = roles[roles.size() > 1 ? 1 : 0];
   Builder builder = roles.size() > 1 ? Builder::atBlockEnd(role.getLoc(), role.getBody())
                                      : Builder::atBlockBegin(role.getLoc(), role.getBody());
@@ -148,15 +144,15 @@ void admit_next_kernel(ArrayRef<sched::RoleOp> roles, const Schedule& schedule) 
 }  // namespace
 
 void specialize_warps(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
-  const int warps = schedule.warps.value_or(warpgroup_warps);
+  const tile::PhaseAttr phase = phase_of(kernel);
+  const int warps = team_of(kernel).getWarps();
   auto builder = Builder::atBlockEnd(kernel.getLoc(), kernel.getBody());
   auto compute = sched::RoleOp::create(builder, "compute", 0, warps, 0);
   Block& body = compute.getRegion().emplaceBlock();
   for (Operation& op : llvm::make_early_inc_range(*kernel.getBody())) {
     if (!isa<sched::ChannelOp, sched::RoleOp>(op)) op.moveBefore(&body, body.end());
   }
-  if (schedule.specialize != true) return admit_next_kernel({compute}, schedule);
+  if (!team_of(kernel).getSpecialize()) return admit_next_kernel({compute}, phase);
 
   const SmallVector<DeclaredRole> declared = declared_roles(kernel);
   SmallVector<StringRef> loaders;
@@ -198,11 +194,11 @@ void specialize_warps(tile::KernelOp kernel) {
   add_role("mma", Job::mma);
   keep_only(compute, Job::compute, [](Operation* op) { return job_of(op) == Job::compute; });
   if (declared.empty()) {
-    share_registers(roles, chip_of(kernel), Schedule::splits_loop(schedule.work));
+    share_registers(roles, chip_of(kernel), phase.splitsLoop());
   } else {
     apply_budgets(roles, declared, kernel);
   }
-  admit_next_kernel(roles, schedule);
+  admit_next_kernel(roles, phase);
   canonicalize(kernel);
 }
 

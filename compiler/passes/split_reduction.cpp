@@ -71,7 +71,7 @@ Joint::Joint(const SplittableLoop& reduction)
 int Joint::batch(int most) const {
   constexpr int registers = 128;
   const tile::KernelOp kernel = kernel_of(reduction_.loop);
-  const int threads = schedule_of(kernel).warps.value_or(warpgroup_warps) * warp_size;
+  const int threads = team_of(kernel).getWarps() * warp_size;
   int held = 0;
   for (const Type type : own().getTypes()) held += llvm::divideCeil(element_count(kernel, type), threads);
   return std::clamp(registers / held, 1, std::clamp(most, 1, 8));
@@ -149,7 +149,7 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   // The first piece, like a whole tile, starts from what it holds.
   const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
   // Small pieces are read several at a time, or each would cost a whole trip to L2.
-  const int splits = schedule_of(kernel_of(reduction.loop)).splits;
+  const int splits = phase_of(kernel_of(reduction.loop)).getSplits();
   joint.finish(
       start_from, Int(builder, piece.count), [&](const Int& other) { return load(first_slot + other); },
       joint.batch(splits > 0 ? splits - 1 : 4));

@@ -56,7 +56,7 @@ void join_shares(const SplittableLoop& reduction, Value rank, int ctas, bool all
 }  // namespace
 
 void spread_tiles(tile::KernelOp kernel) {
-  const int ctas = schedule_of(kernel).spread.value_or(1);
+  const int ctas = phase_of(kernel).getSpread();
   if (ctas == 1) return;
   tile::TilesOp domain = collect<tile::TilesOp>(kernel).front();
   const SharedWork work = shared_work(domain);

@@ -8,14 +8,13 @@
 //                                   %from:2 = sched.wait %ring
 //                                   tile.mma %from#0, %from#1, %acc
 //                                   sched.release %ring
-#include <fmt/format.h>
-
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
+#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -28,6 +27,7 @@ struct Staged {
   sched::BufferType buffer;
   SmallVector<int> multicast;
   SmallVector<OpOperand*> uses;
+  int pooled = -1;
 };
 
 struct Ring {
@@ -55,7 +55,7 @@ bool in_one_run(Operation* earlier, Operation* later) {
 
 class Stager {
  public:
-  explicit Stager(tile::KernelOp kernel) : kernel_(kernel), schedule_(schedule_of(kernel)) {}
+  explicit Stager(tile::KernelOp kernel) : kernel_(kernel), phase_(phase_of(kernel)) {}
 
   void run() {
     for (auto mma : collect<tile::MmaOp>(kernel_)) {
@@ -75,7 +75,7 @@ class Stager {
  private:
   Agent writer_of(tile::LoadOp load, StringRef contiguous, Agent reader) {
     if (!load) return Agent::threads;
-    const bool wanted = reader != Agent::threads || schedule_.specialize == true;
+    const bool wanted = reader != Agent::threads || team_of(kernel_).getSpecialize();
     if (wanted && chip_of(kernel_).has(Feature::tma) && fits_tma(load, contiguous)) return Agent::tma;
     return copier_of(load, contiguous);
   }
@@ -93,9 +93,8 @@ class Stager {
     const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
     SmallVector<int> axes;
     int rows = buffer.getRows();
-    for (int axis = 0; std::cmp_less(axis, schedule_.cluster.size()) && !controlled_by(load, is_rank);
-         ++axis) {
-      const int ctas = schedule_.cluster[axis];
+    for (int axis = 0; axis < 2 && !controlled_by(load, is_rank); ++axis) {
+      const int ctas = phase_.clusterSide(axis);
       const auto along = [&](Value value) {
         return is_rank(value) && std::cmp_equal(value.getDefiningOp<sched::RankOp>().getAxis(), axis);
       };
@@ -112,7 +111,7 @@ class Stager {
     const StringRef rows = columns == mn ? mma.getK() : mn;
     const Agent reader = reader_of(mma);
     const Agent writer = writer_of(staged.load, columns, reader);
-    const bool halved = schedule_.pair == true && &use == &mma.getBMutable();
+    const bool halved = phase_.getPair() && &use == &mma.getBMutable();
     const auto size = [&](StringRef axis) {
       return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1);
     };
@@ -120,21 +119,12 @@ class Stager {
     staged.buffer = sched::BufferType::get(
         kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows), size(rows),
         builder.getStringAttr(columns), size(columns), element_of(use.get().getType()));
-    if (schedule_.pair == true) {
-      const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
-      if (writer != Agent::tma || controlled_by(mma, is_rank) ||
-          (halved && depends_on(staged.value, is_rank))) {
-        refuse(mma.getLoc(),
-               "pair=on needs operands that TMA loads, the right one the same for both CTAs; "
-               "use pair=off, or repack=on for unaligned tensors");
-      }
-    } else if (writer == Agent::tma) {
+    if (writer == Agent::tma && !phase_.getPair())
       staged.multicast = sharing_axes(staged.load, staged.buffer);
-    }
-    if (shared_layout_of(staged.buffer).swizzle_bytes < 16) {
-      refuse(mma.getLoc(),
-             fmt::format("mma: the tile must span a multiple of 16 bytes along {}", columns.str()));
-    }
+    if (const tile::MmaAttr own = mma.getPlanAttr(); own && !staged.load)
+      staged.pooled = &use == &mma.getAMutable() ? own.getLeftOffset() : own.getRightOffset();
+    if ((phase_.getPair() && writer != Agent::tma) || shared_layout_of(staged.buffer).swizzle_bytes < 16)
+      throw InternalError(line_of(mma.getLoc()) + ": the plan does not fit this mma's operands");
     enter(std::move(staged), use, writer, reader);
   }
 
@@ -208,7 +198,9 @@ class Stager {
     Operation* user = block->findAncestorOpInBlock(*use.getOwner());
     for (Ring& ring : rings_) {
       for (Staged& other : ring.operands) {
-        if (other.value != staged.value || other.buffer != staged.buffer || ring.reader != reader) continue;
+        if (other.value != staged.value || other.buffer != staged.buffer || other.pooled != staged.pooled ||
+            ring.reader != reader)
+          continue;
         other.uses.push_back(&use);
         ring.last_reader = user;
         return;
@@ -259,18 +251,18 @@ class Stager {
     op->moveBefore(before);
   }
 
-  int slots_for(const Ring& ring) {
+  static int slots_for(const Ring& ring) {
     if (const auto declared = declared_channel(ring.operands[0].load)) return declared->slots;
     Operation* owner = ring.block->getParentOp();
     while (isa<scf::IfOp>(owner)) owner = owner->getParentOp();
-    return ring.operands[0].load && owner->hasAttr("axis") ? schedule_.stages.value_or(1) : 1;
+    return ring.operands[0].load ? pipeline_of(owner).getStages() : 1;
   }
 
   void build(Ring& ring) {
     Operation* first = first_reader(ring);
     std::string title;
     SmallVector<Type> buffers;
-    bool clustered = schedule_.pair == true;
+    bool clustered = phase_.getPair();
     for (Staged& staged : ring.operands) {
       title += (title.empty() ? "" : "_") + (staged.load ? parameter_name(staged.load.getView()) : "operand");
       buffers.push_back(staged.buffer);
@@ -281,6 +273,7 @@ class Stager {
     auto channel = create_channel(kernel_, declared ? declared->name : title, slots_for(ring), buffers,
                                   ring.writer, ring.reader, clustered);
     if (declared) channel->setAttr("producer", declared->producer);
+    if (ring.operands[0].pooled >= 0) channel.setPooled(ring.operands[0].pooled);
 
     Builder builder(first->getLoc(), first);
     auto acquire = sched::AcquireOp::create(builder, buffers, channel);
@@ -303,7 +296,7 @@ class Stager {
   }
 
   tile::KernelOp kernel_;
-  Schedule schedule_;
+  tile::PhaseAttr phase_;
   std::vector<Ring> rings_;
 };
 

@@ -33,19 +33,16 @@ void stagger(scf::ForOp loop, int lead) {
 }  // namespace
 
 void stagger_warpgroups(tile::KernelOp kernel) {
-  const Schedule schedule = schedule_of(kernel);
-  if (schedule.turns != true || schedule.overlap == true) return;
-  const tile::MmaOp mma = collect<tile::MmaOp>(kernel).back();
-  auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
-  const int slots = schedule.stages.value_or(1);
-  if (!loop || slots < 2)
-    refuse(mma->getLoc(), "turns=on needs this mma in a loop with two stages or more; use turns=off");
-  // A change of layout is a barrier of all warps, which a warpgroup that waits for its turn would never
-  // reach.
-  if (llvm::any_of(collect<Operation*>(loop), [](Operation* op) { return scratch_bytes(op) > 0; })) return;
-  // A warpgroup that waits holds one slot, so the one before it can be ahead by no more than the rest.
-  stagger(loop, slots - 1);
-  canonicalize(kernel);
+  for (auto loop : collect<scf::ForOp>(kernel)) {
+    const tile::LoopAttr pipeline = pipeline_of(loop);
+    if (!pipeline.getTurns() || pipeline.getOverlap()) continue;
+    // A change of layout is a barrier of all warps, which a warpgroup that waits for its turn would never
+    // reach.
+    if (llvm::any_of(collect<Operation*>(loop), [](Operation* op) { return scratch_bytes(op) > 0; })) return;
+    // A warpgroup that waits holds one slot, so the one before it can be ahead by no more than the rest.
+    stagger(loop, pipeline.getStages() - 1);
+    return canonicalize(kernel);
+  }
 }
 
 }  // namespace kiln::compiler

@@ -11,47 +11,47 @@ constexpr int most_trips = 4;
 constexpr double most_bytes = 80 * 1024;
 
 /// How many tiles make this same load.
-double readers(const Problem& problem, const Choice& choice, const TransferFacts& transfer) {
+double readers(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
   double count = 1;
   for (const int axis : problem.facts.domain) {
     if (std::ranges::count(transfer.axes, axis) == 0)
-      count *= static_cast<double>(steps_along(problem, choice, axis));
+      count *= static_cast<double>(steps_along(problem, plan, axis));
   }
   return count;
 }
 
 }  // namespace
 
-int usual_prefetch(const Problem& problem, const Choice& choice) {
+int usual_prefetch(const Problem& problem, const Plan& plan) {
   const KernelFacts& facts = problem.facts;
   // A pass that is kept has all its loads in flight at once.
-  if (facts.mmas.empty()) return choice.keep > 1 ? choice.keep : 0;
-  if (!problem.chip.has(Feature::dependent_launch) || !choice.specialize || facts.chained) return 0;
+  if (facts.mmas.empty()) return plan.keep > 1 ? plan.keep : 0;
+  if (!problem.chip.has(Feature::dependent_launch) || !plan.specialize || facts.chained) return 0;
   // The start of a long kernel counts for nothing.
-  if (cluster_tiles(problem, choice) * choice.ctas() > 3 * problem.sms) return 0;
+  if (cluster_tiles(problem, plan) * plan.ctas() > 3 * problem.sms) return 0;
   double bytes = 1;
   for (const TransferFacts& transfer : facts.transfers) {
     if (transfer.contiguous < 0 || transfer.loops.empty()) continue;
     if (!transfer.box) return 0;
-    bytes += choice.elements(transfer) * transfer.element_bytes /
-             std::min<double>(readers(problem, choice, transfer), most_trips);
+    bytes += plan.elements(transfer) * transfer.element_bytes /
+             std::min<double>(readers(problem, plan, transfer), most_trips);
   }
   return static_cast<int>(
       std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, most_trips))));
 }
 
-bool is_read_once(const Problem& problem, const Choice& choice) {
+bool is_read_once(const Problem& problem, const Plan& plan) {
   // Where rows straddle lines, the next trip wants the rest of each.
   const auto straddles = [&](const TransferFacts& transfer) {
     return !transfer.store && transfer.box && problem.pitch_alignment[transfer.argument] < line_bytes &&
            problem.bytes[transfer.argument] > 20e6;
   };
   if (std::ranges::any_of(problem.facts.transfers, straddles)) return false;
-  if (cluster_tiles(problem, choice) * choice.ctas() <= problem.sms) return true;
+  if (cluster_tiles(problem, plan) * plan.ctas() <= problem.sms) return true;
   constexpr double small = 1 << 20;
   return std::ranges::all_of(problem.facts.transfers, [&](const TransferFacts& transfer) {
     return transfer.store || problem.bytes[transfer.argument] < small ||
-           readers(problem, choice, transfer) == 1;
+           readers(problem, plan, transfer) == 1;
   });
 }
 

@@ -2,14 +2,14 @@
 // them.
 #pragma once
 
-#include "compiler/plan/problem.h"
+#include "compiler/plan/footprint.h"
 
 namespace kiln::compiler {
 
 /// The value of `prefetch`.
-int usual_prefetch(const Problem& problem, const Choice& choice);
+int usual_prefetch(const Problem& problem, const Plan& plan);
 
 /// Whether all CTAs that want a part of an input run at the same time, so that L2 need not keep it for later.
-bool is_read_once(const Problem& problem, const Choice& choice);
+bool is_read_once(const Problem& problem, const Plan& plan);
 
 }  // namespace kiln::compiler

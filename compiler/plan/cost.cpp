@@ -16,21 +16,21 @@ using namespace constants;
 
 class Model {
  public:
-  Model(const Problem& problem, const Choice& choice, const Footprint& footprint)
+  Model(const Problem& problem, const Plan& plan, const Footprint& footprint)
       : problem_(problem),
         facts_(problem.facts),
-        choice_(choice),
+        plan_(plan),
         footprint_(footprint),
-        tiles_(cluster_tiles(problem, choice)),
-        workers_(worker_count(problem, choice, footprint)),
-        demands_(demands_of(problem, choice, workers_)) {}
+        tiles_(cluster_tiles(problem, plan)),
+        workers_(worker_count(problem, plan, footprint)),
+        demands_(demands_of(problem, plan, workers_)) {}
 
   [[nodiscard]] double microseconds() const {
     const Share share = longest_share();
     const double chain = share.clocks + ((share.pieces - 1) * between_tiles());
     const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
     const double dram = demands_.dram_bytes / dram_rate;
-    const double l2 = tiles_ * choice_.ctas() * demands_.fetched / (l2_rate * problem_.chip.sms);
+    const double l2 = tiles_ * plan_.ctas() * demands_.fetched / (l2_rate * problem_.chip.sms);
     const double first_reads = demands_.first_reads / (first_reads_rate * problem_.chip.sms);
     double clocks = bottleneck({std::max(chain, crowded(share)), std::max(l2, first_reads), dram});
     clocks += (chain_share * chain) + (l2_share * l2) + (first_share * first_reads) + (dram_share * dram);
@@ -39,14 +39,13 @@ class Model {
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
     // It also idles while all CTAs of an SM are between their passes over a row.
     if (facts_.mmas.empty() && facts_.all_receive)
-      clocks +=
-          dram * std::max((1.0 / ctas_per_sm(problem_, choice_, footprint_)) - (1 / covering_ctas), 0.0);
+      clocks += dram * std::max((1.0 / ctas_per_sm(problem_, plan_, footprint_)) - (1 / covering_ctas), 0.0);
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
-    if (choice_.work == Schedule::Work::persistent && facts_.countable &&
+    if (plan_.work == Schedule::Work::persistent && facts_.countable &&
         !std::ranges::all_of(facts_.axes, &AxisFacts::exact)) {
       clocks *= uneven_deal;
     }
-    const int registers = footprint_.registers_for(choice_);
+    const int registers = footprint_.registers_for(plan_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
     return (clocks / (problem_.chip.gigahertz * 1e3)) + launch_microseconds +
@@ -62,41 +61,41 @@ class Model {
     double clocks = 0;  ///< In its loops, and in saving all partial sums but the last.
   };
 
-  [[nodiscard]] bool has_fresh_ctas() const { return choice_.work == Schedule::Work::grid; }
+  [[nodiscard]] bool has_fresh_ctas() const { return plan_.work == Schedule::Work::grid; }
   [[nodiscard]] double first_fill() const { return demands_.looped.fills > 0 ? load_latency : 0; }
 
   /// Of one CTA.
   [[nodiscard]] double start() const {
-    return cta_start + (choice_.specialize ? specialized_start : 0) +
-           (choice_.ctas() > 1 ? cluster_start : 0) + (choice_.splits_loop() ? split_start : 0);
+    return cta_start + (plan_.specialize ? specialized_start : 0) + (plan_.ctas() > 1 ? cluster_start : 0) +
+           (plan_.splits_loop() ? split_start : 0);
   }
 
   /// What the launch adds to that, or saves by overlapping the previous kernel.
   [[nodiscard]] double launch(const Share& share, double chain) const {
-    const double ctas = std::min<double>(tiles_ * share.ways, workers_) * choice_.ctas();
+    const double ctas = std::min<double>(tiles_ * share.ways, workers_) * plan_.ctas();
     const double clocks = (launch_step * std::min<double>(ctas, 2 * problem_.sms)) +
-                          (warp_start * choice_.warps) + (has_fresh_ctas() ? 0 : persistent_start) +
-                          (spread_start * (choice_.spread - 1));
-    if (!choice_.specialize) return clocks;
+                          (warp_start * plan_.warps) + (has_fresh_ctas() ? 0 : persistent_start) +
+                          (spread_start * (plan_.spread - 1));
+    if (!plan_.specialize) return clocks;
     if (2 * ctas <= problem_.sms) return clocks - early_start;
-    return room_per_sm(problem_, choice_, footprint_) > 1 ? clocks - early_start + (doubled_up * chain)
-                                                          : clocks;
+    return room_per_sm(problem_, plan_, footprint_) > 1 ? clocks - early_start + (doubled_up * chain)
+                                                        : clocks;
   }
 
   [[nodiscard]] double between_tiles() const {
     if (has_fresh_ctas()) return alone(demands_.once) + start() + first_fill();
-    if (!choice_.specialize) return alone(demands_.once) + first_fill();
+    if (!plan_.specialize) return alone(demands_.once) + first_fill();
     // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
     const bool overlapped = footprint_.tensor_columns > 0 && footprint_.tensor_columns <= 256;
-    return alone(demands_.once) * (overlapped ? 0.1 : choice_.turns ? staggered_epilogue : 1);
+    return alone(demands_.once) * (overlapped ? 0.1 : plan_.turns ? staggered_epilogue : 1);
   }
 
   /// The time of an SM on which several CTAs run side by side.
   [[nodiscard]] double crowded(const Share& share) const {
-    const double neighbours = ctas_per_sm(problem_, choice_, footprint_);
+    const double neighbours = ctas_per_sm(problem_, plan_, footprint_);
     if (neighbours == 1) return 0;
     const double tiles =
-        choice_.splits_loop()
+        plan_.splits_loop()
             ? share.tiles * std::min(neighbours, std::ceil(tiles_ * share.ways / problem_.sms))
             : std::ceil(tiles_ * neighbours / workers_);
     return tiles * (demands_.looped.busy() + demands_.once.busy());
@@ -105,26 +104,26 @@ class Model {
   /// The time of a part in a CTA that has its SM to itself.
   [[nodiscard]] double alone(const Demand& demand) const {
     // A warp issues at best every other clock, and does not compute while it waits for its own MMAs.
-    const double issue = std::max(1.0, 6.0 / choice_.warps);
-    const double own = choice_.mma == Schedule::Mma::sync ? issue : 1;
-    const double exposed = (choice_.warps > 2 * warpgroup_warps ? 0.15
-                            : choice_.warps > warpgroup_warps   ? 0.4
-                                                                : 1) *
-                           (choice_.overlap && choice_.turns ? 0.45
-                            : choice_.overlap                ? 0.5
-                                                             : 1);
+    const double issue = std::max(1.0, 6.0 / plan_.warps);
+    const double own = plan_.mma == Schedule::Mma::sync ? issue : 1;
+    const double exposed = (plan_.warps > 2 * warpgroup_warps ? 0.15
+                            : plan_.warps > warpgroup_warps   ? 0.4
+                                                              : 1) *
+                           (plan_.overlap && plan_.turns ? 0.45
+                            : plan_.overlap              ? 0.5
+                                                         : 1);
     const double compute = (demand.tensor * own) + (demand.math * issue * exposed);
     const double math =
-        demand.math * issue * (facts_.chained && choice_.warps <= 2 * warpgroup_warps ? few_warps : 1);
+        demand.math * issue * (facts_.chained && plan_.warps <= 2 * warpgroup_warps ? few_warps : 1);
     // A slot is filled, then read, and where an MMA stays in flight released one step late.
-    const double held = choice_.specialize && choice_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
-    const double latency = slot_latency + (choice_.tiles() > 1 ? cluster_slot_latency : 0);
+    const double held = plan_.specialize && plan_.mma == Schedule::Mma::wgmma && !facts_.chained ? 2 : 1;
+    const double latency = slot_latency + (plan_.tiles() > 1 ? cluster_slot_latency : 0);
     const double ring =
         demand.fills == 0
             ? 0
             : ((demand.fills * latency) + std::max(demand.port, demand.asking) + (held * demand.tensor)) /
-                  choice_.stages;
-    const double beside = choice_.specialize ? demand.loader : 0;
+                  plan_.stages;
+    const double beside = plan_.specialize ? demand.loader : 0;
     return bottleneck({compute, demand.shared, demand.port, demand.asking, math, ring, beside}) +
            (shared_share * demand.shared) + demand.stall + demand.loader - beside;
   }
@@ -132,14 +131,14 @@ class Model {
   [[nodiscard]] double partial_bytes() const {
     double words = 0;
     for (const MmaFacts& mma : facts_.mmas)
-      words += mma.continues ? 0 : choice_.sizes[mma.m] * choice_.sizes[mma.n];
-    return 4 * std::max(words, choice_.elements(facts_.carried));
+      words += mma.continues ? 0 : plan_.sizes[mma.m] * plan_.sizes[mma.n];
+    return 4 * std::max(words, plan_.elements(facts_.carried));
   }
 
   [[nodiscard]] SplitCosts split_costs() const {
     double loaded = 0;
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (std::ranges::count(transfer.loops, facts_.split_axis) > 0) loaded += choice_.elements(transfer);
+      if (std::ranges::count(transfer.loops, facts_.split_axis) > 0) loaded += plan_.elements(transfer);
     }
     return {piece_cost(static_cast<int>(partial_bytes() / 4), static_cast<int>(std::max(loaded, 1.0)))};
   }
@@ -149,10 +148,10 @@ class Model {
     const double waves = facts_.countable ? std::ceil(tiles_ / workers_) : (tiles_ / workers_) + 0.5;
     const auto tiles = static_cast<std::int64_t>(std::min<double>(tiles_, INT32_MAX));
     const double loop = alone(demands_.looped);
-    if (choice_.splits_loop() && !facts_.countable) return {waves - 0.4, waves, 3, (waves - 0.4) * loop};
-    if (!choice_.splits_loop() || tiles % workers_ == 0) return {waves, waves, 1, waves * loop};
-    const std::int64_t blocks = steps_along(problem_, choice_, facts_.split_axis);
-    const Partition<std::int64_t> partition(tiles, blocks, workers_, choice_.splits, split_costs());
+    if (plan_.splits_loop() && !facts_.countable) return {waves - 0.4, waves, 3, (waves - 0.4) * loop};
+    if (!plan_.splits_loop() || tiles % workers_ == 0) return {waves, waves, 1, waves * loop};
+    const std::int64_t blocks = steps_along(problem_, plan_, facts_.split_axis);
+    const Partition<std::int64_t> partition(tiles, blocks, workers_, plan_.splits, split_costs());
     const std::int64_t first_spare = (partition.most_pieces() - 2) * (tiles % workers_);
     Share longest;
     for (const std::int64_t worker : {std::int64_t{0}, std::min<std::int64_t>(first_spare, workers_ - 1)}) {
@@ -172,7 +171,7 @@ class Model {
 
   const Problem& problem_;
   const KernelFacts& facts_;
-  const Choice& choice_;
+  const Plan& plan_;
   const Footprint& footprint_;
   double tiles_;
   int workers_;
@@ -181,8 +180,8 @@ class Model {
 
 }  // namespace
 
-double estimate_microseconds(const Problem& problem, const Choice& choice, const Footprint& footprint) {
-  return Model(problem, choice, footprint).microseconds();
+double estimate_microseconds(const Problem& problem, const Plan& plan, const Footprint& footprint) {
+  return Model(problem, plan, footprint).microseconds();
 }
 
 }  // namespace kiln::compiler

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "compiler/plan/problem.h"
+#include "compiler/plan/footprint.h"
 
 namespace kiln::compiler {
 
-/// The time of a launch, for a legal choice.
-double estimate_microseconds(const Problem& problem, const Choice& choice, const Footprint& footprint);
+/// The time of a launch, for a legal plan.
+double estimate_microseconds(const Problem& problem, const Plan& plan, const Footprint& footprint);
 
 }  // namespace kiln::compiler

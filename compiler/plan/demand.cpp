@@ -13,37 +13,41 @@ using namespace constants;
 
 class Tally {
  public:
-  Tally(const Problem& problem, const Choice& choice, int workers)
+  Tally(const Problem& problem, const Plan& plan, int workers)
       : problem_(problem),
         facts_(problem.facts),
-        choice_(choice),
-        tiles_(cluster_tiles(problem, choice)),
+        plan_(plan),
+        tiles_(cluster_tiles(problem, plan)),
         workers_(workers) {}
 
   Demands run() {
     for (const MmaFacts& mma : facts_.mmas) add(mma);
     for (const MathFacts& math : facts_.math) add(math);
+    for (const HandoverFacts& handover : facts_.handovers) {
+      if (handover.axes.size() > 1 && crosses_threads(facts_, plan_, handover))
+        add_exchange(handover.loops, plan_.elements(handover.axes));
+    }
     for (std::size_t i = 0; i < facts_.transfers.size(); ++i) add(facts_.transfers[i], i);
     if (facts_.mmas.empty() && demands_.looped.math == 0)
       demands_.once.math =
-          std::max(demands_.once.math, thread_instructions * warp_size * choice_.warps / lanes);
-    if (choice_.spread > 1)
-      demands_.once.stall += mailbox_latency + (mailbox_bytes(problem_, choice_) / mailbox_rate);
+          std::max(demands_.once.math, thread_instructions * warp_size * plan_.warps / lanes);
+    if (plan_.spread > 1)
+      demands_.once.stall += mailbox_latency + (mailbox_bytes(problem_, plan_) / mailbox_rate);
     return demands_;
   }
 
  private:
   [[nodiscard]] double trips(const Axes& loops) const {
     double count = 1;
-    for (const int axis : loops) count *= static_cast<double>(steps_along(problem_, choice_, axis));
+    for (const int axis : loops) count *= static_cast<double>(steps_along(problem_, plan_, axis));
     return count;
   }
 
   Demand& part(const Axes& loops) { return loops.empty() ? demands_.once : demands_.looped; }
 
   void add(const MmaFacts& mma) {
-    const Product product(mma, choice_);
-    const WarpGrid grid = warp_grid(problem_, choice_, product).value_or(WarpGrid());
+    const Product product(mma, plan_);
+    const WarpGrid grid = product.grid();
     const Chip& chip = problem_.chip;
     const double m = product.m;
     const double n = product.n;
@@ -62,10 +66,10 @@ class Tally {
         rows_read += n * grid.rows;
         break;
       case MmaKind::wgmma: rows_read += n * m / 64; break;
-      case MmaKind::tcgen05: rows_read = m + (n * m / (choice_.pair ? 256 : 128)); break;
+      case MmaKind::tcgen05: rows_read = m + (n * m / (plan_.pair ? 256 : 128)); break;
     }
-    if (!choice_.specialize) step += barrier_step;
-    if (facts_.whole_rows) step += row_step * std::max(choice_.warps / 8.0, 1.0);
+    if (!plan_.specialize) step += barrier_step;
+    if (mma.beside_math) step += row_step * std::max(plan_.warps / 8.0, 1.0);
     Demand& demand = part(mma.loops);
     const double count = trips(mma.loops);
     demand.tensor += count * m * n * product.k / rate;
@@ -73,35 +77,31 @@ class Tally {
     const double row_bytes = std::max(product.k * product.element_bytes, 64);
     demand.shared += count * rows_read * row_bytes / shared_rate;
     demand.stall += count * step;
-    if (product.left_in_registers() && grid.columns > 1) demand.shared += count * column_exchange;
-    if (product.right.transfer < 0) {
-      demand.shared += count * n * row_bytes / shared_rate;
+    if (product.left.transfer < 0 && grid.columns > 1) demand.shared += count * column_exchange;
+    for (const auto& [offset, rows] :
+         {std::pair(product.own.left_offset, m), {product.own.right_offset, n}}) {
+      if (offset < 0) continue;
+      demand.shared += count * rows * row_bytes / shared_rate;
       demand.stall += count * reduction_latency;
     }
+    if (converts_left(facts_, plan_, product)) add_exchange(mma.loops, m * product.k);
   }
 
-  /// How many threads compute each element. A tile such as 2 x 2304 divides evenly among only a few.
-  [[nodiscard]] double copies(double elements) const {
-    if (!facts_.mmas.empty()) return 1;
-    const int threads = warp_size * choice_.warps;
-    int vector = 1;
-    for (const TransferFacts& transfer : facts_.transfers)
-      vector = std::max(vector, transfer.alignment / transfer.element_bytes);
-    while (vector > 1 && elements < threads * vector) vector /= 2;
-    if (elements < threads) return 1;
-    return static_cast<double>(threads) / std::gcd(static_cast<int>(elements) / vector, threads);
+  /// A tile goes to shared memory and back, an element at a time, between two barriers.
+  void add_exchange(const Axes& loops, double elements) {
+    part(loops).stall += trips(loops) * (reduction_latency + (2 * elements / warp_size));
   }
 
   void add(const MathFacts& math) {
     Demand& demand = part(math.loops);
     const double count = trips(math.loops);
-    const double threads = warp_size * choice_.warps;
+    const double threads = warp_size * plan_.warps;
     // A tile with fewer elements than threads still costs each warp its instructions.
     const bool fetches =
         !math.loops.empty() && std::ranges::any_of(facts_.transfers, &TransferFacts::fetched);
-    const double elements = choice_.elements(math.axes);
-    demand.math += count * std::max(elements * copies(elements), threads) * math.instructions / lanes *
-                   (fetches && !choice_.specialize ? unspecialized_fetch : 1);
+    const double elements = plan_.elements(math.axes);
+    demand.math += count * std::max(elements * copies_of(problem_, plan_, elements), threads) *
+                   math.instructions / lanes * (fetches && !plan_.specialize ? unspecialized_fetch : 1);
     demand.math += count * math.reductions * 16 * threads / lanes;
     demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
   }
@@ -118,20 +118,20 @@ class Tally {
   };
 
   [[nodiscard]] Movement movement_of(const TransferFacts& transfer, double count) const {
-    const bool tma = goes_by_tma(problem_, choice_, transfer);
+    const bool tma = goes_by_tma(problem_, plan_, transfer);
     const int run =
-        (transfer.dense < 0 ? 1 : choice_.elements(transfer, transfer.dense)) * transfer.element_bytes;
-    const double bytes = count * choice_.elements(transfer) * transfer.element_bytes;
+        (transfer.dense < 0 ? 1 : plan_.elements(transfer, transfer.dense)) * transfer.element_bytes;
+    const double bytes = count * plan_.elements(transfer) * transfer.element_bytes;
     double moved = bytes * std::max(1.0, static_cast<double>(sector_bytes) / run) *
                    (run < line_bytes && !tma ? short_run : 1);
     for (const int axis : transfer.axes)
-      moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / choice_.sizes[axis]);
+      moved *= std::min(1.0, static_cast<double>(problem_.extents[axis]) / plan_.sizes[axis]);
     const double aligned = static_cast<double>(problem_.pitch_alignment[transfer.argument]) / line_bytes;
     return {transfer, tma, count, run, bytes, moved, tma ? 1 - aligned : 0};
   }
 
   void add(const TransferFacts& transfer, std::size_t index) {
-    const double kept = transfer.repeated ? std::min(1.0, choice_.keep / trips({transfer.loops.front()})) : 0;
+    const double kept = transfer.repeated ? std::min(1.0, plan_.keep / trips({transfer.loops.front()})) : 0;
     const Movement movement = movement_of(transfer, trips(transfer.loops) * (1 - kept));
     if (!movement.tma) add_instructions(movement);
     if (transfer.store) {
@@ -148,7 +148,7 @@ class Tally {
           problem_.bytes[transfer.argument] * passes_over(transfer) * (movement.run < line_bytes ? 1.1 : 1);
     } else if (transfer.contiguous < 0 && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
-      const double in_use = std::min<double>(tiles_, workers_) * choice_.spread * movement.moved;
+      const double in_use = std::min<double>(tiles_, workers_) * plan_.spread * movement.moved;
       demands_.dram_bytes +=
           problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
     }
@@ -159,10 +159,10 @@ class Tally {
     const TransferFacts& transfer = movement.transfer;
     Demand& demand = part(transfer.loops);
     const double lines = (movement.moved / line_bytes) + (movement.bytes / movement.run);
-    const double asking = lines * shifted_line *
-                          (choice_.work == Schedule::Work::grid || !choice_.specialize ? cold_shifts : 1);
-    if (goes_shifted(problem_, choice_, transfer)) {
-      const double elements = movement.count * choice_.elements(transfer);
+    const double asking =
+        lines * shifted_line * (plan_.work == Schedule::Work::grid || !plan_.specialize ? cold_shifts : 1);
+    if (goes_shifted(problem_, plan_, transfer)) {
+      const double elements = movement.count * plan_.elements(transfer);
       demand.math += ((movement.bytes / 16 * chunk_instructions) + (elements * 1.5)) / lanes;
       demand.shared += elements * unshift_passes / warp_size;
       if (!transfer.store) demand.asking += asking;
@@ -174,11 +174,11 @@ class Tally {
     const int vector = std::min(alignment, movement.run);
     // Unaligned 16-bit rows are read as words and shifted.
     const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
-    const double repeats = transfer.store ? 1 : copies(choice_.elements(transfer));
+    const double repeats = transfer.store ? 1 : copies_of(problem_, plan_, plan_.elements(transfer));
     demand.math += repeats * movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
     if (staged && transfer.alignment < 16) demand.asking += asking;
     if (!staged || alignment >= 4) return;
-    const int threads = warp_size * (choice_.specialize ? warpgroup_warps : choice_.warps);
+    const int threads = warp_size * (plan_.specialize ? warpgroup_warps : plan_.warps);
     demand.loader +=
         std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
   }
@@ -186,10 +186,11 @@ class Tally {
   void add_load(const Movement& load, std::size_t index) {
     const TransferFacts& transfer = load.transfer;
     Demand& demand = part(transfer.loops);
-    const int share = sharers(problem_, choice_, transfer);
-    const int parts = choice_.pair ? share : 1;
+    const int share = sharers(problem_, plan_, transfer);
+    const int parts = plan_.pair ? share : 1;
     const bool staged = transfer.contiguous >= 0;
-    demand.port += load.moved * copies(choice_.elements(transfer)) / parts / (load.tma ? port_rate : l1_rate);
+    demand.port += load.moved * copies_of(problem_, plan_, plan_.elements(transfer)) / parts /
+                   (load.tma ? port_rate : l1_rate);
     if (load.tma) {
       demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
       demand.asking += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
@@ -201,7 +202,7 @@ class Tally {
                  return other.loops == transfer.loops && !other.store && other.contiguous < 0;
                })) {
       // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
-      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() && choice_.elements(transfer) == 1;
+      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() && plan_.elements(transfer) == 1;
       if (!hidden) demand.stall += load.count * load_latency;
     }
   }
@@ -209,11 +210,11 @@ class Tally {
   /// To L2.
   void add_requests(const Movement& movement) {
     const TransferFacts& transfer = movement.transfer;
-    const double own = movement.moved / sharers(problem_, choice_, transfer);
+    const double own = movement.moved / sharers(problem_, plan_, transfer);
     const double lines = 1 + (movement.straddling * (straddled_lines - 1));
     demands_.fetched += lines * own;
     if (transfer.contiguous < 0) return;
-    const double all = tiles_ * choice_.ctas() * own;
+    const double all = tiles_ * plan_.ctas() * own;
     demands_.first_reads += movement.tma && problem_.pitch_alignment[transfer.argument] < sector_bytes
                                 ? unmerged_reads * all
                                 : lines * std::min(all, first_readers * problem_.bytes[transfer.argument]);
@@ -223,7 +224,7 @@ class Tally {
     const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
     if (store.tma) return tma_store_rate / (1 + (narrow_stores * halvings));
     if (facts_.mmas.empty()) return l1_rate;
-    if (goes_shifted(problem_, choice_, store.transfer)) return staged_store_rate / (choice_.swap ? 3 : 1);
+    if (goes_shifted(problem_, plan_, store.transfer)) return staged_store_rate / (plan_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.
     return store.transfer.alignment > store.transfer.element_bytes ? direct_store_rate : scattered_store_rate;
   }
@@ -238,10 +239,10 @@ class Tally {
     const Axes& domain = facts_.domain;
     if (domain.size() < 2 || problem_.bytes[transfer.argument] < l2_bytes / 2) return 1;
     const int row_axis = domain[domain.size() - 2];
-    const auto rows = static_cast<double>(steps_along(problem_, choice_, row_axis));
-    const auto columns = static_cast<double>(steps_along(problem_, choice_, domain.back()));
-    const double wave = static_cast<double>(workers_) * choice_.ctas();
-    const double height = std::min(rows, std::max<double>(choice_.group, wave / columns));
+    const auto rows = static_cast<double>(steps_along(problem_, plan_, row_axis));
+    const auto columns = static_cast<double>(steps_along(problem_, plan_, domain.back()));
+    const double wave = static_cast<double>(workers_) * plan_.ctas();
+    const double height = std::min(rows, std::max<double>(plan_.group, wave / columns));
     const auto has = [&](int axis) { return std::ranges::count(transfer.axes, axis) > 0; };
     if (has(row_axis) == has(domain.back()) || facts_.axes[row_axis].size != 0) return 1;
     return std::max(1.0, has(row_axis) ? columns * height / wave : rows / height);
@@ -249,7 +250,7 @@ class Tally {
 
   const Problem& problem_;
   const KernelFacts& facts_;
-  const Choice& choice_;
+  const Plan& plan_;
   double tiles_;
   int workers_;
   Demands demands_;
@@ -266,8 +267,8 @@ double bottleneck(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(std::sqrt(std::sqrt(sum))));
 }
 
-Demands demands_of(const Problem& problem, const Choice& choice, int workers) {
-  return Tally(problem, choice, workers).run();
+Demands demands_of(const Problem& problem, const Plan& plan, int workers) {
+  return Tally(problem, plan, workers).run();
 }
 
 }  // namespace kiln::compiler

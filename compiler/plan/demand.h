@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include "compiler/plan/problem.h"
+#include "compiler/plan/footprint.h"
 
 namespace kiln::compiler {
 
@@ -34,6 +34,6 @@ struct Demands {
 };
 
 /// `workers` clusters run at once.
-Demands demands_of(const Problem& problem, const Choice& choice, int workers);
+Demands demands_of(const Problem& problem, const Plan& plan, int workers);
 
 }  // namespace kiln::compiler

@@ -1,6 +1,7 @@
 // What the planner knows of a kernel, as plain numbers. An axis is named by its index in `KernelFacts::axes`.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -36,6 +37,7 @@ struct TransferFacts : Occurrence {
   int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
   bool fetched = false;       ///< It is staged too, but for math or as an MMA's scales.
   bool shiftable = false;     ///< As a left operand or with `store=staged`, it goes through shifted rows.
+  int slots = 0;              ///< Of the declared channel that it is sent on, if any.
   bool reread = false;        ///< A later loop loads the same.
   bool repeated = false;      ///< An earlier loop loaded the same.
   std::vector<int> divisors;  ///< If not empty, for each of `axes`: how many neighbours share an element.
@@ -45,24 +47,69 @@ struct OperandFacts {
   DType dtype = bf16;
   int transfer = -1;  ///< The staged load that it is, or -1 if it is computed.
   int contiguous = 0;
+
+  // The rest is for one that is computed.
+  Axes axes;
+  int value = 0;              ///< The same for the same tile.
+  bool recomputable = false;  ///< It comes from loads and coordinates alone, so any layout costs the same.
+  int home = -1;              ///< The MMA in whose layout it is made, if any.
+  /// The MMAs through which a buffer of it must last: all those of a loop that it is made before.
+  int first_mma = 0;
+  int last_mma = 0;
 };
 
 struct MmaFacts {
+  int index = 0;  ///< In the kernel's order.
+  int home = 0;   ///< The first MMA whose result has this one's axes.
   int m = 0;
   int n = 0;
   int k = 0;
   OperandFacts a;
   OperandFacts b;
   Axes loops;
-  bool continues = false;  ///< It adds to another MMA's accumulator.
-  bool promoted = false;   ///< Its loop adds it to a sum in registers of their own.
-  int scale_block = 0;     ///< Along k, if it has scales.
-  std::string line;        ///< The user's.
+  bool continues = false;    ///< It adds to another MMA's accumulator.
+  bool promoted = false;     ///< Its loop adds it to a sum in registers of their own.
+  bool shares_sum = false;   ///< An earlier MMA of its loop adds to the same sum, which nothing else touches.
+  bool ends_chain = false;   ///< It takes an earlier MMA's result, and could run a trip of its loop late.
+  bool beside_math = false;  ///< Its loop reduces a tile, or computes an operand.
+  bool steered = false;      ///< A computed value decides whether it runs.
+  bool follows_rows = false;  ///< Its right operand, or whether it runs, depends on the tile's rows.
+  int scale_block = 0;        ///< Along k, if it has scales.
+  std::string line;           ///< The user's.
 };
 
 struct MathFacts : Occurrence {
   int instructions = 0;  ///< Per element, roughly.
   int reductions = 0;
+};
+
+struct TileFacts {
+  Axes axes;
+  int element_bytes = 0;
+
+  auto operator<=>(const TileFacts&) const = default;
+};
+
+/// The tiles that are in registers at one moment.
+struct LiveTiles {
+  std::vector<TileFacts> tiles;
+  int mma = -1;  ///< The one that runs then, if any.
+
+  auto operator<=>(const LiveTiles&) const = default;
+};
+
+/// A computed tile that may have to change its layout. A layout is named by the MMA that dictates it, or is
+/// -1.
+struct HandoverFacts : Occurrence {
+  int element_bytes = 0;
+  int from = -1;
+  int to = -1;
+};
+
+/// The result of reducing a tile along `axis`.
+struct ReductionFacts : TileFacts {
+  int axis = 0;
+  int home = -1;  ///< The MMA in whose layout that tile is, if any.
 };
 
 struct KernelFacts {
@@ -73,6 +120,10 @@ struct KernelFacts {
   std::vector<TransferFacts> transfers;
   std::vector<MmaFacts> mmas;
   std::vector<MathFacts> math;
+  std::vector<LiveTiles> live;
+  std::vector<HandoverFacts> handovers;
+  std::vector<ReductionFacts> reductions;
+  bool steered = false;      ///< A computed value decides which tiles there are.
   bool whole_rows = false;   ///< It reduces, or computes an MMA's operand.
   bool countable = false;    ///< The host knows the number of tiles.
   int split_axis = -1;       ///< Of the loop that can be split.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "compiler/target/prose.h"
 #include "kiln/error.h"
@@ -58,6 +59,23 @@ void check_mma(const Schedule& request, const KernelFacts& facts, const Chip& ch
   if (!uses_tensor_cores(facts))
     refuse(item + " would round fp32 operands; use mma=sync, or cast them to tf32");
   need(chip, Feature::tcgen05_int8, item + " on int8", one_of(legal));
+}
+
+void check_own_keys(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+  const auto check_number = [&](std::string_view key, int number) {
+    if (std::cmp_greater(number, facts.mmas.size()))
+      refuse(fmt::format("{}.{} names no mma; this kernel has {}, counted from 1", key, number,
+                         facts.mmas.size()));
+  };
+  for (const auto& [number, swap] : request.own_swap) check_number("swap", number);
+  for (const auto& [number, mma] : request.own_mma) {
+    check_number("mma", number);
+    check_mma({.mma = mma}, facts, chip);
+    if (mma != Mma::sync && request.mma == Mma::sync) {
+      refuse(fmt::format("mma.{}={} needs mma={} for the kernel; give each other one mma.N=sync", number,
+                         name_of(mma), name_of(mma)));
+    }
+  }
 }
 
 void check_cluster(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
@@ -122,29 +140,27 @@ std::string scheduled_axes(const KernelFacts& facts) {
   return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
-/// The rules in the order in which they are checked: a choice that breaks a later one came closer.
-enum class Rule : std::uint8_t { warps, shape, cluster, tensor_memory, registers, shared_memory, split };
+using Rule = Refusal::Rule;
 
 class Checker {
  public:
-  Checker(const Problem& problem, const Choice& choice, Objection& objection)
-      : problem_(problem), facts_(problem.facts), choice_(choice), objection_(objection) {}
+  Checker(const Problem& problem, const Plan& plan, Refusal& closest)
+      : problem_(problem), facts_(problem.facts), plan_(plan), closest_(closest) {}
 
   bool warps_fit() {
-    const int warps = choice_.warps;
+    const int warps = plan_.warps;
     const bool groups = warps % warpgroup_warps == 0;
-    if (choice_.turns && (!groups || warps < 8)) return object_to_warps("turns=on", "8, 12 or 16");
-    if (choice_.mma == Mma::tcgen05 && (!groups || warps > 8))
-      return object_to_warps("mma=tcgen05", "4 or 8");
-    if (choice_.mma == Mma::wgmma && (!groups || warps > 16))
+    if (plan_.turns && (!groups || warps < 8)) return object_to_warps("turns=on", "8, 12 or 16");
+    if (plan_.mma == Mma::tcgen05 && (!groups || warps > 8)) return object_to_warps("mma=tcgen05", "4 or 8");
+    if (plan_.mma == Mma::wgmma && (!groups || warps > 16))
       return object_to_warps("mma=wgmma", "4, 8, 12 or 16");
-    if (choice_.specialize && (!groups || warps > 16))
+    if (plan_.specialize && (!groups || warps > 16))
       return object_to_warps("specialize=on", "4, 8, 12 or 16");
     return facts_.mmas.empty() || warps <= 16 || object_to_warps("mma=sync", "1 to 16");
   }
 
   bool shape_fits(const MmaFacts& mma) {
-    const Product product(mma, choice_);
+    const Product product(mma, plan_);
     // Tensor memory takes scales four at a time, for 128 rows or columns.
     if (mma.scale_block > 0 && (product.n % 128 != 0 || product.k % (4 * mma.scale_block) != 0)) {
       return object(Rule::shape, 0, [&] {
@@ -156,76 +172,95 @@ class Checker {
     const bool fma = product.kind == MmaKind::fma;
     const int k_step = fma ? 4 : 32 / product.element_bytes;
     const auto whole_rows = [&](const OperandFacts& operand) {
-      return operand.contiguous == mma.k || choice_.sizes[operand.contiguous] % 16 == 0;
+      return operand.contiguous == mma.k || plan_.sizes[operand.contiguous] % 16 == 0;
     };
-    const auto grid = warp_grid(problem_, choice_, product);
-    const int columns = product.n / grid.value_or(WarpGrid()).columns;
+    const int columns = product.n / product.grid().columns;
     if (product.kind == MmaKind::wgmma && mma.a.dtype == int8 && columns > 32 && columns % 16 != 0) {
       return object(Rule::shape, 0, [&] {
         return fmt::format("{} does not fit mma=wgmma on int8, whose columns past 32 take multiples of 16",
                            tile());
       });
     }
-    const bool fits = product.k % k_step == 0 && whole_rows(mma.a) && whole_rows(mma.b) && grid;
+    const bool fits = product.k % k_step == 0 && whole_rows(mma.a) && whole_rows(mma.b) && product.own.grid;
     return fits || object(Rule::shape, 0, [&] {
-             const int m = choice_.swap ? mma.n : mma.m;
-             const int n = choice_.swap ? mma.m : mma.n;
+             const int m = product.row_axis;
+             const int n = product.column_axis;
              const int m_step = std::array{4, 16, 64, 128}.at(static_cast<std::size_t>(product.kind));
              const int n_step = product.kind == MmaKind::tcgen05 || product.right.contiguous == n ? 16 : 8;
              return fmt::format(
                  "{} does not fit mma={} warps={}: {} takes multiples of {}, {} multiples of {}{}, and {} "
                  "multiples "
                  "of {}, and the warps must share the tile evenly, as with tile={} warps=4",
-                 tile(), name_of(choice_.mma), choice_.warps, facts_.axes[m].name, m_step,
-                 facts_.axes[n].name, n_step, choice_.mma == Mma::sync ? "" : " up to 256",
-                 facts_.axes[mma.k].name, k_step, fma ? "64x64x16" : "128x128x64");
+                 tile(), name_of(product.kind == MmaKind::sync ? Mma::sync : plan_.mma), plan_.warps,
+                 facts_.axes[m].name, m_step, facts_.axes[n].name, n_step,
+                 plan_.mma == Mma::sync ? "" : " up to 256", facts_.axes[mma.k].name, k_step,
+                 fma ? "64x64x16" : "128x128x64");
            });
+  }
+
+  bool loops_fit() {
+    if (plan_.specialize && !can_specialize(facts_, plan_.mma)) {
+      return object(Rule::loops, 0, [] {
+        return std::string(
+            "a computed result decides which MMAs or loads run, which other warps cannot know; use "
+            "specialize=off");
+      });
+    }
+    const bool overlaps = plan_.overlap || (plan_.turns && facts_.chained);
+    if (overlaps && !plan_.can_overlap()) {
+      return object(Rule::loops, 0, [] {
+        return std::string("only a wgmma with swap=off can run a trip late; use overlap=off turns=off");
+      });
+    }
+    if (!plan_.turns || overlaps || plan_.pinned_stages(facts_.mmas[0].loops.front()) != 1) return true;
+    return object(Rule::loops, 0,
+                  [] { return std::string("turns=on needs two stages or more; use turns=off"); });
   }
 
   /// A TMA box, and a transfer's share of a multicast, hold whole periods of the swizzle.
   bool cluster_fits() {
-    if (choice_.spread > problem_.sms) {
+    if (plan_.spread > problem_.sms) {
       return object(Rule::cluster, 0,
                     [] { return std::string("a spread needs an SM for each CTA; use spread=1"); });
     }
-    if (choice_.ctas() > problem_.chip.largest_cluster) {
+    if (plan_.ctas() > problem_.chip.largest_cluster) {
       return object(Rule::cluster, 0, [&] {
         return fmt::format("this part of the GPU runs no cluster of {} CTAs, only of up to {}; use {}",
-                           choice_.ctas(), problem_.chip.largest_cluster,
-                           choice_.spread > 1 ? "a smaller spread" : "cluster=1x1 pair=off");
+                           plan_.ctas(), problem_.chip.largest_cluster,
+                           plan_.spread > 1 ? "a smaller spread" : "cluster=1x1 pair=off");
       });
     }
-    if (choice_.tiles() == 1) return true;
+    if (plan_.tiles() == 1) return true;
     const auto cannot = [&](std::string_view why) {
       return object(Rule::cluster, 0, [&] {
-        return choice_.pair
-                   ? fmt::format("pair=on {}; use pair=off", why)
-                   : fmt::format("cluster={} {}; use cluster=1x1", fmt::join(choice_.cluster, "x"), why);
+        return plan_.pair ? fmt::format("pair=on {}; use pair=off", why)
+                          : fmt::format("cluster={} {}; use cluster=1x1", fmt::join(plan_.cluster, "x"), why);
       });
     };
-    if (!choice_.specialize) return cannot("needs specialize=on");
+    if (!plan_.specialize) return cannot("needs specialize=on");
     if (facts_.domain.size() < 2) return cannot("needs tiles() of two axes or more");
-    if (choice_.ctas() > problem_.sms) return cannot("needs an SM for each of its CTAs");
+    if (plan_.ctas() > problem_.sms) return cannot("needs an SM for each of its CTAs");
     for (const MmaFacts& mma : facts_.mmas) {
-      if (!choice_.pair) break;
-      if (choice_.mma != Mma::tcgen05 || choice_.swap || mma.a.dtype == fp32)
+      if (!plan_.pair) break;
+      if (plan_.mmas[mma.index].kind != MmaKind::tcgen05 || plan_.mmas[mma.index].swap)
         return cannot("needs mma=tcgen05 swap=off");
       if (mma.scale_block > 0) return cannot("takes no scales");
       if (mma.a.transfer < 0 || mma.b.transfer < 0)
         return cannot("needs operands that are loaded, not computed");
-      if (cluster_side(problem_, choice_, mma.m) != 2)
+      if (cluster_side(problem_, plan_, mma.m) != 2)
         return cannot("needs the mma's rows as the last axis but one");
-      if (mma.b.contiguous == mma.n && choice_.sizes[mma.n] % 32 != 0)
+      if (mma.follows_rows) return cannot("needs the same right operand, and the same loops, in both CTAs");
+      if (mma.b.contiguous == mma.n && plan_.sizes[mma.n] % 32 != 0)
         return cannot("needs columns in multiples of 32");
-      if (mma.a.dtype == int8 && choice_.sizes[mma.n] % 32 != 0)
+      if (mma.a.dtype == int8 && plan_.sizes[mma.n] % 32 != 0)
         return cannot("on int8 needs columns in multiples of 32");
     }
     for (const TransferFacts& transfer : facts_.transfers) {
       if (transfer.contiguous < 0 || transfer.fetched) continue;
       if (!transfer.box)
         return cannot("needs operands that TMA can load: aligned to 16 bytes, or with repack=on");
-      const double rows = choice_.elements(transfer.axes) / choice_.sizes[transfer.contiguous];
-      if (!choice_.pair && std::fmod(rows, 8 * sharers(problem_, choice_, transfer)) != 0) {
+      const double rows = plan_.elements(transfer.axes) / plan_.sizes[transfer.contiguous];
+      if (!plan_.pair && std::fmod(rows, 8 * sharers(problem_, plan_, transfer)) != 0) {
         return cannot("needs each CTA to load a multiple of 8 rows of a shared operand");
       }
     }
@@ -234,9 +269,9 @@ class Checker {
 
   bool boxes_fit() {
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (transfer.contiguous < 0 || transfer.fetched || !goes_by_tma(problem_, choice_, transfer)) continue;
+      if (transfer.contiguous < 0 || transfer.fetched || !goes_by_tma(problem_, plan_, transfer)) continue;
       for (const int axis : transfer.axes) {
-        if (axis == transfer.contiguous || choice_.sizes[axis] <= largest_box) continue;
+        if (axis == transfer.contiguous || plan_.sizes[axis] <= largest_box) continue;
         return object(Rule::shape, 0, [&] {
           return fmt::format("{} is too long for TMA along {}, which takes up to {}", tile(),
                              facts_.axes[axis].name, largest_box);
@@ -256,51 +291,48 @@ class Checker {
             tile(), footprint.tensor_columns, tensor_columns_per_sm);
       });
     }
-    // Without an MMA, a tile that spills is merely slow.
-    const int room = facts_.mmas.empty() ? 256 : footprint.register_limit - 24;
+    const int room = footprint.held_limit;
     if (footprint.held_registers > room) {
-      return object(Rule::registers, static_cast<double>(footprint.held_registers) / room, [&] {
+      return object(Rule::registers, static_cast<double>(footprint.held_registers) / std::max(room, 1), [&] {
         return fmt::format(
             "{} warps={} holds {} values in each thread, but its registers have room for {}; use a "
             "smaller tile",
-            tile(), choice_.warps, footprint.held_registers, room);
+            tile(), plan_.warps, footprint.held_registers, room);
       });
     }
     for (const MmaFacts& mma : facts_.mmas) {
-      const Product product(mma, choice_);
+      const Product product(mma, plan_);
       if (product.kind != MmaKind::wgmma) continue;
       // ptxas wants one instruction's operands to fit the registers given at launch, whatever setmaxnreg
       // adds.
-      const int widest = 2 * ((registers_per_sm / choice_.threads() / 8 * 8) - 26) / 8 * 8;
-      if (product.n / warp_grid(problem_, choice_, product).value_or(WarpGrid()).columns <= widest) continue;
+      const int widest = 2 * ((registers_per_sm / plan_.threads() / 8 * 8) - 26) / 8 * 8;
+      if (product.n / product.grid().columns <= widest) continue;
       return object(Rule::registers, 1, [&] {
         return fmt::format(
             "{} warps={} leaves registers for a wgmma of up to {} columns; use fewer columns or warps",
-            tile(), choice_.warps, widest);
+            tile(), plan_.warps, widest);
       });
     }
-    const double bytes = footprint.shared_bytes(choice_.stages);
+    const double bytes = footprint.shared_bytes(plan_.stages);
     return bytes <= problem_.chip.shared_bytes || object(Rule::shared_memory, bytes, [&] {
-             if (choice_.keep > 0 && footprint.kept_bytes > 0) {
+             if (plan_.keep > 0 && footprint.kept_bytes > 0) {
                return fmt::format(
                    "{} keep={} needs {:.0f} KiB of shared memory, but {} has {}; use a smaller keep", tile(),
-                   choice_.keep, std::ceil(bytes / 1024), problem_.chip.name,
+                   plan_.keep, std::ceil(bytes / 1024), problem_.chip.name,
                    problem_.chip.shared_bytes / 1024);
              }
-             const double stages =
-                 (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;
+             const int stages = footprint.most_stages(problem_.chip.shared_bytes);
              return fmt::format(
                  "{} stages={} needs {:.0f} KiB of shared memory, but {} has {}; use {}a smaller tile",
-                 tile(), choice_.stages, std::ceil(bytes / 1024), problem_.chip.name,
-                 problem_.chip.shared_bytes / 1024,
-                 stages >= 1 ? fmt::format("stages={} or ", std::floor(stages)) : "");
+                 tile(), plan_.stages, std::ceil(bytes / 1024), problem_.chip.name,
+                 problem_.chip.shared_bytes / 1024, stages >= 1 ? fmt::format("stages={} or ", stages) : "");
            });
   }
 
   bool split_fits() {
-    if (!choice_.splits_loop()) return true;
-    const auto blocks = static_cast<double>(steps_along(problem_, choice_, facts_.split_axis));
-    return cluster_tiles(problem_, choice_) * blocks <= INT32_MAX || object(Rule::split, 0, [&] {
+    if (!plan_.splits_loop()) return true;
+    const auto blocks = static_cast<double>(steps_along(problem_, plan_, facts_.split_axis));
+    return cluster_tiles(problem_, plan_) * blocks <= INT32_MAX || object(Rule::split, 0, [&] {
              return fmt::format("{} makes 2^31 steps or more, too many to split; use work=persistent",
                                 tile());
            });
@@ -310,7 +342,7 @@ class Checker {
   [[nodiscard]] std::string tile() const {
     std::vector<int> sizes;
     for (std::size_t axis = 0; axis < facts_.axes.size(); ++axis) {
-      if (facts_.axes[axis].size == 0) sizes.push_back(choice_.sizes[axis]);
+      if (facts_.axes[axis].size == 0) sizes.push_back(plan_.sizes[axis]);
     }
     return sizes.empty() ? "the kernel's tile" : fmt::format("tile={}", fmt::join(sizes, "x"));
   }
@@ -318,21 +350,20 @@ class Checker {
   /// Always false. Most objections are never shown, so the words come only when they may be.
   template <class Explain>
   bool object(Rule rule, double excess, Explain explain) {
-    const double closeness = static_cast<double>(rule) + (0.5 / (1 + excess));
-    if (closeness > objection_.closeness) objection_ = {closeness, "schedule: " + explain()};
+    if (Refusal{rule, excess}.is_closer_than(closest_)) closest_ = {rule, excess, explain()};
     return false;
   }
 
   bool object_to_warps(std::string_view item, std::string_view legal) {
     return object(Rule::warps, 0, [&] {
-      return fmt::format("warps cannot be {}; with {} it takes {}", choice_.warps, item, legal);
+      return fmt::format("warps cannot be {}; with {} it takes {}", plan_.warps, item, legal);
     });
   }
 
   const Problem& problem_;
   const KernelFacts& facts_;
-  const Choice& choice_;
-  Objection& objection_;
+  const Plan& plan_;
+  Refusal& closest_;
 };
 
 }  // namespace
@@ -348,8 +379,13 @@ bool supports(const Chip& chip, const KernelFacts& facts, Mma mma) {
   return chip.has(any(int8) ? Feature::tcgen05_int8 : Feature::tcgen05);
 }
 
+bool can_specialize(const KernelFacts& facts, Mma mma) {
+  return !facts.steered && (mma != Mma::tcgen05 || std::ranges::none_of(facts.mmas, &MmaFacts::steered));
+}
+
 void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
   check_mma(request, facts, chip);
+  check_own_keys(request, facts, chip);
   check_cluster(request, facts, chip);
   check_spread(request, facts, chip);
   check_overlap(request, facts, chip);
@@ -410,17 +446,16 @@ std::vector<int> given_sizes(const Schedule& request, const KernelFacts& facts) 
   return sizes;
 }
 
-bool is_legal_shape(const Problem& problem, const Choice& choice, Objection& objection) {
-  Checker checker(problem, choice, objection);
+bool is_legal_shape(const Problem& problem, const Plan& plan, Refusal& closest) {
+  Checker checker(problem, plan, closest);
   return checker.warps_fit() &&
          std::ranges::all_of(problem.facts.mmas,
                              [&](const MmaFacts& mma) { return checker.shape_fits(mma); }) &&
-         checker.boxes_fit();
+         checker.boxes_fit() && checker.loops_fit();
 }
 
-bool is_legal(const Problem& problem, const Choice& choice, const Footprint& footprint,
-              Objection& objection) {
-  Checker checker(problem, choice, objection);
+bool is_legal(const Problem& problem, const Plan& plan, const Footprint& footprint, Refusal& closest) {
+  Checker checker(problem, plan, closest);
   return checker.cluster_fits() && checker.memory_fits(footprint) && checker.split_fits();
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/plan/legality.h"
+#include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
 namespace {
@@ -18,25 +19,25 @@ constexpr int deepest_ring = 16;
 }  // namespace
 
 // None, or all trips of the first pass, as far as they leave room for a second CTA.
-std::vector<int> Menu::keeps(const Choice& choice) const {
+std::vector<int> Menu::keeps(const Plan& plan) const {
   const auto first = std::ranges::find_if(facts_.transfers, &TransferFacts::reread);
   if (first == facts_.transfers.end() || !facts_.mmas.empty()) return {0};
-  const auto trips = static_cast<double>(steps_along(problem_, choice, first->loops.front()));
-  const double room = (problem_.chip.shared_bytes / 2.0 - 4096) / footprint_of(problem_, choice).kept_bytes;
+  const auto trips = static_cast<double>(steps_along(problem_, plan, first->loops.front()));
+  const double room = (problem_.chip.shared_bytes / 2.0 - 4096) / footprint_of(problem_, plan).kept_bytes;
   const int most = static_cast<int>(std::min({trips, room, 256.0}));
   return most > 0 ? std::vector{0, most} : std::vector{0};
 }
 
-std::vector<Overlap> Menu::overlaps(const Choice& choice, bool widely) const {
-  const bool possible = choice.mma == Mma::wgmma && choice.specialize;
-  const bool several = choice.warps > warpgroup_warps;
+std::vector<Overlap> Menu::overlaps(const Plan& plan, bool widely) const {
+  const bool possible = plan.mma == Mma::wgmma && plan.specialize;
+  const bool several = plan.warps > warpgroup_warps;
   std::vector<Overlap> all;
-  if (possible && facts_.chained && !choice.swap) {
+  if (possible && plan.can_overlap()) {
     if (several) all.push_back({true, true});
     all.push_back({true, false});
   }
-  const bool staggers = possible && several && !facts_.chained && choice.stages >= 2 && facts_.staggers &&
-                        (request_.turns == true || choice.stages > 2);
+  const bool staggers = possible && several && !facts_.chained && facts_.staggers &&
+                        plan.stages_of(facts_.mmas[0].loops.front()) >= (request_.turns == true ? 2 : 3);
   if (staggers) all.push_back({false, true});
   // Where the warpgroups can be staggered, only the tuner doubts that it pays.
   if (!staggers || request_.turns == false) all.emplace_back();
@@ -69,7 +70,7 @@ std::vector<int> Menu::warps(Mma mma) const {
 
 std::vector<bool> Menu::roles(Mma mma) const {
   const Chip& chip = problem_.chip;
-  if (facts_.mmas.empty() || !chip.has(Feature::tma)) return {false};
+  if (facts_.mmas.empty() || !chip.has(Feature::tma) || !can_specialize(facts_, mma)) return {false};
   if (thorough_ || (!chip.has(Feature::wgmma) && !chip.has(Feature::tcgen05))) return {true, false};
   return {mma != Mma::sync};
 }
@@ -89,14 +90,28 @@ std::vector<bool> Menu::swaps() const {
   return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
 }
 
-std::vector<Sharing> Menu::sharings(const Choice& choice, bool widely) const {
+// Warpgroups that divide few columns each read the whole left operand, which only a wide accumulator makes up
+// for.
+bool Menu::is_worth_trying(const Plan& plan) const {
+  bool narrow = false;
+  bool wide = false;
+  for (const MmaFacts& mma : facts_.mmas) {
+    const Product product(mma, plan);
+    narrow |= product.kind == MmaKind::wgmma && product.grid().columns > 1 &&
+              product.n % (64 * product.grid().columns) != 0;
+    wide |= product.n > 256;
+  }
+  return thorough_ || wide || !narrow;
+}
+
+std::vector<Sharing> Menu::sharings(const Plan& plan, bool widely) const {
   if (request_.spread > 1) return {{.spread = *request_.spread}};
-  std::vector<Sharing> all = multicasts(choice, widely);
+  std::vector<Sharing> all = multicasts(plan, widely);
   const bool plain = all[0].cluster == std::array{1, 1} && request_.work.value_or(Work::grid) == Work::grid;
   if (request_.spread || !plain || facts_.spread_axes.empty() || !problem_.chip.has(Feature::multicast))
     return all;
   // A spread fills idle SMs, or shortens what a second pass must find in the caches.
-  Choice alone = choice;
+  Plan alone = plan;
   alone.cluster = {1, 1};
   alone.spread = 1;
   const double idle = facts_.all_receive ? 8 : problem_.sms / cluster_tiles(problem_, alone);
@@ -108,35 +123,37 @@ std::vector<Sharing> Menu::sharings(const Choice& choice, bool widely) const {
   return all;
 }
 
-std::vector<Sharing> Menu::multicasts(const Choice& choice, bool widely) const {
+std::vector<Sharing> Menu::multicasts(const Plan& plan, bool widely) const {
   if (request_.pair == true) return {{{2, 1}, true}};
   std::vector<Sharing> all;
   if (!request_.cluster.empty()) {
     all.push_back({{request_.cluster[0], request_.cluster[1]}});
   } else {
-    for (const std::array<int, 2>& cluster : clusters(choice, widely)) all.push_back({cluster});
+    for (const std::array<int, 2>& cluster : clusters(plan, widely)) all.push_back({cluster});
   }
-  if (!request_.pair && choice.mma == Mma::tcgen05 && !choice.swap &&
+  if (!request_.pair && plan.mma == Mma::tcgen05 && !plan.swap &&
       std::ranges::count(all, std::array{2, 1}, &Sharing::cluster) > 0) {
     all.push_back({{2, 1}, true});
   }
   return all;
 }
 
-std::vector<std::array<int, 2>> Menu::clusters(const Choice& choice, bool widely) const {
+std::vector<std::array<int, 2>> Menu::clusters(const Plan& plan, bool widely) const {
   std::vector<std::array<int, 2>> all{{1, 1}};
   const Axes& domain = facts_.domain;
-  if (!choice.specialize || !problem_.chip.has(Feature::multicast) || facts_.whole_rows || domain.size() < 2)
+  if (!plan.specialize || !problem_.chip.has(Feature::multicast) || domain.size() < 2 ||
+      std::ranges::any_of(facts_.mmas, &MmaFacts::beside_math)) {
     return all;
+  }
   const MmaFacts& mma = facts_.mmas[0];
   if (mma.m != domain[domain.size() - 2] || mma.n != domain.back()) return all;
   // A ragged number of rows would leave CTAs of a cluster idle.
-  const std::int64_t rows = facts_.countable ? steps_along(problem_, choice, mma.m) : 1;
-  const std::int64_t columns = steps_along(problem_, choice, mma.n);
+  const std::int64_t rows = facts_.countable ? steps_along(problem_, plan, mma.m) : 1;
+  const std::int64_t columns = steps_along(problem_, plan, mma.n);
   // Sharing the larger operand gains most.
   const bool tall = !facts_.countable || problem_.extents[mma.m] > problem_.extents[mma.n];
   if (columns > 1 && (widely || tall)) all.push_back({1, 2});
-  if (rows > 1 && (widely || all.size() == 1 || choice.mma == Mma::tcgen05)) all.push_back({2, 1});
+  if (rows > 1 && (widely || all.size() == 1 || plan.mma == Mma::tcgen05)) all.push_back({2, 1});
   // Clusters of four leave some SMs idle. They pay most where L2 cannot merge the tiles' requests.
   const bool unmerged = std::ranges::any_of(facts_.transfers, [&](const TransferFacts& transfer) {
     return !transfer.store && problem_.pitch_alignment[transfer.argument] < sector_bytes;
@@ -148,7 +165,7 @@ std::vector<std::array<int, 2>> Menu::clusters(const Choice& choice, bool widely
 }
 
 // The height at which a wave reads the fewest bytes.
-int Menu::square_group(const Choice& choice) const {
+int Menu::square_group(const Plan& plan) const {
   const Axes& domain = facts_.domain;
   if (facts_.mmas.empty() || domain.size() < 2) return 1;
   // Rows such as heads share no operand. Where tiles differ in length, a band starts its long ones
@@ -156,7 +173,7 @@ int Menu::square_group(const Choice& choice) const {
   if (facts_.axes[domain[domain.size() - 2]].size != 0)
     return facts_.countable && !std::ranges::all_of(facts_.axes, &AxisFacts::exact) ? 8 : 1;
   const double aspect =
-      static_cast<double>(choice.sizes[domain.back()]) / choice.sizes[domain[domain.size() - 2]];
+      static_cast<double>(plan.sizes[domain.back()]) / plan.sizes[domain[domain.size() - 2]];
   return std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(std::sqrt(problem_.sms * aspect)))),
                     4, 16);
 }
@@ -173,17 +190,16 @@ std::vector<Store> Menu::stores() const {
                                               : std::vector{Store::direct};
 }
 
-std::vector<int> Menu::stages(const Choice& choice, const Footprint& footprint, bool widely) const {
-  if (footprint.stage_bytes == 0) return {1};
-  const double room = (problem_.chip.shared_bytes - footprint.fixed_bytes) / footprint.stage_bytes;
-  const int most = static_cast<int>(std::clamp<double>(room, thorough_ ? 1 : 2, deepest_ring));
+std::vector<int> Menu::stages(const Plan& plan, const Footprint& footprint, bool widely) const {
+  if (footprint.stage_bytes == 0) return {plan.own_stages.empty() ? 1 : std::ranges::max(plan.own_stages)};
+  const int most =
+      std::clamp(footprint.most_stages(problem_.chip.shared_bytes), thorough_ ? 1 : 2, deepest_ring);
   if (most <= 2) return {most};
-  if (choice.specialize) {
+  if (plan.specialize) {
     // Half of the memory is for a second CTA, of this kernel or of the next.
-    const auto half = static_cast<int>((problem_.chip.shared_bytes / 2.0 - 512 - footprint.fixed_bytes) /
-                                       footprint.stage_bytes);
-    const bool fits = can_share_sm(choice.warps, footprint.held_registers) && footprint.tensor_columns == 0 &&
-                      choice.tiles() <= 2;
+    const int half = footprint.most_stages((problem_.chip.shared_bytes / 2.0) - 512);
+    const bool fits = can_share_sm(plan.warps, footprint.held_registers) && footprint.tensor_columns == 0 &&
+                      plan.tiles() <= 2;
     return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
   }
   // A shallower ring makes room for another CTA.
@@ -191,23 +207,23 @@ std::vector<int> Menu::stages(const Choice& choice, const Footprint& footprint, 
   return most == 3 ? std::vector{3, 2} : std::vector{4, 3, 2};
 }
 
-std::vector<std::pair<Work, int>> Menu::distributions(const Choice& choice, const Footprint& footprint,
+std::vector<std::pair<Work, int>> Menu::distributions(const Plan& plan, const Footprint& footprint,
                                                       bool widely) const {
   if (request_.work) return {{*request_.work, request_.splits}};
-  if (choice.spread > 1) return {{Work::grid, 0}};
+  if (plan.spread > 1) return {{Work::grid, 0}};
   // Tiles of unequal length are balanced only by the hardware's own queue.
   const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::exact);
-  const bool persists = (choice.specialize && even) || !facts_.countable;
-  const bool free = widely && choice.specialize && facts_.countable;
+  const bool persists = (plan.specialize && even) || !facts_.countable;
+  const bool free = widely && plan.specialize && facts_.countable;
   std::vector<std::pair<Work, int>> all{{persists ? Work::persistent : Work::grid, 0}};
   if (free) all.emplace_back(persists ? Work::grid : Work::persistent, 0);
   if (free && problem_.chip.has(Feature::launch_control)) all.emplace_back(Work::clc, 0);
-  if (facts_.split_axis < 0 || steps_along(problem_, choice, facts_.split_axis) < 4) return all;
+  if (facts_.split_axis < 0 || steps_along(problem_, plan, facts_.split_axis) < 4) return all;
 
-  Choice resident = choice;
+  Plan resident = plan;
   resident.work = Work::persistent;
   const double workers = worker_count(problem_, resident, footprint);
-  const double tiles = cluster_tiles(problem_, choice);
+  const double tiles = cluster_tiles(problem_, plan);
   if (tiles > (facts_.mmas.empty() ? 1 : 16) * workers) return all;
   if (!facts_.countable) {
     // Among ragged groups, Stream-K's bookkeeping may not fit the registers.

@@ -1,7 +1,7 @@
 // The values that are worth trying for each key of a schedule, given those chosen before it.
 #pragma once
 
-#include "compiler/plan/problem.h"
+#include "compiler/plan/footprint.h"
 
 namespace kiln::compiler {
 
@@ -23,23 +23,24 @@ class Menu {
   Menu(const Schedule& request, const Problem& problem, bool thorough)
       : request_(request), problem_(problem), facts_(problem.facts), thorough_(thorough) {}
 
-  [[nodiscard]] std::vector<int> keeps(const Choice& choice) const;
-  [[nodiscard]] std::vector<Overlap> overlaps(const Choice& choice, bool widely) const;
+  [[nodiscard]] std::vector<int> keeps(const Plan& plan) const;
+  [[nodiscard]] std::vector<Overlap> overlaps(const Plan& plan, bool widely) const;
   [[nodiscard]] std::vector<Schedule::Mma> instructions() const;
   [[nodiscard]] std::vector<int> warps(Schedule::Mma mma) const;
   [[nodiscard]] std::vector<bool> roles(Schedule::Mma mma) const;
   [[nodiscard]] std::vector<bool> swaps() const;
-  [[nodiscard]] std::vector<Sharing> sharings(const Choice& choice, bool widely) const;
-  [[nodiscard]] int square_group(const Choice& choice) const;
+  [[nodiscard]] bool is_worth_trying(const Plan& plan) const;
+  [[nodiscard]] std::vector<Sharing> sharings(const Plan& plan, bool widely) const;
+  [[nodiscard]] int square_group(const Plan& plan) const;
   [[nodiscard]] std::vector<Schedule::Store> stores() const;
-  [[nodiscard]] std::vector<int> stages(const Choice& choice, const Footprint& footprint, bool widely) const;
-  [[nodiscard]] std::vector<std::pair<Schedule::Work, int>> distributions(const Choice& choice,
+  [[nodiscard]] std::vector<int> stages(const Plan& plan, const Footprint& footprint, bool widely) const;
+  [[nodiscard]] std::vector<std::pair<Schedule::Work, int>> distributions(const Plan& plan,
                                                                           const Footprint& footprint,
                                                                           bool widely) const;
 
  private:
-  [[nodiscard]] std::vector<Sharing> multicasts(const Choice& choice, bool widely) const;
-  [[nodiscard]] std::vector<std::array<int, 2>> clusters(const Choice& choice, bool widely) const;
+  [[nodiscard]] std::vector<Sharing> multicasts(const Plan& plan, bool widely) const;
+  [[nodiscard]] std::vector<std::array<int, 2>> clusters(const Plan& plan, bool widely) const;
 
   const Schedule& request_;
   const Problem& problem_;

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "compiler/plan/caching.h"
 #include "compiler/plan/cost.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/menu.h"
 #include "compiler/plan/shapes.h"
-#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -19,11 +19,13 @@ using Mma = Schedule::Mma;
 using Store = Schedule::Store;
 
 constexpr std::size_t most_shapes = 24;
+constexpr std::size_t roomy_shapes = 4;
 constexpr std::size_t most_for_a_shape = 16;
 
 struct Scored {
-  Choice choice;
+  Plan plan;
   double microseconds = 0;
+  int spare_registers = 0;
   bool repack = false;
   std::size_t position = 0;  ///< Breaks ties.
 };
@@ -32,6 +34,19 @@ void keep_best(std::vector<Scored>& scored, std::size_t count) {
   for (std::size_t i = 0; i < scored.size(); ++i) scored[i].position = i;
   std::ranges::sort(scored, {}, [](const Scored& one) { return std::pair(one.microseconds, one.position); });
   if (scored.size() > count) scored.resize(count);
+}
+
+/// The fastest shapes, and then a few that are ever easier on the registers, in case ptxas spills.
+void keep_shapes(std::vector<Scored>& shapes, bool may_spill) {
+  keep_best(shapes, shapes.size());
+  std::size_t kept = std::min(shapes.size(), most_shapes);
+  int spare = std::numeric_limits<int>::min();
+  for (std::size_t i = 0; may_spill && i < shapes.size() && kept < most_shapes + roomy_shapes; ++i) {
+    if (i >= most_shapes && shapes[i].spare_registers < spare + 16) continue;
+    spare = std::max(spare, shapes[i].spare_registers);
+    if (i >= most_shapes) std::swap(shapes[kept++], shapes[i]);
+  }
+  shapes.resize(kept);
 }
 
 /// The value that the request gives, or else the usual ones.
@@ -43,21 +58,21 @@ std::vector<Value> either(const std::optional<Value>& given, std::vector<Value> 
 class Search {
  public:
   /// A thorough search also tries what is seldom fast, for a request that nothing usual completes.
-  Search(const Schedule& request, const Problem& problem, bool thorough, Objection& objection)
+  Search(const Schedule& request, const Problem& problem, bool thorough, Refusal& closest)
       : request_(request),
         problem_(problem),
         facts_(problem.facts),
         thorough_(thorough),
         menu_(request, problem, thorough),
-        objection_(objection) {}
+        closest_(closest) {}
 
   std::vector<Scored> run() {
     std::vector<Scored> shapes = first_round();
-    keep_best(shapes, most_shapes);
+    keep_shapes(shapes, !facts_.mmas.empty() && facts_.whole_rows);
     std::vector<Scored> all;
     for (Scored& shape : shapes) {
       std::vector<Scored> variants;
-      vary(shape.choice, true, [&](double time) { variants.push_back({shape.choice, time}); });
+      vary(shape.plan, true, [&](double time, int spare) { variants.push_back({shape.plan, time, spare}); });
       keep_best(variants, shapes.size() > 4 ? most_for_a_shape : 4 * most_for_a_shape);
       std::ranges::move(variants, std::back_inserter(all));
     }
@@ -68,24 +83,29 @@ class Search {
   std::vector<Scored> first_round() {
     const std::vector<int> given = given_sizes(request_, facts_);
     std::vector<Scored> shapes;
-    Choice choice;
-    for (const Mma mma : either(request_.mma, menu_.instructions())) {
-      choice.mma = mma;
+    Plan plan{.own_stages = own_stages(request_, facts_)};
+    std::optional<Mma> instruction = request_.mma;
+    for (const auto& [number, own] : request_.own_mma)
+      if (own != Mma::sync) instruction = own;
+    for (const Mma mma : either(instruction, menu_.instructions())) {
+      plan.mma = mma;
       const std::vector<int> warp_counts = either(request_.warps, menu_.warps(mma));
       const std::vector<bool> roles = either(request_.specialize, menu_.roles(mma));
       for (const bool swap : either(request_.swap, menu_.swaps())) {
-        choice.swap = swap;
-        for (std::vector<int>& sizes : tile_shapes(problem_, choice, given, thorough_)) {
-          choice.sizes = std::move(sizes);
+        plan.swap = swap;
+        for (std::vector<int>& sizes : tile_shapes(problem_, plan, given, thorough_)) {
+          plan.sizes = std::move(sizes);
           for (const int warps : warp_counts) {
-            choice.warps = warps;
+            plan.warps = warps;
+            arrange_mmas(facts_, request_, plan);
             for (const bool specialize : roles) {
-              choice.specialize = specialize;
-              choice.turns = request_.turns == true;
-              if (!is_legal_shape(problem_, choice, objection_)) continue;
-              double best = HUGE_VAL;
-              vary(choice, thorough_, [&](double time) { best = std::min(best, time); });
-              if (best < HUGE_VAL) shapes.push_back({choice, best});
+              plan.specialize = specialize;
+              plan.turns = request_.turns == true;
+              plan.overlap = request_.overlap == true;
+              if (!is_legal_shape(problem_, plan, closest_) || !menu_.is_worth_trying(plan)) continue;
+              std::pair best(HUGE_VAL, 0);
+              vary(plan, thorough_, [&](double time, int spare) { best = std::min(best, {time, spare}); });
+              if (best.first < HUGE_VAL) shapes.push_back({plan, best.first, best.second});
             }
           }
         }
@@ -94,37 +114,39 @@ class Search {
     return shapes;
   }
 
-  /// Calls `visit` with the time of each legal completion of a shape, while `choice` holds it.
+  /// Calls `visit` with the time and the spare registers of each legal completion of a shape, while `plan`
+  /// holds it.
   template <class Visit>
-  void vary(Choice& choice, bool widely, Visit visit) {
-    for (const Sharing& sharing : menu_.sharings(choice, widely)) {
-      choice.cluster = sharing.cluster;
-      choice.pair = sharing.pair;
-      choice.spread = sharing.spread;
-      choice.group = request_.group.value_or(menu_.square_group(choice));
+  void vary(Plan& plan, bool widely, Visit visit) {
+    for (const Sharing& sharing : menu_.sharings(plan, widely)) {
+      plan.cluster = sharing.cluster;
+      plan.pair = sharing.pair;
+      plan.spread = sharing.spread;
+      plan.group = request_.group.value_or(menu_.square_group(plan));
       for (const Store store : either(request_.store, menu_.stores())) {
-        choice.store = store;
-        for (const int keep : either(request_.keep, menu_.keeps(choice))) {
-          choice.keep = keep;
-          vary_loops(choice, widely, visit);
+        plan.store = store;
+        for (const int keep : either(request_.keep, menu_.keeps(plan))) {
+          plan.keep = keep;
+          vary_loops(plan, widely, visit);
         }
       }
     }
   }
 
   template <class Visit>
-  void vary_loops(Choice& choice, bool widely, Visit& visit) {
-    const Footprint footprint = footprint_of(problem_, choice);
-    for (const int stages : either(request_.stages, menu_.stages(choice, footprint, widely))) {
-      choice.stages = stages;
-      for (const auto& [work, splits] : menu_.distributions(choice, footprint, widely)) {
-        choice.work = work;
-        choice.splits = splits;
-        if (!is_legal(problem_, choice, footprint, objection_)) continue;
-        for (const Overlap& overlap : menu_.overlaps(choice, widely)) {
-          choice.overlap = overlap.on;
-          choice.turns = overlap.turns;
-          visit(estimate_microseconds(problem_, choice, footprint));
+  void vary_loops(Plan& plan, bool widely, Visit& visit) {
+    const Footprint footprint = footprint_of(problem_, plan);
+    for (const int stages : either(request_.stages, menu_.stages(plan, footprint, widely))) {
+      plan.stages = stages;
+      for (const auto& [work, splits] : menu_.distributions(plan, footprint, widely)) {
+        plan.work = work;
+        plan.splits = splits;
+        if (!is_legal(problem_, plan, footprint, closest_)) continue;
+        for (const Overlap& overlap : menu_.overlaps(plan, widely)) {
+          plan.overlap = overlap.on;
+          plan.turns = overlap.turns;
+          visit(estimate_microseconds(problem_, plan, footprint),
+                footprint.register_limit - footprint.registers_for(plan));
         }
       }
     }
@@ -135,66 +157,73 @@ class Search {
   const KernelFacts& facts_;
   bool thorough_;
   Menu menu_;
-  Objection& objection_;
+  Refusal& closest_;
 };
 
-Schedule schedule_of(const Choice& choice, const Schedule& request, const Problem& problem, bool repack) {
+Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& problem, bool repack) {
   Schedule schedule;
-  for (std::size_t axis = 0; axis < choice.sizes.size(); ++axis) {
-    if (problem.facts.axes[axis].size == 0) schedule.tile.push_back(choice.sizes[axis]);
+  for (std::size_t axis = 0; axis < plan.sizes.size(); ++axis) {
+    if (problem.facts.axes[axis].size == 0) schedule.tile.push_back(plan.sizes[axis]);
   }
-  schedule.stages = choice.stages;
-  schedule.mma = choice.mma;
-  schedule.specialize = choice.specialize;
-  schedule.cluster = {choice.cluster[0], choice.cluster[1]};
-  schedule.pair = choice.pair;
-  schedule.work = choice.work;
-  schedule.splits = choice.splits;
-  schedule.store = choice.store;
-  schedule.group = choice.group;
+  schedule.stages = plan.stages;
+  schedule.mma = plan.mma;
+  schedule.specialize = plan.specialize;
+  schedule.cluster = {plan.cluster[0], plan.cluster[1]};
+  schedule.pair = plan.pair;
+  schedule.work = plan.work;
+  schedule.splits = plan.splits;
+  schedule.store = plan.store;
+  schedule.group = plan.group;
   schedule.sms = request.sms;
-  schedule.warps = choice.warps;
-  schedule.swap = choice.swap;
+  schedule.warps = plan.warps;
+  schedule.swap = plan.swap;
+  schedule.own_stages = request.own_stages;
+  schedule.own_swap = request.own_swap;
+  schedule.own_mma = request.own_mma;
+  for (const MmaFacts& mma : problem.facts.mmas) {
+    const MmaPlan& own = plan.mmas[mma.index];
+    if (own.swap != plan.swap) schedule.own_swap[mma.index + 1] = own.swap;
+    if (own.kind != kind_of(mma, plan.mma)) schedule.own_mma[mma.index + 1] = Mma::sync;
+  }
   schedule.repack = repack;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
   if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
-    schedule.spread = choice.spread;
+    schedule.spread = plan.spread;
   const bool chained = problem.facts.chained && problem.chip.has(Feature::wgmma);
-  if (request.overlap || chained) schedule.overlap = choice.overlap;
-  if (request.turns || choice.turns || chained) schedule.turns = choice.turns;
-  schedule.prefetch = request.prefetch.value_or(usual_prefetch(problem, choice));
+  if (request.overlap || chained) schedule.overlap = plan.overlap;
+  if (request.turns || plan.turns || chained) schedule.turns = plan.turns;
+  schedule.prefetch = request.prefetch.value_or(usual_prefetch(problem, plan));
   if (request.stream || (!problem.facts.mmas.empty() && problem.chip.has(Feature::tma)))
-    schedule.stream = request.stream.value_or(is_read_once(problem, choice));
+    schedule.stream = request.stream.value_or(is_read_once(problem, plan));
   if (request.keep || std::ranges::any_of(problem.facts.transfers, &TransferFacts::reread))
-    schedule.keep = choice.keep;
+    schedule.keep = plan.keep;
   return schedule;
 }
 
 }  // namespace
 
-std::vector<Candidate> search(const Schedule& request, const Problem& problem, const Problem* repacked) {
+Found search(const Schedule& request, const Problem& problem, const Problem* repacked) {
   check_request(request, problem.facts, problem.chip);
   std::vector<Scored> found;
-  Objection objection;
+  Found result;
   const bool worth_repacking = repacked != nullptr && !problem.facts.mmas.empty();
   for (const bool thorough : {false, true}) {
     for (const bool repack :
          either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false})) {
       const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
-      for (Scored& one : Search(request, posed, thorough, objection).run()) {
-        found.push_back({std::move(one.choice), one.microseconds, repack});
+      for (Scored& one : Search(request, posed, thorough, result.closest).run()) {
+        found.push_back({std::move(one.plan), one.microseconds, one.spare_registers, repack});
       }
     }
     if (!found.empty()) break;
   }
-  if (found.empty()) throw UserError(objection.message);
   keep_best(found, found.size());
-  std::vector<Candidate> candidates;
-  candidates.reserve(found.size());
+  result.candidates.reserve(found.size());
   for (const Scored& one : found) {
-    candidates.push_back({schedule_of(one.choice, request, problem, one.repack), one.microseconds});
+    result.candidates.push_back(
+        {schedule_of(one.plan, request, problem, one.repack), one.microseconds, one.spare_registers});
   }
-  return candidates;
+  return result;
 }
 
 }  // namespace kiln::compiler

@@ -1,11 +1,16 @@
 #pragma once
 
-#include "compiler/plan/problem.h"
+#include "compiler/plan/legality.h"
 
 namespace kiln::compiler {
 
-/// The legal completions of `request` that are worth a look, fastest first. `repacked` is the same problem
-/// with its unaligned inputs copied, or null if it has none. Throws `UserError` if there is no completion.
-std::vector<Candidate> search(const Schedule& request, const Problem& problem, const Problem* repacked);
+struct Found {
+  std::vector<Candidate> candidates;  ///< Fastest first by the cost model.
+  Refusal closest;                    ///< If there are none: why the plan that came closest was refused.
+};
+
+/// The legal completions of `request`. `repacked`, if not null, is the problem after `repack=on` has copied
+/// its inputs. Throws `UserError` for a key that nothing could make legal.
+Found search(const Schedule& request, const Problem& problem, const Problem* repacked);
 
 }  // namespace kiln::compiler

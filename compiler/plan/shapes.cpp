@@ -35,24 +35,24 @@ void add_tight_columns(Knob& columns, const Problem& problem) {
 }
 
 /// The instruction's columns, rows and depth. An axis that plays two parts follows the first.
-Knobs mma_knobs(const Problem& problem, const Choice& choice, bool thorough) {
+Knobs mma_knobs(const Problem& problem, const Plan& plan, bool thorough) {
   const KernelFacts& facts = problem.facts;
   Knobs knobs;
   auto& [columns, rows, depth] = knobs;
   int bytes = 4;
   for (const MmaFacts& mma : facts.mmas) {
-    columns.axes.push_back(choice.swap ? mma.m : mma.n);
-    rows.axes.push_back(choice.swap ? mma.n : mma.m);
+    columns.axes.push_back(plan.swap ? mma.m : mma.n);
+    rows.axes.push_back(plan.swap ? mma.n : mma.m);
     depth.axes.push_back(mma.k);
     bytes = std::min(bytes, size_of(mma.a.dtype));
   }
   depth.sizes = {128 / bytes, 256 / bytes};
-  if (choice.mma == Schedule::Mma::sync) {
+  if (plan.mma == Schedule::Mma::sync) {
     rows.sizes = powers_of_two(16, 256);
     columns.sizes = powers_of_two(8, 256);
     depth.sizes = {64 / bytes, 128 / bytes};
   } else {
-    rows.sizes = choice.mma == Schedule::Mma::wgmma ? std::vector{64, 128, 192, 256} : std::vector{128, 256};
+    rows.sizes = plan.mma == Schedule::Mma::wgmma ? std::vector{64, 128, 192, 256} : std::vector{128, 256};
     columns.sizes = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256};
     add_tight_columns(columns, problem);
   }
@@ -119,11 +119,11 @@ int plain_size(const KernelFacts& facts, int axis) {
 
 }  // namespace
 
-std::vector<std::vector<int>> tile_shapes(const Problem& problem, const Choice& choice,
+std::vector<std::vector<int>> tile_shapes(const Problem& problem, const Plan& plan,
                                           const std::vector<int>& given, bool thorough) {
   const KernelFacts& facts = problem.facts;
   std::vector<std::vector<int>> shapes{given};
-  for (Knob& knob : facts.mmas.empty() ? streaming_knobs(problem) : mma_knobs(problem, choice, thorough)) {
+  for (Knob& knob : facts.mmas.empty() ? streaming_knobs(problem) : mma_knobs(problem, plan, thorough)) {
     std::erase_if(knob.axes, [&](int axis) { return shapes[0][axis] != 0; });
     if (knob.axes.empty()) continue;
     std::int64_t extent = 16;

@@ -193,7 +193,7 @@ Tile product(const Operand& left, const Operand& right, const Operand* sum, Arra
   const auto name = [&](int axis) { return StringRef(tracer.axis(axis).name); };
   const Value result = tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns,
                                            start.value, name(axes.end()[-2]), name(axes.back()), name(k),
-                                           tile::InstructionAttr(), scale_loads);
+                                           tile::InstructionAttr(), scale_loads, tile::MmaAttr());
   return tracer.make({result, axes});
 }
 

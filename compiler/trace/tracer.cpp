@@ -33,7 +33,7 @@ Tracer::Tracer(mlir::ModuleOp module, const Signature& signature, std::span<cons
   for (const Parameter& parameter : signature.parameters) names.push_back(parameter.name);
   kernel_ = tile::KernelOp::create(builder_, builder_.getStringAttr(signature.name),
                                    builder_.getStrArrayAttr(names), builder_.getArrayAttr({}), StringAttr(),
-                                   StringAttr());
+                                   StringAttr(), tile::PhaseAttr(), tile::TeamAttr(), mlir::ArrayAttr());
   Block& body = kernel_.getRegion().emplaceBlock();
   for (const auto& [parameter, argument] : llvm::zip_equal(signature.parameters, arguments)) {
     body.addArgument(parameter_type(module.getContext(), parameter, argument), module.getLoc());

@@ -81,7 +81,8 @@ void register_passes() {
     mlir::registerPass([=] { return std::make_unique<GraphPass>(rewrite); });
   mlir::registerPass([] { return std::make_unique<GraphPass>(graph::ir::Rewrite{"all", nullptr}); });
   for (const Pass& pass : preparing_passes) register_pass(pass.name, "Runs once per trace", pass.run);
-  for (const Pass& pass : scheduling_passes) register_pass(pass.name, "Applies the schedule", pass.run);
+  for (const Pass& pass : refining_passes) register_pass(pass.name, "Runs once per trace", pass.run);
+  for (const Pass& pass : scheduling_passes) register_pass(pass.name, "Carries out the plan", pass.run);
   for (const Pass& pass : lowering_passes) register_pass(pass.name, "Lowers to threads", pass.run);
   register_pass("mark-activities", "Runs only for a timeline", mark_activities);
   register_pass<thread::KernelOp>("print-cuda", "Prints each thread.kernel as CUDA, and drops it",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,11 @@ struct Schedule {
   std::optional<int> prefetch;    ///< Trips of a CTA's first loop whose loads it asks of L2 as it starts.
   std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
   std::optional<bool> stream;     ///< What TMA loads is the first to leave L2.
+
+  // A suffix addresses one operation: a loop by its axis in lower case, and an MMA by its number, from 1.
+  std::map<std::string, int> own_stages;  ///< `stages.k=3`
+  std::map<int, Mma> own_mma;             ///< `mma.2=sync`
+  std::map<int, bool> own_swap;           ///< `swap.2=on`
 
   /// Whether `work` cuts tiles along their reduction.
   [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {

@@ -11,7 +11,8 @@
 //       CHECK: sched.channel "b" {{.*}} barriers = 81968 : i32, offset = 49152 : i32
 tile.kernel "buffers come first, then two barriers for each slot" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %ring = sched.channel "a" 3 x [!left] from tma to wgmma {arrivals = array<i32: 1, 8>}
   %other = sched.channel "b" 2 x [!right] from tma to wgmma {arrivals = array<i32: 1, 8>}
@@ -27,7 +28,8 @@ tile.kernel "buffers come first, then two barriers for each slot" ["a", "b", "c"
 // expected-error @+1 {{bytes of shared memory, but sm_90a has 232448}}
 tile.kernel "too many slots" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %ring = sched.channel "a" 3 x [!left] from tma to wgmma {arrivals = array<i32: 1, 8>}
   %other = sched.channel "b" 12 x [!right] from tma to wgmma {arrivals = array<i32: 1, 8>}

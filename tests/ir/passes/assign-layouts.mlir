@@ -16,7 +16,8 @@
 //       CHECK: tile.store {{.*}}[!tile.of<[m], i32, "m:t8/4.r2.t8/32">, !tile.of<[n], i32, "n:r2.t4/1.r16">]
 tile.kernel "layouts spread from the mma, with no conversion" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32
@@ -32,7 +33,7 @@ tile.kernel "layouts spread from the mma, with no conversion" ["a", "b", "c"]
     %k = tile.range %k0 : !k
     %left = tile.load %a[%m, %k] below [%size, %size] else %fill : !a[!m, !k], bf16 -> !mk
     %right = tile.load %b[%n, %k] below [%size, %size] else %fill : !a[!n, !k], bf16 -> !nk
-    %next = tile.mma wgmma %left, %right, %sum ["m", "n", "k"] : !mk, !nk, !acc
+    %next = tile.mma wgmma %left, %right, %sum ["m", "n", "k"] {plan = #tile.mma<rows = 8>} : !mk, !nk, !acc
     scf.yield %next : !acc
   } {axis = "k", reduction}
   tile.store %acc to %c[%m, %n] below [%size, %size] : !acc, !c[!m, !n]

@@ -8,7 +8,8 @@
 //       CHECK: sched.channel {{.*}} {arrivals = array<i32: 1, 16>, clustered}
 tile.kernel "every warp of each CTA frees a clustered slot" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8 cluster=2x1" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid, clusterRows = 2>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %ring = sched.channel "a" 3 x [!left] from tma to wgmma {clustered}
   sched.role "compute" first 0 warps 8 registers 232 {

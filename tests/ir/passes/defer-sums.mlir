@@ -15,7 +15,7 @@
 //  CHECK-NEXT: tile.reduce add %[[PARTS]] along "n" {across_threads}
 //   CHECK-NOT: across_threads
 tile.kernel "only a total that nothing reads on the way is left in parts" ["x", "y"]
-    axes [#tile.axis<"m" parallel 4>, #tile.axis<"n" sequential 128>] for "sm_90a" with "warps=4" {
+    axes [#tile.axis<"m" parallel 4>, #tile.axis<"n" sequential 128>] for "sm_90a" attributes {team = #tile.team<warps = 4>} {
 ^entry(%x: !x, %y: !y):
   %0 = arith.constant 0 : i32
   %128 = arith.constant 128 : i32

@@ -13,7 +13,7 @@
 //       CHECK: scf.for %{{.*}} = %[[WORKER]] to %{{.*}} step %[[WORKERS]]
 //       CHECK: tile.store
 tile.kernel "persistent workers stride over the tiles" ["x", "y"] axes [#tile.axis<"m" parallel 128>]
-    for "sm_90a" with "specialize=off work=persistent warps=8 group=1" {
+    for "sm_90a" attributes {team = #tile.team<warps = 8>} {
 ^entry(%x: !x, %y: !y):
   %zero = arith.constant 0.0 : f32
   %x_size = tile.size %x[0] : !x
@@ -46,7 +46,8 @@ tile.kernel "persistent workers stride over the tiles" ["x", "y"] axes [#tile.ax
 //       CHECK: tile.store
 tile.kernel "the last piece of a split tile merges and stores it" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=splitk:2 warps=8 group=1" {
+    for "sm_90a" attributes {phase = #tile.phase<work = splitk, splits = 2>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32
@@ -88,7 +89,8 @@ tile.kernel "the last piece of a split tile merges and stores it" ["a", "b", "c"
 //       CHECK: sched.next_tile
 tile.kernel "launch control is asked for the next tile before this one is computed" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_100a" with "stages=3 mma=tcgen05 specialize=on work=clc warps=8 group=1" {
+    for "sm_100a" attributes {phase = #tile.phase<work = clc>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

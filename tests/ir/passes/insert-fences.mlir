@@ -11,7 +11,8 @@
 //  CHECK-NEXT: sched.commit
 tile.kernel "what threads write is fenced before a wgmma reads it" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %fill = arith.constant 0.0 : bf16
   %ring = sched.channel "p" 1 x [!left] from threads to wgmma
@@ -30,7 +31,7 @@ tile.kernel "what threads write is fenced before a wgmma reads it" ["a", "b", "c
 //  CHECK-NEXT: sched.wait
 //  CHECK-NEXT: sched.release
 tile.kernel "what threads read is fenced before TMA may overwrite it" []
-    axes [#tile.axis<"m" parallel 128>, #tile.axis<"k" sequential 64>] for "sm_90a" with "warps=8" {
+    axes [#tile.axis<"m" parallel 128>, #tile.axis<"k" sequential 64>] for "sm_90a" attributes {team = #tile.team<warps = 8>} {
   %read = sched.channel "read" 2 x [!left] from tma to threads
   %multiplied = sched.channel "multiplied" 2 x [!left] from tma to wgmma
   sched.role "compute" first 0 warps 8 registers 0 {

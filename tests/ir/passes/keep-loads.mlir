@@ -15,7 +15,7 @@
 //       CHECK: scf.for %{{.*}} = %c256_i32 to %c1000_i32
 //       CHECK: tile.load
 tile.kernel "the second pass recalls its first two trips" ["x", "y"]
-    axes [#tile.axis<"n" sequential 128>] for "sm_90a" with "keep=2" {
+    axes [#tile.axis<"n" sequential 128>] for "sm_90a" attributes {phase = #tile.phase<keep = 2>} {
 ^entry(%x: !x, %y: !y):
   %0 = arith.constant 0 : i32
   %128 = arith.constant 128 : i32

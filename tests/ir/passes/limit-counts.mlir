@@ -6,7 +6,7 @@
 //  CHECK-SAME: left = "integer(1) 0 max integer(2) 0 max * 2147418112 max"
 //  CHECK-SAME: right = "2147418112"
 tile.kernel "a launch is refused if its tiles overflow" ["y", "a", "b"]
-    axes [#tile.axis<"i" parallel 1>, #tile.axis<"j" parallel 1>] for "sm_90a" with "work=persistent" {
+    axes [#tile.axis<"i" parallel 1>, #tile.axis<"j" parallel 1>] for "sm_90a" {
 ^entry(%y: !y, %a: i32, %b: i32):
   tile.tiles ["i", "j"] (%a, %b) {
   ^bb(%i: i32, %j: i32):
@@ -18,7 +18,7 @@ tile.kernel "a launch is refused if its tiles overflow" ["y", "a", "b"]
 
 // expected-error @+1 {{there are 2500000000 of these tiles, but 32 bits leave room for 2147483647}}
 tile.kernel "constants are checked at once" []
-    axes [#tile.axis<"i" parallel 1>, #tile.axis<"j" parallel 1>] for "sm_90a" with "work=grid" {
+    axes [#tile.axis<"i" parallel 1>, #tile.axis<"j" parallel 1>] for "sm_90a" attributes {phase = #tile.phase<work = grid>} {
 ^entry:
   %side = arith.constant 50000 : i32
   tile.tiles ["i", "j"] (%side, %side) {

@@ -11,7 +11,8 @@
 //   CHECK-NOT: tile.
 //       CHECK: threads = 32
 tile.kernel "a tile becomes the registers of one thread" ["y"] axes [#tile.axis<"m" parallel 128>]
-    for "sm_90a" with "specialize=off work=grid warps=1" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 1>} {
 ^entry(%y: !y):
   sched.role "compute" first 0 warps 1 registers 0 {
     %size = tile.size %y[0] : !y

@@ -29,7 +29,8 @@
 tile.kernel "the second mma runs an iteration late" ["o"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" sequential 64>, #tile.axis<"d" fixed 64>,
           #tile.axis<"e" fixed 64>]
-    for "sm_90a" with "mma=wgmma specialize=on warps=8 overlap=on turns=on" {
+    for "sm_90a" attributes {team = #tile.team<warps = 8, specialize = true>,
+        loops = [#tile.loop<axis = "n", overlap = true, turns = true>]} {
 ^entry(%o: !o):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

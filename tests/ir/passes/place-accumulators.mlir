@@ -20,7 +20,8 @@
 //       CHECK: sched.release %[[SUMS]]
 tile.kernel "a sum stays in tensor memory for its whole loop" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_100a" with "stages=3 mma=tcgen05 specialize=on work=grid warps=4" {
+    for "sm_100a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 4, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

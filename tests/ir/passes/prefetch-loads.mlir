@@ -16,7 +16,7 @@
 //   CHECK-NOT: sched.place
 //       CHECK: tile.load
 tile.kernel "tiles that share a load take turns to ask for it" ["x", "y"]
-    axes [#tile.axis<"n" sequential 128>] for "sm_90a" with "prefetch=4 dependent=on" {
+    axes [#tile.axis<"n" sequential 128>] for "sm_90a" attributes {phase = #tile.phase<prefetch = 4, dependent = true>} {
 ^entry(%x: !x, %y: !y):
   %0 = arith.constant 0 : i32
   %3 = arith.constant 3 : i32

@@ -9,14 +9,16 @@
 !nk = !tile.of<[n, k], bf16>
 !acc = !tile.of<[m, n], f32>
 
-// CHECK-LABEL: "the schedule picks the instruction, the order of operands and the store"
+// CHECK-LABEL: "the plan gives the order of operands and the way of the store"
 //       CHECK: %[[A:.*]] = tile.load %arg0
 //       CHECK: %[[B:.*]] = tile.load %arg1
 //       CHECK: tile.mma wgmma %[[B]], %[[A]], %{{.*}}["n", "m", "k"]
 //       CHECK: tile.store {{.*}} {tma}
-tile.kernel "the schedule picks the instruction, the order of operands and the store" ["a", "b", "c"]
+tile.kernel "the plan gives the order of operands and the way of the store" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8 swap=on store=tma" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid, store = tma>,
+        team = #tile.team<warps = 8, specialize = true>,
+        loops = [#tile.loop<axis = "k", stages = 3>]} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32
@@ -32,7 +34,7 @@ tile.kernel "the schedule picks the instruction, the order of operands and the s
       %k = tile.range %k0 : !k
       %left = tile.load %a[%m, %k] below [%size, %size] else %fill : !a[!m, !k], bf16 -> !mk
       %right = tile.load %b[%n, %k] below [%size, %size] else %fill : !a[!n, !k], bf16 -> !nk
-      %next = tile.mma %left, %right, %sum ["m", "n", "k"] : !mk, !nk, !acc
+      %next = tile.mma wgmma %left, %right, %sum ["m", "n", "k"] {plan = #tile.mma<rows = 8, swap = true>} : !mk, !nk, !acc
       scf.yield %next : !acc
     } {axis = "k", reduction}
     tile.store %acc to %c[%m, %n] below [%size, %size] : !acc, !c[!m, !n]

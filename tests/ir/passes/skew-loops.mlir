@@ -29,7 +29,9 @@
 //  CHECK-NEXT: sched.release
 tile.kernel "loads run ahead of the mma" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=off work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8>,
+        loops = [#tile.loop<axis = "k", stages = 3>]} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

@@ -30,7 +30,8 @@
 //   CHECK-NOT: tile.store
 tile.kernel "each role keeps the loop and its own part of it" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

@@ -16,7 +16,7 @@
 //  CHECK-NEXT: else
 //       CHECK: sched.send %[[OWN]] to 0[%{{.*}} of 3] in 1
 tile.kernel "only the first CTA gets the sum" ["x", "y"]
-    axes [#tile.axis<"m" parallel 1>, #tile.axis<"n" sequential 128>] for "sm_90a" with "work=grid spread=4" {
+    axes [#tile.axis<"m" parallel 1>, #tile.axis<"n" sequential 128>] for "sm_90a" attributes {phase = #tile.phase<work = grid, spread = 4>} {
 ^entry(%x: !x, %y: !y):
   %0 = arith.constant 0 : i32
   %128 = arith.constant 128 : i32

@@ -23,7 +23,9 @@
 //  CHECK-NEXT: sched.release %[[RING]]
 tile.kernel "both operands share one ring" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "stages=3 mma=wgmma specialize=on work=grid warps=8" {
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
+        team = #tile.team<warps = 8, specialize = true>,
+        loops = [#tile.loop<axis = "k", stages = 3>]} {
 ^entry(%a: !a, %b: !a, %c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

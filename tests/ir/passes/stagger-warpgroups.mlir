@@ -21,7 +21,8 @@
 //       CHECK: tile.mma
 tile.kernel "a turn is the last three of ten trips" ["c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 64>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" with "mma=wgmma specialize=on warps=8 stages=4 turns=on" {
+    for "sm_90a" attributes {team = #tile.team<warps = 8, specialize = true>,
+        loops = [#tile.loop<axis = "k", stages = 4, turns = true>]} {
 ^entry(%c: !c):
   %0 = arith.constant 0 : i32
   %64 = arith.constant 64 : i32

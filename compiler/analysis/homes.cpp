@@ -1,0 +1,49 @@
+#include "compiler/analysis/homes.h"
+
+namespace kiln::compiler {
+
+llvm::DenseSet<Value> recomputable_tiles(tile::KernelOp kernel) {
+  llvm::DenseSet<Value> tiles;
+  const auto recomputable = [&](Value input) { return !is_tile(input) || tiles.contains(input); };
+  for (Operation* op : collect<Operation*>(kernel)) {
+    if (isa<tile::RangeOp, tile::MapOp, tile::MaskOp, tile::LoadOp, sched::FetchOp>(op) &&
+        is_tile(op->getResult(0)) && llvm::all_of(op->getOperands(), recomputable)) {
+      tiles.insert(op->getResult(0));
+    }
+  }
+  return tiles;
+}
+
+int Homes::covering(Type type) const {
+  const auto* found = llvm::find_if(mmas_, [&](tile::MmaOp mma) {
+    return llvm::all_of(axes_of(type), [&](StringAttr axis) { return has_axis(mma.getType(), axis); });
+  });
+  return found == mmas_.end() ? -1 : static_cast<int>(found - mmas_.begin());
+}
+
+int Homes::of(Value tile) const {
+  if (auto mma = tile.getDefiningOp<tile::MmaOp>())
+    return static_cast<int>(llvm::find(mmas_, mma) - mmas_.begin());
+  auto reduce = tile.getDefiningOp<tile::ReduceOp>();
+  return reduce ? of(reduce.getValue()) : covering(tile.getType());
+}
+
+std::optional<int> Homes::wanted_elsewhere(OpOperand& use) const {
+  const Value tile = use.get();
+  Operation* user = use.getOwner();
+  if (!is_tile(tile) || is_recomputable(tile) || isa<tile::ReduceOp>(user)) return std::nullopt;
+  // The tile whose layout the user wants.
+  Value model = user->getNumResults() == 1 && user->getNumRegions() == 0 ? user->getResult(0) : Value();
+  if (auto store = dyn_cast<tile::StoreOp>(user)) model = store.getValue();
+  if (auto report = dyn_cast<tile::ReportOp>(user)) model = report.getWhen();
+  if (isa<tile::SliceOp>(user) && use.getOperandNumber() == 0) return std::nullopt;
+  if (model == tile || (isa<tile::MmaOp>(user) && use.getOperandNumber() != 2)) return std::nullopt;
+  const int wanted = model ? of(model) : covering(tile.getType());
+  const auto is_reduced = [](Value value) { return value && value.getDefiningOp<tile::ReduceOp>(); };
+  const bool same_axes = !model || axes_of(model.getType()) == axes_of(tile.getType());
+  if (wanted == of(tile) && (wanted >= 0 || (same_axes && !is_reduced(tile) && !is_reduced(model))))
+    return std::nullopt;
+  return wanted;
+}
+
+}  // namespace kiln::compiler

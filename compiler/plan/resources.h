@@ -1,0 +1,71 @@
+// What each thing takes of shared memory, tensor memory and registers. The planner adds these up, and the
+// passes allocate by them.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "compiler/layout/layout.h"
+#include "compiler/layout/store_box.h"
+
+namespace kiln::compiler {
+
+/// A buffer starts at a whole period of the widest swizzle.
+inline double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
+
+/// A full and an empty mbarrier for each slot.
+inline int barrier_bytes(int slots) { return 16 * slots; }
+
+/// A mailbox starts with its barrier.
+inline constexpr int mailbox_header_bytes = 16;
+
+/// For the stores of a team that go out by TMA, or else through shifted rows.
+inline int staging_bytes(int warps, bool by_tma) {
+  return warps * (by_tma ? StoreBox::buffers * StoreBox::max_bytes : StoreBox::staged_bytes);
+}
+
+/// The room of a row of `size` elements, when a tile passes through the scratch memory row-major. Rows are
+/// padded, so that the eight which a warp's fragments cover start in different banks.
+inline int scratch_pitch(int size, double tile_elements, int element_bytes) {
+  return size + (size < tile_elements && size * element_bytes % 64 == 0 ? 16 / element_bytes : 0);
+}
+
+inline double scratch_bytes(double tile_elements, int last_size, int element_bytes) {
+  return tile_elements / last_size * scratch_pitch(last_size, tile_elements, element_bytes) * element_bytes;
+}
+
+/// Tensor memory has 128 lanes, so taller accumulators lie side by side.
+inline int accumulator_columns(int rows, int columns) { return rows / 128 * columns; }
+
+/// For this many bytes of scales: four columns for each 512, and room by 32 at a time.
+inline int scale_columns(int bytes) { return ((bytes / 128) + 31) / 32 * 32; }
+
+/// The registers that each thread starts with when a CTA of this many warpgroups has its SM to itself.
+inline int launch_registers(int warpgroups) { return std::min(512 / warpgroups / 8 * 8, 256); }
+
+/// Whether warps whose threads each hold this many sums do without `setmaxnreg`, for which a CTA must take
+/// all of its SM's registers.
+inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (warps <= 8 && sums <= 32); }
+
+/// Whether the registers of such a CTA also leave room for a second one.
+inline bool can_share_sm(int warps, int sums) { return keeps_launch_registers(warps, sums) && sums <= 112; }
+
+/// What a warpgroup keeps beside `warps` that compute. One thread that issues TMA loads or MMAs needs few,
+/// and more to find the pieces of a split. Threads that copy need their addresses.
+inline int serving_registers(int warps, bool copies, bool splits) {
+  if (copies) return warps > 8 ? 56 : 88;
+  if (splits) return 56;
+  return warps > 8 ? 32 : 40;
+}
+
+/// What `setmaxnreg` can give the threads that compute, when the other warpgroups keep `others`.
+inline int computing_registers(int warps, std::span<const int> others) {
+  const int computing = warps / warpgroup_warps;
+  const int groups = computing + static_cast<int>(others.size());
+  int pool = launch_registers(groups) * groups;
+  for (const int kept : others) pool -= kept;
+  return std::min(pool / computing / 8 * 8, 248);
+}
+
+}  // namespace kiln::compiler
