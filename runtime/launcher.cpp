@@ -252,7 +252,7 @@ void Launcher::launch(std::span<const Argument> arguments, Workspace& workspace)
   const std::span touched = std::span(memory).first(ranges);
   RecentWrites::Turn turn(pool_->writes(), workspace.key());
   shape.dependent =
-      shape.dependent && !turn.opens_stream(*device_, workspace.stream()) && !turn.would_race(touched);
+      shape.dependent && !turn.may_be_short_lived(*device_, workspace.stream()) && !turn.would_race(touched);
   shape.uncaptured = workspace.key().capture == 0;
   function_->launch(shape, std::span(pointers).first(description_.parameters.size()), touched,
                     workspace.stream());

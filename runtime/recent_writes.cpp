@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t most_histories = 256;
 constexpr std::size_t most_intervals = 4096;
+constexpr int probation_launches = 4096;
 
 struct Interval {
   std::uintptr_t begin;
@@ -28,7 +29,8 @@ struct RecentWrites::History {
   StreamKey key;
   std::mutex mutex;
   std::optional<std::uint64_t> identity;  ///< Of the stream that last had this handle.
-  std::vector<Interval> written;          ///< In order, and apart.
+  int probation = 0;
+  std::vector<Interval> written;  ///< In order, and apart.
 
   [[nodiscard]] bool meets(Interval interval) const {
     const auto first = std::ranges::upper_bound(written, interval.begin, {}, &Interval::end);
@@ -59,10 +61,12 @@ bool RecentWrites::Turn::would_race(std::span<const MemoryRange> memory) const {
   });
 }
 
-bool RecentWrites::Turn::opens_stream(Device& device, Stream stream) {
+bool RecentWrites::Turn::may_be_short_lived(Device& device, Stream stream) {
   if (history_->key.is_legacy() || history_->key.capture != 0) return false;
   const std::uint64_t identity = device.identity_of(stream);
-  return std::exchange(history_->identity, identity) != identity;
+  if (std::exchange(history_->identity, identity).value_or(identity) != identity)
+    history_->probation = probation_launches;
+  return history_->probation > 0 && history_->probation-- > 0;
 }
 
 void RecentWrites::Turn::note(std::span<const MemoryRange> memory, bool dependent) {

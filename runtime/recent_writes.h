@@ -28,9 +28,9 @@ class RecentWrites {
     /// Whether a range that is marked `unchanging` may still be being written.
     [[nodiscard]] bool would_race(std::span<const MemoryRange> memory) const;
 
-    /// Whether this is the first launch on the stream, which must not be dependent. With driver 580, such a
-    /// launch on a handle that another stream has just given up can wait for ever.
-    bool opens_stream(Device& device, Stream stream);
+    /// Whether the stream is young, and has the handle of one that was destroyed. Its launches are then not
+    /// dependent: with driver 580, those hang when several streams are destroyed while they work.
+    bool may_be_short_lived(Device& device, Stream stream);
 
     /// After the launch. Allocates nothing for ranges that it has held before.
     void note(std::span<const MemoryRange> memory, bool dependent);

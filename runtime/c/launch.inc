@@ -233,8 +233,8 @@ struct request {
 };
 
 // The launch is not dependent if one that may still be running writes a tensor that it takes as unchanging.
-// Nor is a stream's first: with driver 580, it could wait for ever on a handle that another has just given
-// up.
+// Nor is it on a young stream that has the handle of a destroyed one: with driver 580, dependent launches
+// hang when several streams are destroyed while they work.
 static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct call* call, void* stream) {
   const struct code* code = &codes[index];
   int capturing = 0, dependent = code->dependent;
@@ -244,9 +244,11 @@ static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct ca
   capture = capturing == CAPTURE_ACTIVE ? capture + 1 : 0;
   struct history* history = lock_history(gpu->id, stream, capture);
   unsigned long long id = 0;
-  if (dependent && !capture && (uintptr_t)stream > STREAM_LEGACY) {
-    dependent = driver.stream_id(stream, &id) == 0 && history->stream == id + 1;
+  if (dependent && !capture && (uintptr_t)stream > STREAM_LEGACY && driver.stream_id(stream, &id) == 0) {
+    if (history->stream != 0 && history->stream != id + 1) history->probation = PROBATION_LAUNCHES;
     history->stream = id + 1;
+    dependent = history->probation == 0;
+    history->probation -= !dependent;
   }
   for (int i = 0; i < PARAMETER_COUNT; ++i) {
     const kiln_tensor* tensor = call->arguments[i].tensor;

@@ -1,7 +1,7 @@
 // What launches that may still be running have written. A dependent launch may overlap every kernel since its
 // stream's last launch that was not dependent, and loads its `unchanging` tensors without waiting for them.
 
-enum { HISTORY_COUNT = 64, HISTORY_INTERVALS = 256 };
+enum { HISTORY_COUNT = 64, HISTORY_INTERVALS = 256, PROBATION_LAUNCHES = 4096 };
 
 struct interval {
   uintptr_t begin, end;
@@ -13,6 +13,7 @@ struct history {
   uint64_t owner[3];  // All zero before its first use.
   uint64_t highest_capture;
   uint64_t stream;  // The id, plus 1, of the one that last had this handle.
+  int probation;
   int count;
   struct interval written[HISTORY_INTERVALS];
 };
@@ -68,7 +69,8 @@ static struct history* lock_history(uint64_t context, void* stream, uint64_t cap
   if (memcmp(history->owner, owner, sizeof owner) == 0) return history;
   // Another may have overwritten this owner's history, unless it is the first here or a new capture.
   const int is_new = capture ? capture > history->highest_capture : !history->owner[1] && !history->owner[2];
-  history->count = 0;
+  history->count = history->probation = 0;
+  history->stream = 0;
   if (!is_new) forget_writes(history);
   if (capture > history->highest_capture) history->highest_capture = capture;
   memcpy(history->owner, owner, sizeof owner);

@@ -81,9 +81,7 @@ TEST_CASE("an unchanging load waits for what another built kernel wrote") {
   };
   const mock::OwnedStream stream;
   write(w, stream);
-  CHECK_FALSE(context.dependent);  // A stream's first launch never is.
   write(x, stream);
-  CHECK(context.dependent);
   CHECK_FALSE(overlaps(stream));
   write(x, stream);
   CHECK(overlaps(stream));
@@ -95,6 +93,15 @@ TEST_CASE("an unchanging load waits for what another built kernel wrote") {
     CHECK_FALSE(overlaps(stream));
   }));
   CHECK_FALSE(overlaps(stream));
+}
+
+TEST_CASE("a built kernel makes no dependent launch on a young stream with a destroyed one's handle") {
+  const Context context;
+  const Array x(fp32, {64}, gpu());
+  for (const bool first : {true, false, false}) {
+    CHECK(built_scale_launch(View(x), View(x), 2, 0, nullptr, 0, mock::OwnedStream()) == KILN_OK);
+    CHECK(context.dependent == first);
+  }
 }
 
 TEST_CASE("an unchanging load waits for its repacked copy") {

@@ -215,7 +215,6 @@ TEST_CASE_METHOD(Overlapping, "weights between written tensors keep their overla
 TEST_CASE_METHOD(Overlapping, "only the stream's own launch that is not dependent ends the overlap") {
   const OwnedStream stream, other;
   launch(plain, 0, 1, stream);
-  launch(plain, 0, 2, other);
   CHECK(launch(early, 1, 2, other));
   launch(serial, 0, 2, other);
   cuGraphDestroy(stream.capture([&] { launch(serial, 0, 2, stream); }));
@@ -226,12 +225,13 @@ TEST_CASE_METHOD(Overlapping, "only the stream's own launch that is not dependen
 }
 
 TEST_CASE_METHOD(Overlapping,
-                 "a stream's first launch is not dependent, also on a handle that was used before") {
-  for (int round = 0; round < 3; ++round) {
-    const OwnedStream stream;
-    CHECK_FALSE(launch(plain, 0, 1, stream));
-    CHECK(launch(plain, 0, 1, stream));
-  }
+                 "a stream on a destroyed one's handle makes dependent launches only once it lasts") {
+  CHECK(launch(plain, 0, 1, OwnedStream()));
+  const OwnedStream stream;
+  int ordinary = 0;
+  for (int i = 0; i < 5000; ++i) ordinary += launch(plain, 0, 1, stream) ? 0 : 1;
+  CHECK(ordinary == 4096);
+  CHECK(launch(plain, 0, 1, stream));
 }
 
 TEST_CASE_METHOD(Overlapping, "in a capture, only that capture's writes count") {
