@@ -128,7 +128,8 @@ void overlap_mmas(tile::KernelOp kernel) {
   bool any = false;
   for (auto loop : collect<scf::ForOp>(kernel)) {
     const tile::LoopAttr pipeline = pipeline_of(loop);
-    if (!pipeline.getOverlap()) continue;
+    // The loading role has a loop over the same axis.
+    if (!pipeline.getOverlap() || collect<tile::MmaOp>(loop).empty()) continue;
     auto chain = chain_of(loop);
     any = chain && Rotator(loop, std::move(*chain), pipeline.getTurns()).run();
     if (!any)
