@@ -3,6 +3,7 @@
 
 #include "kiln/error.h"
 #include "kiln/launch_description.h"
+#include "runtime/rules.h"
 
 namespace kiln {
 namespace {
@@ -28,10 +29,8 @@ std::int64_t combine(Op op, std::int64_t left, std::int64_t right) {
     case Op::add: overflow = __builtin_add_overflow(left, right, &result); break;
     case Op::subtract: overflow = __builtin_sub_overflow(left, right, &result); break;
     case Op::multiply: overflow = __builtin_mul_overflow(left, right, &result); break;
-    case Op::divide:
-      if (right == -1) return combine(Op::subtract, 0, left);
-      return right == 0 ? 0 : left / right;
-    case Op::remainder: return right == 0 || right == -1 ? 0 : left % right;
+    case Op::divide: overflow = rules::divide_overflow(left, right, &result); break;
+    case Op::remainder: return rules::modulo(left, right);
     case Op::minimum: return std::min(left, right);
     default: return std::max(left, right);
   }

@@ -6,12 +6,14 @@
 #include <limits>
 
 #include "runtime/overlap.h"
+#include "runtime/rules.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::size_t max_parameters = 512;
 constexpr std::size_t max_tensor_maps = 64;
+static_assert(max_size == rules::largest_size);
 
 /// Says what is wrong with `tensor`, or returns an empty string.
 std::string fault_of(const Tensor& tensor, bool written) {
@@ -19,29 +21,20 @@ std::string fault_of(const Tensor& tensor, bool written) {
     return fmt::format("has rank {}, and ranks go from 0 to {}", tensor.rank, max_rank);
   const int bytes = size_of(tensor.dtype);
   if (bytes == 0) return "has no valid element type";
-  bool empty = false;
-  for (int i = 0; i < tensor.rank; ++i) {
-    if (tensor.sizes[i] < 0 || tensor.sizes[i] > max_size)
+  int i = 0;
+  switch (rules::fault_of(&tensor, written, bytes, &i)) {
+    case rules::NO_FAULT: break;
+    case rules::BAD_SIZE:
       return fmt::format("has size {} in dimension {}, and sizes go from 0 to {}", tensor.sizes[i], i,
                          max_size);
-    empty = empty || tensor.sizes[i] == 0;
-  }
-  constexpr std::int64_t most_elements = std::int64_t{1} << 56;
-  std::int64_t count = 1;
-  for (int i = 0; i < tensor.rank; ++i) {
-    if (tensor.sizes[i] <= 1) continue;
-    if (tensor.strides[i] < 0)
+    case rules::NEGATIVE_STRIDE:
       return fmt::format("has the negative stride {} in dimension {}; pass a copy", tensor.strides[i], i);
-    std::int64_t reach = 0;
-    if (__builtin_mul_overflow(count, tensor.sizes[i], &count) || count > most_elements ||
-        __builtin_mul_overflow(tensor.sizes[i], tensor.strides[i], &reach) || reach > most_elements)
-      return "is larger than any memory";
+    case rules::TOO_LARGE: return "is larger than any memory";
+    case rules::NULL_POINTER: return "has a null pointer";
+    case rules::MISALIGNED:
+      return fmt::format("has a pointer that is not a multiple of its element's {} bytes", bytes);
+    case rules::OVERLAPS_ITSELF: return "is written, but its strides let its elements overlap";
   }
-  if (empty) return {};
-  if (!tensor.data) return "has a null pointer";
-  if ((reinterpret_cast<std::uintptr_t>(tensor.data) & (bytes - 1)) != 0)
-    return fmt::format("has a pointer that is not a multiple of its element's {} bytes", bytes);
-  if (written && may_overlap_itself(tensor)) return "is written, but its strides let its elements overlap";
   return {};
 }
 
@@ -154,30 +147,19 @@ void Launcher::encode(const TensorMapDescription& description, std::span<const A
                          .rank = static_cast<int>(description.dimensions.size()),
                          .swizzle_bytes = description.swizzle_bytes,
                          .pixels = description.pixels};
-  bool unused = tensor.extent() == 0;
   for (int i = 0; i < fields.rank; ++i) {
-    const std::int64_t size = description.dimensions[i].size.evaluate(arguments, resident_);
-    unused = unused || size < 1;
+    const TensorMapDescription::Dimension& dimension = description.dimensions[i];
+    const std::int64_t size = dimension.size.evaluate(arguments, resident_);
     fields.sizes.at(i) = size;
-    fields.box[i] = description.dimensions[i].box;
+    if (i > 0 && size > 1) fields.stride_bytes[i] = dimension.stride.evaluate(arguments, resident_);
+    fields.box[i] = dimension.box;
   }
-  if (unused) {
-    fields.base = pool_->placeholder();
-    std::fill_n(fields.sizes.begin(), fields.rank, 1);
-  }
-  for (int i = 1; fields.pixels > 0 && !unused && i + 1 < fields.rank; ++i) {
+  const bool used = rules::lay_out_map(&tensor, size_of(tensor.dtype), fields.rank, fields.sizes.data(),
+                                       fields.stride_bytes.data());
+  if (!used) fields.base = pool_->placeholder();
+  for (int i = 1; fields.pixels > 0 && used && i + 1 < fields.rank; ++i) {
     const TensorMapDescription::Dimension& side = description.dimensions[i];
     fields.walks.at(i - 1) = {side.step, side.lower, side.upper};
-  }
-  // A stride is a multiple of 16 bytes below 2^40, even where it is never used.
-  constexpr std::uint64_t largest_stride = (std::uint64_t{1} << 40) - 16;
-  std::uint64_t inner_bytes = fields.sizes[0] * size_of(tensor.dtype);
-  for (int i = 1; i < fields.rank; ++i) {
-    fields.stride_bytes[i] =
-        fields.sizes[i] == 1
-            ? std::min((inner_bytes + 15) / 16 * 16, largest_stride)
-            : description.dimensions[i].stride.evaluate(arguments, resident_) * size_of(tensor.dtype);
-    inner_bytes = fields.stride_bytes[i] * fields.sizes[i];
   }
   device_->encode(fields, map);
 }

@@ -1,20 +1,16 @@
 #include "runtime/recent_writes.h"
 
 #include <algorithm>
-#include <optional>
-#include <utility>
+
+#include "runtime/rules.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::size_t most_histories = 256;
-constexpr std::size_t most_intervals = 4096;
-constexpr int probation_launches = 4096;
+constexpr int most_intervals = 4096;
 
-struct Interval {
-  std::uintptr_t begin;
-  std::uintptr_t end;
-};
+using Interval = rules::interval;
 
 constexpr Interval everything{0, UINTPTR_MAX};
 
@@ -28,27 +24,13 @@ Interval interval_of(const MemoryRange& range) {
 struct RecentWrites::History {
   StreamKey key;
   std::mutex mutex;
-  std::optional<std::uint64_t> identity;  ///< Of the stream that last had this handle.
-  int probation = 0;
-  std::vector<Interval> written;  ///< In order, and apart.
-
-  [[nodiscard]] bool meets(Interval interval) const {
-    const auto first = std::ranges::upper_bound(written, interval.begin, {}, &Interval::end);
-    return first != written.end() && first->begin < interval.end;
-  }
+  rules::stream_age age{};
+  std::vector<Interval> written = std::vector<Interval>(8);  ///< The first `count` are in use.
+  int count = 0;
 
   void add(Interval interval) {
-    if (written.size() == most_intervals) written.assign(1, {written.front().begin, written.back().end});
-    const auto first = std::ranges::lower_bound(written, interval.begin, {}, &Interval::end);
-    auto last = first;
-    for (; last != written.end() && last->begin <= interval.end; ++last)
-      interval = {std::min(interval.begin, last->begin), std::max(interval.end, last->end)};
-    if (first == last) {
-      written.insert(first, interval);
-    } else {
-      *first = interval;
-      written.erase(first + 1, last);
-    }
+    count = rules::add_interval(written.data(), count, most_intervals, interval);
+    if (count == std::ssize(written) && count < most_intervals) written.resize(2 * written.size());
   }
 };
 
@@ -57,21 +39,19 @@ RecentWrites::Turn::Turn(RecentWrites& writes, const StreamKey& key)
 
 bool RecentWrites::Turn::would_race(std::span<const MemoryRange> memory) const {
   return std::ranges::any_of(memory, [&](const MemoryRange& range) {
-    return range.unchanging && history_->meets(interval_of(range));
+    return range.unchanging &&
+           rules::meets_interval(history_->written.data(), history_->count, interval_of(range));
   });
 }
 
 bool RecentWrites::Turn::may_be_short_lived(Device& device, Stream stream) {
   if (history_->key.is_legacy() || history_->key.capture != 0) return false;
-  const std::uint64_t identity = device.identity_of(stream);
-  if (std::exchange(history_->identity, identity).value_or(identity) != identity)
-    history_->probation = probation_launches;
-  return history_->probation > 0 && history_->probation-- > 0;
+  return rules::may_be_short_lived(&history_->age, device.identity_of(stream));
 }
 
 void RecentWrites::Turn::note(std::span<const MemoryRange> memory, bool dependent) {
   // In a capture, the launch may lie on another branch of the graph than the writer and a later reader.
-  if (!dependent && history_->key.capture == 0) history_->written.clear();
+  if (!dependent && history_->key.capture == 0) history_->count = 0;
   for (const MemoryRange& range : memory)
     if (range.writable) history_->add(interval_of(range));
 }

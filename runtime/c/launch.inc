@@ -85,16 +85,10 @@ static kiln_status find_gpu(struct gpu** found, int* pushed) {
   return KILN_OK;
 }
 
-// Records round each size up to four significant bits.
 static int has_sizes(const struct argument* arguments, const int64_t* sizes) {
-  for (int i = 0; i < PARAMETER_COUNT; ++i) {
-    for (int j = 0; j < parameters[i].rank; ++j) {
-      const int64_t size = arguments[i].tensor->sizes[j];
-      int64_t step = 1;
-      while (step * 16 <= size) step *= 2;
-      if ((size + step - 1) / step * step != *sizes++) return 0;
-    }
-  }
+  for (int i = 0; i < PARAMETER_COUNT; ++i)
+    for (int j = 0; j < parameters[i].rank; ++j)
+      if (size_class(arguments[i].tensor->sizes[j]) != *sizes++) return 0;
   return 1;
 }
 
@@ -215,7 +209,7 @@ static kiln_status check_memory(const struct gpu* gpu, const struct code* code,
       const int bytes = parameters[i].element_bytes, other_bytes = parameters[j].element_bytes;
       if (j == i || !arguments[j].tensor || !overlap(tensor, bytes, arguments[j].tensor, other_bytes))
         continue;
-      if (!code->in_place(i, j) || bytes != other_bytes || !same_view(tensor, arguments[j].tensor))
+      if (!code->in_place(i, j) || !same_view(tensor, bytes, arguments[j].tensor, other_bytes))
         REFUSE("the output %s overlaps %s; give it memory of its own", parameters[i].name,
                parameters[j].name);
     }
@@ -233,8 +227,7 @@ struct request {
 };
 
 // The launch is not dependent if one that may still be running writes a tensor that it takes as unchanging.
-// Nor is it on a young stream that has the handle of a destroyed one: with driver 580, dependent launches
-// hang when several streams are destroyed while they work.
+// Nor is it on a stream that may be short-lived.
 static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct call* call, void* stream) {
   const struct code* code = &codes[index];
   int capturing = 0, dependent = code->dependent;
@@ -244,16 +237,12 @@ static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct ca
   capture = capturing == CAPTURE_ACTIVE ? capture + 1 : 0;
   struct history* history = lock_history(gpu->id, stream, capture);
   unsigned long long id = 0;
-  if (dependent && !capture && (uintptr_t)stream > STREAM_LEGACY && driver.stream_id(stream, &id) == 0) {
-    if (history->stream != 0 && history->stream != id + 1) history->probation = PROBATION_LAUNCHES;
-    history->stream = id + 1;
-    dependent = history->probation == 0;
-    history->probation -= !dependent;
-  }
+  if (dependent && !capture && (uintptr_t)stream > STREAM_LEGACY && driver.stream_id(stream, &id) == 0)
+    dependent = !may_be_short_lived(&history->age, id);
   for (int i = 0; i < PARAMETER_COUNT; ++i) {
     const kiln_tensor* tensor = call->arguments[i].tensor;
     if ((code->unchanging >> i & 1) && !is_empty(tensor) &&
-        was_written(history, interval_of(&parameters[i], tensor)))
+        meets_interval(history->written, history->count, interval_of(tensor, parameters[i].element_bytes)))
       dependent = 0;
   }
   struct launch_attribute attributes[2];
@@ -263,7 +252,9 @@ static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct ca
   if (result == 0 && !dependent && !capture) history->count = 0;
   for (int i = 0; i < PARAMETER_COUNT; ++i) {
     const kiln_tensor* tensor = call->arguments[i].tensor;
-    if (parameters[i].written && !is_empty(tensor)) note_write(history, interval_of(&parameters[i], tensor));
+    if (!parameters[i].written || is_empty(tensor)) continue;
+    history->count = add_interval(history->written, history->count, HISTORY_INTERVALS,
+                                  interval_of(tensor, parameters[i].element_bytes));
   }
   pthread_mutex_unlock(&history->mutex);
   return check(result, "launching a kernel");
@@ -275,7 +266,7 @@ static kiln_status run(const struct gpu* gpu, int index, const struct request* r
   call.parameters = parameters;
   call.arguments = request->arguments;
   call.status = KILN_OK;
-  call.mends_maps = gpu->major >= 10 && driver.version <= 13010;
+  call.gpu_major = gpu->major;
   call.resident = gpu->resident[index];
   call.value_count = call.map_count = 0;
   code->measure(&call);

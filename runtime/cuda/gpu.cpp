@@ -5,6 +5,7 @@
 #include <map>
 
 #include "runtime/cuda/share.h"
+#include "runtime/rules.h"
 
 namespace kiln {
 namespace cuda {
@@ -35,14 +36,6 @@ CUtensorMapSwizzle map_swizzle(int bytes) {
 namespace {
 
 CUdeviceptr address_of(const void* memory) { return reinterpret_cast<CUdeviceptr>(memory); }
-
-/// Drivers up to CUDA 13.1 may set bit 85 for a tensor under 128 KiB, which makes Blackwell fault near its
-/// end.
-void mend_small_map(const TensorMapFields& fields, TensorMap& map) {
-  std::uint64_t extent = fields.sizes[0] * size_of(fields.dtype);
-  for (int i = 1; i < fields.rank; ++i) extent += (fields.sizes[i] - 1) * fields.stride_bytes[i];
-  if (extent < (128U << 10)) map.opaque[85 / 8] &= ~std::byte{1 << 85 % 8};
-}
 
 }  // namespace
 
@@ -141,9 +134,8 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
     lower[i] = fields.walks[i].lower;
     upper[i] = fields.walks[i].upper;
   }
-  // Rows that start inside a line are slower if L2 fetches two lines for each.
-  const auto promotion = fields.stride_bytes[1] % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
-                                                           : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  const auto promotion =
+      static_cast<CUtensorMapL2promotion>(rules::l2_promotion(fields.rank, fields.stride_bytes.data()));
   const ContextScope scope(context_);
   const auto encode_with = [&](auto* function, auto... box) {
     return function(reinterpret_cast<CUtensorMap*>(&map), map_type(fields.dtype), fields.rank, fields.base,
@@ -155,7 +147,8 @@ void Gpu::encode_anew(const TensorMapFields& fields, TensorMap& map) {
                            : encode_with(api_.cuTensorMapEncodeIm2col, lower.data(), upper.data(),
                                          fields.box[0], fields.pixels),
         "encoding a tensor map");
-  if (info_.major >= 10 && api_.version <= 13010) mend_small_map(fields, map);
+  rules::mend_map(&map, info_.major, api_.version, size_of(fields.dtype), fields.rank, fields.sizes.data(),
+                  fields.stride_bytes.data());
 }
 
 bool Gpu::reaches(const void* memory) {

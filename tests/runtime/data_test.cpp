@@ -9,6 +9,7 @@
 #include "runtime/files.h"
 #include "runtime/npy.h"
 #include "runtime/overlap.h"
+#include "runtime/rules.h"
 #include "tests/fixtures.h"
 
 namespace kiln::test {
@@ -172,6 +173,35 @@ TEST_CASE("overlap is what a search of every byte finds") {
   CHECK_FALSE(overlap(matrix.slice(1, 0, 466), matrix.slice(1, 466, 4096)));
   CHECK_FALSE(overlap(matrix.slice(1, 0, 4096, 2), matrix.slice(1, 1, 4096, 2)));
   CHECK_FALSE(may_overlap_itself(matrix.slice(1, 0, 466).transposed()));
+}
+
+TEST_CASE("a set of intervals holds all that was added, and no more until it has been full") {
+  std::mt19937 bits(5);
+  const auto draw = [&] {
+    const std::uintptr_t begin = bits() % 100;
+    return rules::interval{begin, begin + 1 + (bits() % 9)};
+  };
+  int faults = 0;
+  int filled = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<rules::interval> set(8);
+    std::vector<rules::interval> added;
+    int count = 0;
+    bool was_full = false;
+    while (added.size() < 20) {
+      was_full = was_full || count == 8;
+      count = rules::add_interval(set.data(), count, 8, added.emplace_back(draw()));
+      const rules::interval read = draw();
+      const bool expected = std::ranges::any_of(
+          added, [&](rules::interval one) { return one.begin < read.end && read.begin < one.end; });
+      const bool found = rules::meets_interval(set.data(), count, read);
+      faults += count > 8 || (found != expected && (expected || !was_full));
+    }
+    filled += was_full;
+  }
+  CHECK(faults == 0);
+  CHECK(filled > 20);
+  CHECK(filled < 200);
 }
 
 TEST_CASE("a formula divides as C++ does, and refuses to overflow") {

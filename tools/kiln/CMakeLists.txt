@@ -42,7 +42,8 @@ if(TARGET kiln)
 
   # The fixed parts of every C launcher, as strings.
   set(parts "#pragma once\n")
-  foreach(file types.h driver.inc arguments.inc call.inc writes.inc launch.inc)
+  foreach(file types.h driver.inc rules/numbers.inc rules/views.inc rules/maps.inc rules/history.inc
+               arguments.inc call.inc writes.inc launch.inc)
     cmake_path(GET file STEM part)
     file(READ ${PROJECT_SOURCE_DIR}/runtime/c/${file} text)
     string(APPEND parts "inline constexpr const char* launcher_${part} = R\"part(${text})part\";\n")

@@ -327,9 +327,11 @@ std::string launcher_source(const BuiltKernel& kernel) {
       "}};\n",
       kernel.name, literal(kernel.declaration.name), fmt::join(targets, ", "), kernel.example.size(),
       kernel.targets, kernel.codes.size(), values, maps);
-  return fmt::format("{}{}\n{}\n{}\n{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, launcher_driver,
-                     launcher_arguments, launcher_call, launcher_writes, functions, parameter_table(kernel),
-                     code_table(kernel), record_table(kernel), launcher_launch, entry_points(kernel), cubins);
+  constexpr std::array fixed_parts{launcher_driver,  launcher_numbers,   launcher_views, launcher_maps,
+                                   launcher_history, launcher_arguments, launcher_call,  launcher_writes};
+  return fmt::format("{}{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, fmt::join(fixed_parts, "\n"),
+                     functions, parameter_table(kernel), code_table(kernel), record_table(kernel),
+                     launcher_launch, entry_points(kernel), cubins);
 }
 
 }  // namespace kiln::cli
