@@ -15,22 +15,21 @@ target_link_libraries(kiln_schedule PUBLIC kiln_compiler_headers PRIVATE kiln_ru
 
 # Everything between compiler.h and the public API. It includes no MLIR.
 add_library(kiln_jit STATIC
-  jit/builder.cpp
   jit/cache.cpp
   jit/declaration.cpp
   jit/default_device.cpp
   jit/definition.cpp
   jit/kernel.cpp
   jit/profiler_lines.cpp
+  jit/records.cpp
+  jit/reference.cpp
   jit/repack.cpp
+  jit/specializer.cpp
   jit/stock.cpp
   tune/contest.cpp
-  tune/records.cpp
-  tune/reference.cpp
   tune/shortlist.cpp
   tune/tuner.cpp)
 target_link_libraries(kiln_jit PUBLIC kiln_schedule kiln_nvrtc PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
-target_include_directories(kiln_jit SYSTEM PRIVATE ${KILN_XXHASH_INCLUDE_DIR})
 target_compile_definitions(kiln_jit PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # It runs once per shape, and builds in half the time at this level.
 target_compile_options(kiln_jit PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)

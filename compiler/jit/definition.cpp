@@ -88,7 +88,7 @@ std::shared_ptr<const Route> Definition::make_route(const Request* request,
   // Under MIG and MPS, only the loaded kernel shows that its cluster is too large.
   DeviceInfo info = device->info();
   while (!route->launcher) {
-    const Choice choice = choose(*request, target_of(info), info, arguments);
+    const Selection choice = choose(*request, target_of(info), info, arguments);
     route->schedule = choice.schedule.str();
     route->repacks = choice.schedule.repack.value_or(false);
     try {
@@ -102,8 +102,8 @@ std::shared_ptr<const Route> Definition::make_route(const Request* request,
   return route;
 }
 
-Choice Definition::choose(const Request& request, Target target, const DeviceInfo& device,
-                          ArgumentList arguments) {
+Selection Definition::choose(const Request& request, Target target, const DeviceInfo& device,
+                             ArgumentList arguments) {
   const compiler::Machine machine(target, device);
   if (const auto text = recorded(request, device, arguments); text && text != cublas_name) {
     try {
@@ -116,8 +116,8 @@ Choice Definition::choose(const Request& request, Target target, const DeviceInf
   return choose_by_model(request.schedule, machine, arguments);
 }
 
-Choice Definition::choose_by_model(const Schedule& request, const compiler::Machine& machine,
-                                   ArgumentList arguments) {
+Selection Definition::choose_by_model(const Schedule& request, const compiler::Machine& machine,
+                                      ArgumentList arguments) {
   const std::shared_ptr<Trace> traced = trace(arguments);
   const std::vector<compiler::Candidate> candidates = plan(*traced, request, machine, arguments);
   std::shared_ptr<Trace> repacked;
@@ -133,7 +133,7 @@ Choice Definition::choose_by_model(const Schedule& request, const compiler::Mach
       return {schedule, ready};
   }
 
-  Choice least_bad;
+  Selection least_bad;
   std::exception_ptr refusal;
   std::vector<const Schedule*> tried;
   int least_spare = std::numeric_limits<int>::min();

@@ -6,8 +6,8 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include "compiler/jit/builder.h"
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
+#include "compiler/jit/specializer.h"
 #include "runtime/cuda/cublas.h"
 
 namespace kiln::detail {
@@ -20,7 +20,7 @@ struct Request {
   [[nodiscard]] std::string records_path() const { return records ? *records : default_records_path(); }
 };
 
-struct Choice {
+struct Selection {
   Schedule schedule;
   std::shared_ptr<Build> build;
 };
@@ -42,9 +42,9 @@ struct Route {
 /// A kernel that is given a host pointer faults, and takes the whole context with it.
 void check_reachable(const Declaration& declaration, Device& device, ArgumentList arguments);
 
-class Definition : public Builder {
+class Definition : public Specializer {
  public:
-  using Builder::Builder;
+  using Specializer::Specializer;
 
   /// Equal requests have one address, for the life of this object.
   const Request* intern(const Request& request);
@@ -54,7 +54,7 @@ class Definition : public Builder {
                                      ArgumentList arguments);
 
   /// The recorded schedule if there is one, and otherwise the best by the model that compiles cleanly.
-  Choice choose(const Request& request, Target target, const DeviceInfo& device, ArgumentList arguments);
+  Selection choose(const Request& request, Target target, const DeviceInfo& device, ArgumentList arguments);
 
   /// Makes `record` the choice for its shape in this process.
   void adopt(const Record& record);
@@ -65,7 +65,8 @@ class Definition : public Builder {
  private:
   std::optional<std::string> recorded(const Request& request, const DeviceInfo& device,
                                       ArgumentList arguments);
-  Choice choose_by_model(const Schedule& request, const compiler::Machine& machine, ArgumentList arguments);
+  Selection choose_by_model(const Schedule& request, const compiler::Machine& machine,
+                            ArgumentList arguments);
   std::shared_ptr<const Route> make_route(const Request* request, const std::shared_ptr<Device>& device,
                                           ArgumentList arguments);
 

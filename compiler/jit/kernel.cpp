@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "compiler/jit/definition.h"
+#include "compiler/jit/reference.h"
 #include "compiler/jit/repack.h"
-#include "compiler/tune/reference.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 
@@ -146,7 +146,8 @@ std::vector<Estimate> Kernel::candidates_for(const detail::Call& call) const {
 }
 
 Compiled Kernel::compile_for(Target target, const detail::Call& call) const {
-  const detail::Choice choice = definition_->choose(*request_, target, machine_for(target), call.arguments);
+  const detail::Selection choice =
+      definition_->choose(*request_, target, machine_for(target), call.arguments);
   const nvrtc::Output& output = *choice.build->output;
   return {.schedule = choice.schedule,
           .target = target,
@@ -164,7 +165,7 @@ std::string Kernel::fingerprint_for(const detail::Call& call) const {
 std::string Kernel::source_for(Target target, const detail::Call& call) const {
   const detail::Recipe recipe =
       recipe_to_show(*definition_, *request_, target, machine_for(target), call.arguments);
-  if (const auto build = detail::Builder::built(recipe, target)) return build->output->binary.source;
+  if (const auto build = detail::Specializer::built(recipe, target)) return build->output->binary.source;
   return recipe.trace->kernel.lower(recipe.schedule, target).source;
 }
 

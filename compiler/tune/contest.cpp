@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "runtime/cuda/cublas.h"
 #include "runtime/notice.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/tune/reference.h"
+#include "compiler/jit/reference.h"
 #include "kiln/kernel.h"
 
 namespace kiln::detail {

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "compiler/jit/cache.h"
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "kiln/kiln.h"
 #include "runtime/notice.h"
 #include "tests/fixtures.h"

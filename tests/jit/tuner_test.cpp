@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "compiler/tune/shortlist.h"
 #include "runtime/files.h"
 #include "tests/jit/scripted_compiler.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/text.h"

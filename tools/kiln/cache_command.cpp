@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "compiler/jit/cache.h"
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 #include "tools/kiln/command.h"

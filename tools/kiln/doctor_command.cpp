@@ -3,7 +3,7 @@
 
 #include "compiler/jit/cache.h"
 #include "compiler/jit/host_compiler.h"
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 #include "kiln/kiln.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/shared_library.h"

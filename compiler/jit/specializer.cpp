@@ -1,4 +1,4 @@
-#include "compiler/jit/builder.h"
+#include "compiler/jit/specializer.h"
 
 #include <fmt/format.h>
 
@@ -74,7 +74,8 @@ void blame_inline_cuda(const std::string& source, const std::string& log) {
 
 }  // namespace
 
-Builder::Builder(Declaration declaration, const std::vector<Access>& accesses, std::function<void()> body)
+Specializer::Specializer(Declaration declaration, const std::vector<Access>& accesses,
+                         std::function<void()> body)
     : declaration_(std::move(declaration)), body_(std::move(body)) {
   complete(declaration_, accesses);
   interface_.kernel = signature_.name = declaration_.name;
@@ -88,18 +89,18 @@ Builder::Builder(Declaration declaration, const std::vector<Access>& accesses, s
   }
 }
 
-Statistics Builder::statistics() const {
+Statistics Specializer::statistics() const {
   const std::scoped_lock lock(statistics_mutex_);
   return statistics_;
 }
 
-void Builder::count(Statistics::Step Statistics::* step, double seconds) {
+void Specializer::count(Statistics::Step Statistics::* step, double seconds) {
   const std::scoped_lock lock(statistics_mutex_);
   ++(statistics_.*step).count;
   (statistics_.*step).seconds += seconds;
 }
 
-std::shared_ptr<Trace> Builder::trace(ArgumentList arguments) {
+std::shared_ptr<Trace> Specializer::trace(ArgumentList arguments) {
   interface_.check(arguments);
   static_cast<void>(declaration_.match(arguments));
   const std::scoped_lock lock(traces_mutex_);
@@ -112,7 +113,7 @@ std::shared_ptr<Trace> Builder::trace(ArgumentList arguments) {
   return traces_.front();
 }
 
-std::string Builder::former_fingerprint(ArgumentList arguments) {
+std::string Specializer::former_fingerprint(ArgumentList arguments) {
   const std::shared_ptr<Trace> traced = trace(arguments);
   const std::scoped_lock lock(traces_mutex_);
   if (traced->former_fingerprint.empty()) {
@@ -122,12 +123,12 @@ std::string Builder::former_fingerprint(ArgumentList arguments) {
   return traced->former_fingerprint;
 }
 
-std::shared_ptr<Trace> Builder::repacked_trace(ArgumentList arguments) {
+std::shared_ptr<Trace> Specializer::repacked_trace(ArgumentList arguments) {
   return trace(Repacking(declaration_, arguments).arguments());
 }
 
-std::vector<compiler::Candidate> Builder::plan(const Trace& trace, const Schedule& request,
-                                               const compiler::Machine& machine, ArgumentList arguments) {
+std::vector<compiler::Candidate> Specializer::plan(const Trace& trace, const Schedule& request,
+                                                   const compiler::Machine& machine, ArgumentList arguments) {
   const Stopwatch watch;
   std::vector<compiler::Candidate> candidates = trace.kernel.plan(request, machine, arguments);
   count(&Statistics::plans, watch.seconds());
@@ -135,8 +136,8 @@ std::vector<compiler::Candidate> Builder::plan(const Trace& trace, const Schedul
   return candidates;
 }
 
-Recipe Builder::recipe(const std::shared_ptr<Trace>& trace, const Schedule& candidate,
-                       const compiler::Machine& machine, ArgumentList arguments) {
+Recipe Specializer::recipe(const std::shared_ptr<Trace>& trace, const Schedule& candidate,
+                           const compiler::Machine& machine, ArgumentList arguments) {
   if (!candidate.repack.value_or(false)) return {trace, candidate};
   const Repacking repacking(declaration_, arguments);
   Recipe recipe{this->trace(repacking.arguments()), candidate};
@@ -145,13 +146,13 @@ Recipe Builder::recipe(const std::shared_ptr<Trace>& trace, const Schedule& cand
   return recipe;
 }
 
-std::shared_ptr<Build> Builder::built(const Recipe& recipe, Target target) {
+std::shared_ptr<Build> Specializer::built(const Recipe& recipe, Target target) {
   const std::scoped_lock lock(recipe.trace->mutex);
   const auto found = recipe.trace->slots.find({target, recipe.schedule.str()});
   return found == recipe.trace->slots.end() ? nullptr : found->second.build;
 }
 
-std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
+std::shared_ptr<Build> Specializer::build(const Recipe& recipe, Target target) {
   Trace& trace = *recipe.trace;
   const std::string schedule = recipe.schedule.str();
   std::unique_lock slots_lock(trace.mutex);
@@ -199,7 +200,7 @@ std::shared_ptr<Build> Builder::build(const Recipe& recipe, Target target) {
   return slot.build = made;
 }
 
-std::shared_ptr<const Launcher> Builder::load(Build& build, const std::shared_ptr<Device>& device) {
+std::shared_ptr<const Launcher> Specializer::load(Build& build, const std::shared_ptr<Device>& device) {
   const std::scoped_lock lock(build.mutex);
   std::shared_ptr<const Launcher>& launcher = build.launchers[device.get()];
   if (!launcher) {

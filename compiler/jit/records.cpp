@@ -1,4 +1,4 @@
-#include "compiler/tune/records.h"
+#include "compiler/jit/records.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
@@ -17,6 +16,7 @@
 #include "kiln/schedule.h"
 #include "runtime/files.h"
 #include "runtime/notice.h"
+#include "runtime/rules.h"
 #include "runtime/text.h"
 
 namespace kiln::detail {
@@ -150,11 +150,7 @@ std::string shape_class(std::span<const Argument> arguments) {
   for (const Argument& argument : arguments) {
     if (argument.kind != Argument::Kind::tensor) continue;
     Tensor rounded = argument.tensor;
-    for (std::int64_t& size : std::span(rounded.sizes).first(rounded.rank)) {
-      const auto step =
-          static_cast<std::int64_t>(std::max<std::uint64_t>(std::bit_floor<std::uint64_t>(size) / 8, 1));
-      size = (size + step - 1) / step * step;
-    }
+    for (std::int64_t& size : std::span(rounded.sizes).first(rounded.rank)) size = rules::size_class(size);
     shapes.push_back(rounded.str());
   }
   return fmt::format("{}", fmt::join(shapes, " "));

@@ -1,4 +1,5 @@
 // Tuning records: a JSON file that holds the winning schedule of each kernel, shape class and device.
+// The JIT only looks a schedule up, with `find_records`. The tuner and the tools read and write whole files.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-#include "compiler/tune/reference.h"
+#include "compiler/jit/reference.h"
 
 #include <algorithm>
 

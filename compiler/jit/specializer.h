@@ -50,9 +50,9 @@ struct Recipe {
 };
 
 /// May be called from several threads at once.
-class Builder {
+class Specializer {
  public:
-  Builder(Declaration declaration, const std::vector<Access>& accesses, std::function<void()> body);
+  Specializer(Declaration declaration, const std::vector<Access>& accesses, std::function<void()> body);
 
   [[nodiscard]] const Declaration& declaration() const { return declaration_; }
   [[nodiscard]] const Interface& interface() const { return interface_; }
