@@ -53,8 +53,8 @@ endforeach()
 
 include(graph/graph.cmake)
 
-# The product. Each file in kernels/ registers a stock kernel.
-file(GLOB stock_kernels CONFIGURE_DEPENDS kernels/*.cpp)
+# The product. Each file in stock/ includes a kernel from kernels/ and registers it.
+file(GLOB stock_kernels CONFIGURE_DEPENDS stock/*.cpp)
 add_library(kiln SHARED jit/copy_kernel.cpp jit/former.cpp jit/timeline.cpp ${stock_kernels})
 add_library(Kiln::kiln ALIAS kiln)
 target_link_libraries(kiln PRIVATE kiln_source_files)

@@ -27,6 +27,8 @@ endfunction()
 
 set(test_python ${PROJECT_SOURCE_DIR}/build/venv/bin/python)
 
+add_test(NAME includes_test COMMAND ${test_python} ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.py)
+
 add_subdirectory(sim)
 add_subdirectory(runtime)
 if(KILN_BUILD_COMPILER)

@@ -1,7 +1,8 @@
-#include "kiln/kiln.h"
+// c = (a a_scale) (b b_scale) for fp8 operands, with a scale for each tensor, row or block.
+//   kiln run fp8_gemm.cpp a=64x256 b=256x64 a_scale=1 b_scale=1 c=64x64 a.dtype=e4m3 b.dtype=e4m3
+#include <kiln/kiln.h>
 
-namespace kiln {
-namespace {
+using namespace kiln;
 
 constexpr int block = 128;
 
@@ -9,7 +10,7 @@ enum class Scales : std::uint8_t { tensor, row, block };
 
 /// Hopper's tensor cores keep about 14 bits of a sum of fp8 products, so a promoted one leaves them each
 /// block.
-void fp8_gemm(Scales scales, bool promoted, In a, In b, In a_scale, In b_scale, Out c) {
+void multiply_fp8(Scales scales, bool promoted, In a, In b, In a_scale, In b_scale, Out c) {
   const Tile whole = scales == Scales::tensor ? a_scale(0) * b_scale(0) : Tile(1.0);
   for (auto [m, n] : tiles(c)) {
     Tile acc = zeros({m, n}, fp32);
@@ -27,53 +28,6 @@ void fp8_gemm(Scales scales, bool promoted, In a, In b, In a_scale, In b_scale, 
   }
 }
 
-double reference(Scales scales, const Element& element) {
-  const HostArray& a = element.tensors[0];
-  const HostArray& a_scale = element.tensors[2];
-  const HostArray& b_scale = element.tensors[3];
-  const std::int64_t m = element.at[0];
-  const std::int64_t n = element.at[1];
-  double sum = 0;
-  for (std::int64_t k = 0; k < a.size(1); ++k) {
-    const double scale = scales == Scales::block ? a_scale(m, k / block) * b_scale(k / block, n / block) : 1;
-    sum += a(m, k) * element.tensors[1](k, n) * scale;
-  }
-  if (scales == Scales::block) return sum;
-  return sum * (scales == Scales::row ? a_scale(m) * b_scale(n) : a_scale(0) * b_scale(0));
+void fp8_gemm(In a, In b, In a_scale, In b_scale, Out c) {
+  multiply_fp8(Scales::tensor, /*promoted=*/false, a, b, a_scale, b_scale, c);
 }
-
-Kernel make(const Settings& settings) {
-  const Scales scales = settings["scales"] == "tensor" ? Scales::tensor
-                        : settings["scales"] == "row"  ? Scales::row
-                                                       : Scales::block;
-  const bool promoted = settings["accumulate"] == "promoted";
-  const std::string sizes = scales == Scales::tensor ? "a_scale: fp32[1], b_scale: fp32[1]"
-                            : scales == Scales::row  ? "a_scale: fp32[m], b_scale: fp32[n]"
-                                                     : "a_scale: fp32[m,k/128], b_scale: fp32[k/128,n/128]";
-  Declaration declaration("fp8_gemm(a[m,k], b[k,n], " + sizes + ", c[m,n])");
-  declaration["a"].dtype = settings.type("dtype");
-  declaration["b"].dtype = settings.type(settings["b_dtype"] == "same" ? "dtype" : "b_dtype");
-  declaration["c"].dtype = settings.type("out_dtype");
-  declaration["b"].dense = -2;
-  if (scales == Scales::block) declaration["a_scale"].dense = declaration["b_scale"].dense = -2;
-  declaration.reference = [=](const Element& element) { return reference(scales, element); };
-  declaration.flops = [](const Sizes& sizes) { return 2.0 * sizes.at("m") * sizes.at("n") * sizes.at("k"); };
-  return jit([=](In a, In b, In a_scale, In b_scale,
-                 Out c) { fp8_gemm(scales, promoted, a, b, a_scale, b_scale, c); },
-             declaration);
-}
-
-const bool registered = register_stock({
-    .name = "fp8_gemm",
-    .summary = "c = (a a_scale) (b b_scale), with a scale for each tensor, row or block of 128",
-    .options = {{"dtype", {"e4m3", "e5m2"}},
-                {"b_dtype", {"same", "e4m3", "e5m2"}},
-                {"out_dtype", {"bf16", "fp16", "fp32"}},
-                {"scales", {"tensor", "row", "block"}},
-                {"accumulate", {"fast", "promoted"}}},
-    .sizes = {{"m", 256}, {"n", 256}, {"k", 256}},
-    .make = make,
-});
-
-}  // namespace
-}  // namespace kiln

@@ -4,6 +4,7 @@ Usage: shipping_test.py KILN PRETEND_GPU [TEST...]
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -95,11 +96,33 @@ class ShippingTest(unittest.TestCase):
         self.assertRegex(self.kiln("build", EXAMPLE, "-o", "out", "--target", "sm_90a"), "sm_90a.1 .*group=7")
 
     def test_a_file_that_registers_a_family_keeps_its_options_and_its_reference(self) -> None:
-        source = (ROOT / "compiler/kernels/layer_norm.cpp").read_text()
+        kernel = "compiler/kernels/layer_norm.cpp"
+        source = (ROOT / "compiler/stock/layer_norm.cpp").read_text()
+        source = source.replace(f'#include "{kernel}"', (ROOT / kernel).read_text())
         (self.folder / "-my norm.cpp").write_text(source.replace('"layer_norm(', '"my_norm('))
         shown = self.kiln("run", "./-my norm.cpp", "rows=3", "cols=40", "dtype=fp32", "--check")
         self.assertIn("ran my_norm(x: fp32[3,40]", shown)
         self.assertIn("right in all 120 elements", shown)
+
+    def test_a_copy_of_a_stock_kernel_runs_unchanged_and_gives_the_same_result(self) -> None:
+        (self.folder / "copy.cpp").write_text((ROOT / "compiler/kernels/softmax.cpp").read_text())
+        np.save(self.folder / "x.npy", np.random.default_rng(1).normal(size=(3, 40)))
+        self.kiln("run", "copy.cpp", "y=3x40", "--in", "x=x.npy", "--out", "y=copy.npy")
+        self.kiln("run", "softmax", "--in", "x=x.npy", "--out", "y=stock.npy")
+        np.testing.assert_array_equal(np.load(self.folder / "copy.npy"), np.load(self.folder / "stock.npy"))
+
+    def test_each_stock_kernel_compiles_with_the_settings_in_its_first_comment(self) -> None:
+        sources = {path.stem: path.read_text() for path in (ROOT / "compiler/kernels").glob("*.cpp")}
+        self.assertGreaterEqual(len(sources), 12)
+        # One file for all of them needs the host's compiler only once.
+        includes = {line for text in sources.values() for line in re.findall(r"#include <.*>\n", text)}
+        spaces = (f"namespace of_{name} {{\n{text}}}\n" for name, text in sources.items())
+        (self.folder / "all.cpp").write_text("".join([*sorted(includes), *spaces]))
+        for name, text in sources.items():
+            with self.subTest(name):
+                command = text.replace("\\\n//", "").splitlines()[1].split()
+                self.assertEqual(command[:4], ["//", "kiln", "run", f"{name}.cpp"])
+                self.assertIn("__global__", self.kiln("emit", f"all.cpp:{name}", *command[4:]))
 
     def test_plain_functions_are_found_and_take_their_sizes_from_the_command_line(self) -> None:
         (self.folder / "plain.cpp").write_text(FUNCTIONS)
