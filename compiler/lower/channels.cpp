@@ -1,20 +1,13 @@
-// Channels as mbarriers and cursors, the fences beside them, and launch control's answers.
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/channels.h"
+
+#include "compiler/dialect/channels.h"
+#include "compiler/lower/fences.h"
+#include "compiler/lower/tcgen05.h"
 
 namespace kiln::compiler {
 namespace {
 
 using sched::Agent;
-
-/// A function that is one PTX statement.
-Wrapper statement(const std::string& name, std::string_view parameters, std::string_view ptx,
-                  std::string_view operands, std::optional<Feature> feature = Feature::tma) {
-  return {
-      name,
-      fmt::format("__device__ __forceinline__ void {}({}) {{\n  asm volatile(\"{}\" ::{}: \"memory\");\n}}",
-                  name, parameters, ptx, operands),
-      feature};
-}
 
 const Wrapper barrier_init =
     statement("barrier_init", "int barrier, int arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
@@ -36,33 +29,11 @@ const Wrapper arrive_after_copies = statement(
     R"(cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];\n\tmbarrier.arrive.shared::cta.b64 _, [%0];)",
     R"("r"(barrier) )");
 const Wrapper commit_copies = statement("commit_copies", "", "cp.async.commit_group;", "", Feature::mma_sync);
-const Wrapper fence_async_proxy = statement("fence_async_proxy", "", "fence.proxy.async.shared::cta;", "");
-const Wrapper fence_before =
-    statement("tcgen05_fence_before", "", "tcgen05.fence::before_thread_sync;", "", Feature::tcgen05);
-const Wrapper fence_after =
-    statement("tcgen05_fence_after", "", "tcgen05.fence::after_thread_sync;", "", Feature::tcgen05);
 
 const Wrapper wait_for_copies{"wait_for_copies", R"(template <int Pending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 })"};
-
-Wrapper barrier_wait(bool from_cluster) {
-  const std::string name = from_cluster ? "cluster_barrier_wait" : "barrier_wait";
-  return {name,
-          fmt::format(R"(__device__ __forceinline__ void {}(int barrier, int phase) {{
-  asm volatile("{{ .reg .pred done;\n"
-               "again: mbarrier.try_wait.parity{}.shared::cta.b64 done, [%0], %1;\n"
-               "@!done bra again; }}" ::"r"(barrier), "r"(phase) : "memory");
-}})",
-                      name, from_cluster ? ".acquire.cluster" : ""),
-          Feature::tma};
-}
-
-const Wrapper await_previous_kernel =
-    statement("await_previous_kernel", "", "griddepcontrol.wait;", "", Feature::dependent_launch);
-const Wrapper admit_next_kernel =
-    statement("admit_next_kernel", "", "griddepcontrol.launch_dependents;", "", Feature::dependent_launch);
 
 const Wrapper next_slot{"next_slot", R"(template <int Slots>
 __device__ __forceinline__ void next_slot(int& slot) {
@@ -90,15 +61,17 @@ Wrapper request_tile(bool multicast) {
       R"("r"(answer), "r"(barrier) )", Feature::launch_control);
 }
 
+struct Cursor {
+  Value slot;
+  Value phase;
+};
+
 int slots_of(sched::ChannelOp channel) { return static_cast<int>(channel.getSlots()); }
 
-}  // namespace
-
-Lowering::Cursor Lowering::cursor(sched::ChannelOp channel, StringRef side) {
+Cursor cursor(ThreadCode& t, sched::ChannelOp channel, StringRef side) {
   const auto counter = [&](StringRef kind, int initial) {
-    return once(fmt::format("{} {} {}", fmt::ptr(channel.getOperation()), side.str(), kind.str()), [&] {
-      return variable(channel.getTitle() + "_" + side + "_" + kind, builder.getI32Type(), {},
-                      value_of(initial));
+    return t.once(fmt::format("{} {} {}", fmt::ptr(channel.getOperation()), side.str(), kind.str()), [&] {
+      return t.variable(channel.getTitle() + "_" + side + "_" + kind, t.i32(), {}, t.value_of(initial));
     });
   };
   Cursor cursor;
@@ -108,156 +81,143 @@ Lowering::Cursor Lowering::cursor(sched::ChannelOp channel, StringRef side) {
   return cursor;
 }
 
-Int Lowering::slot_of(const Cursor& cursor) { return cursor.slot ? integer(get(cursor.slot)) : Int(0); }
+Int slot_of(ThreadCode& t, const Cursor& cursor) {
+  return cursor.slot ? t.integer(t.get(cursor.slot)) : Int(0);
+}
 
-void Lowering::advance(sched::ChannelOp channel, const Cursor& cursor) {
-  if (cursor.slot) call(fmt::format("{}<{}>", use(next_slot), slots_of(channel)), reference(cursor.slot));
+void advance(ThreadCode& t, sched::ChannelOp channel, const Cursor& cursor) {
+  if (cursor.slot) t.call(t.use(next_slot, slots_of(channel)), t.reference(cursor.slot));
   if (cursor.phase)
-    when(slot_of(cursor) == 0, [&] { set(cursor.phase, {}, value_of(integer(get(cursor.phase)) ^ 1)); });
+    t.when(slot_of(t, cursor) == 0,
+           [&] { t.set(cursor.phase, {}, t.value_of(t.integer(t.get(cursor.phase)) ^ 1)); });
 }
 
-Int Lowering::full_barrier(sched::ChannelOp channel, const Int& slot) {
-  return integer(scalars_[channel]) + slot * 8;
+Int full_barrier(ThreadCode& t, sched::ChannelOp channel, const Int& slot) {
+  return t.integer(t.scalars[channel]) + slot * 8;
 }
 
-Int Lowering::empty_barrier(sched::ChannelOp channel, const Int& slot) {
-  return full_barrier(channel, slot + slots_of(channel));
+Int empty_barrier(ThreadCode& t, sched::ChannelOp channel, const Int& slot) {
+  return full_barrier(t, channel, slot + slots_of(channel));
 }
 
-Int Lowering::acts_for(Agent agent) {
-  if (agent == Agent::tcgen05) return is_leader() && (cta_group() == 2 ? cluster_rank() == 0 : Int(1));
-  return agent == Agent::tma || agent == Agent::launch_control ? is_leader() : Int(1);
-}
-
-void Lowering::bind_buffers(sched::ChannelOp channel, const Cursor& cursor, ValueRange buffers) {
-  const Int memory = space_of(channel) == sched::Space::tensor ? tensor_memory_ : shared_;
+void bind_buffers(ThreadCode& t, sched::ChannelOp channel, const Cursor& cursor, ValueRange buffers) {
+  const Int memory = space_of(channel) == sched::Space::tensor ? t.tensor_memory : t.shared;
   const Int slot =
-      (memory + static_cast<int>(channel.getOffset().value_or(0)) + slot_of(cursor) * slot_size(channel))
+      (memory + static_cast<int>(channel.getOffset().value_or(0)) + slot_of(t, cursor) * slot_size(channel))
           .named(channel.getTitle() + "_slot");
   for (const auto& [position, buffer] : llvm::enumerate(buffers)) {
-    scalars_[buffer] = value_of(slot + offset_in_slot(channel, position));
+    t.scalars[buffer] = t.value_of(slot + offset_in_slot(channel, position));
   }
 }
 
-void Lowering::initialize_barriers() {
+}  // namespace
+
+void initialize_barriers(ThreadCode& t) {
   const auto channels =
-      llvm::filter_to_vector(collect<sched::ChannelOp>(source_),
+      llvm::filter_to_vector(collect<sched::ChannelOp>(t.kernel),
                              [](sched::ChannelOp channel) { return channel.getArrivals().has_value(); });
-  comment("Each channel has a full barrier for every slot, then an empty one for every slot.");
+  t.comment("Each channel has a full barrier for every slot, then an empty one for every slot.");
   for (sched::ChannelOp channel : channels) {
-    scalars_[channel] = value_of((shared_ + static_cast<int>(channel.getBarriers().value_or(0)))
-                                     .named(channel.getTitle() + "_barriers"));
+    t.scalars[channel] = t.value_of((t.shared + static_cast<int>(channel.getBarriers().value_or(0)))
+                                        .named(channel.getTitle() + "_barriers"));
   }
-  when(thread_ == 0, [&] {
+  t.when(t.thread == 0, [&] {
     for (sched::ChannelOp channel : channels) {
       const ArrayRef<int> arrivals = channel.getArrivalsAttr();
-      repeat(slots_of(channel), "slot", [&](const Int& slot) {
-        call(barrier_init, {full_barrier(channel, slot), arrivals[0]});
-        call(barrier_init, {empty_barrier(channel, slot), arrivals[1]});
+      t.repeat(slots_of(channel), "slot", [&](const Int& slot) {
+        t.call(barrier_init, {full_barrier(t, channel, slot), arrivals[0]});
+        t.call(barrier_init, {empty_barrier(t, channel, slot), arrivals[1]});
       });
     }
-    call(publish_barriers);
-    prefetches_ = &*std::prev(builder.getInsertionPoint());
+    t.call(publish_barriers);
+    t.setup = &*std::prev(t.builder.getInsertionPoint());
   });
 }
 
-void Lowering::await_barrier(const Int& barrier, const Input& phase, bool from_cluster) {
-  call(barrier_wait(from_cluster), {barrier, phase});
+Int filling_barrier(ThreadCode& t, sched::ChannelOp channel) {
+  return full_barrier(t, channel, slot_of(t, cursor(t, channel, "fill")));
 }
 
-void Lowering::lower_acquire(sched::AcquireOp acquire) {
+void lower(ThreadCode& t, sched::AcquireOp acquire) {
   sched::ChannelOp channel = channel_of(acquire);
-  const Cursor at = cursor(channel, "fill");
-  if (!channel.getArrivals() && !acquire.getFree()) team_barrier();
+  const Cursor at = cursor(t, channel, "fill");
+  if (!channel.getArrivals() && !acquire.getFree()) t.team_barrier();
   if (channel.getArrivals()) {
-    when(acts_for(channel.getWriter()), [&] {
-      await_barrier(empty_barrier(channel, slot_of(at)), get(at.phase));
+    t.when(t.acts_for(channel.getWriter()), [&] {
+      await_barrier(t, empty_barrier(t, channel, slot_of(t, at)), t.get(at.phase));
       if (channel.getWriter() != Agent::tma && channel.getWriter() != Agent::launch_control) return;
-      const int ctas = channel.getWriter() == Agent::tma ? cta_group() : 1;
+      const int ctas = channel.getWriter() == Agent::tma ? t.cta_group() : 1;
       int bytes = 0;
       for (const sched::BufferType buffer : buffers_of(channel))
         bytes += shared_layout_of(buffer).bytes() * ctas;
-      when(ctas == 2 ? cluster_rank() == 0 : Int(1),
-           [&] { call(barrier_expect, {filling_barrier(channel), bytes}); });
+      t.when(ctas == 2 ? t.cluster_rank() == 0 : Int(1),
+             [&] { t.call(barrier_expect, {filling_barrier(t, channel), bytes}); });
     });
   }
-  bind_buffers(channel, at, acquire.getBuffers());
+  bind_buffers(t, channel, at, acquire.getBuffers());
 }
 
-void Lowering::lower_commit(sched::ChannelOp channel, bool filled) {
+void lower_commit(ThreadCode& t, sched::ChannelOp channel, bool filled) {
   const Agent writer = channel.getWriter();
-  if (!channel.getArrivals() && writer == Agent::cp_async) call(commit_copies);
+  if (!channel.getArrivals() && writer == Agent::cp_async) t.call(commit_copies);
   if (!filled) return;
   if (channel.getArrivals() && written_by_threads(channel)) {
-    call(writer == Agent::cp_async ? arrive_after_copies : barrier_arrive, filling_barrier(channel));
+    t.call(writer == Agent::cp_async ? arrive_after_copies : barrier_arrive, filling_barrier(t, channel));
   } else if (writer == Agent::tcgen05) {
-    when(acts_for(writer), [&] { commit_tcgen05(filling_barrier(channel), channel.getClustered()); });
+    t.when(t.acts_for(writer),
+           [&] { commit_tcgen05(t, filling_barrier(t, channel), channel.getClustered()); });
   }
   // The leader has been on its own.
-  if (!written_by_threads(channel) && !role_.getElected()) call("__syncwarp");
-  advance(channel, cursor(channel, "fill"));
+  if (!written_by_threads(channel) && !t.role.getElected()) t.call("__syncwarp");
+  advance(t, channel, cursor(t, channel, "fill"));
 }
 
-void Lowering::lower_wait(sched::WaitOp wait) {
+void lower(ThreadCode& t, sched::WaitOp wait) {
   sched::ChannelOp channel = channel_of(wait);
-  const Cursor at = cursor(channel, "use");
+  const Cursor at = cursor(t, channel, "use");
   if (channel.getArrivals()) {
-    when(acts_for(channel.getReader()),
-         [&] { await_barrier(full_barrier(channel, slot_of(at)), get(at.phase)); });
+    t.when(t.acts_for(channel.getReader()),
+           [&] { await_barrier(t, full_barrier(t, channel, slot_of(t, at)), t.get(at.phase)); });
   } else {
-    if (channel.getWriter() == Agent::cp_async)
-      call(fmt::format("{}<{}>", use(wait_for_copies), wait.getAhead()));
-    team_barrier();
+    if (channel.getWriter() == Agent::cp_async) t.call(t.use(wait_for_copies, wait.getAhead()));
+    t.team_barrier();
   }
-  bind_buffers(channel, at, wait.getBuffers());
-  advance(channel, at);
+  bind_buffers(t, channel, at, wait.getBuffers());
+  advance(t, channel, at);
 }
 
-void Lowering::lower_release(sched::ChannelOp channel) {
+void lower_release(ThreadCode& t, sched::ChannelOp channel) {
   if (!channel.getArrivals()) return;
-  const Cursor at = cursor(channel, "free");
-  const Int barrier = empty_barrier(channel, slot_of(at));
-  const int ctas = channel.getClustered() ? phase_.clusterSize() : 1;
+  const Cursor at = cursor(t, channel, "free");
+  const Int barrier = empty_barrier(t, channel, slot_of(t, at));
+  const int ctas = channel.getClustered() ? t.phase.clusterSize() : 1;
   const auto arrive = [&](const Int& cta) {
-    ctas == 1 ? call(barrier_arrive, barrier) : call(barrier_arrive_at, {barrier, cta});
+    ctas == 1 ? t.call(barrier_arrive, barrier) : t.call(barrier_arrive_at, {barrier, cta});
   };
   if (channel.getReader() == Agent::tcgen05) {
-    when(acts_for(Agent::tcgen05), [&] { commit_tcgen05(barrier, channel.getClustered()); });
-  } else if (role_.getElected()) {
-    repeat(ctas, "cta", arrive);
+    t.when(t.acts_for(Agent::tcgen05), [&] { commit_tcgen05(t, barrier, channel.getClustered()); });
+  } else if (t.role.getElected()) {
+    t.repeat(ctas, "cta", arrive);
   } else {
     // One lane speaks for its warp. A wgmma's wait covers all its lanes, but not what they read themselves.
-    if (read_by_threads(channel)) call("__syncwarp");
-    when(lane() < ctas, [&] { arrive(lane()); });
+    if (read_by_threads(channel)) t.call("__syncwarp");
+    t.when(t.lane() < ctas, [&] { arrive(t.lane()); });
   }
-  advance(channel, at);
+  advance(t, channel, at);
 }
 
-void Lowering::fence(sched::FenceKind kind) {
-  switch (kind) {
-    case sched::FenceKind::team: return team_barrier();
-    case sched::FenceKind::previous_kernel: return call(await_previous_kernel);
-    case sched::FenceKind::next_kernel: return call(admit_next_kernel);
-    case sched::FenceKind::take_turn: return signal_turn(true);
-    case sched::FenceKind::pass_turn: return signal_turn(false);
-    case sched::FenceKind::async_proxy: return call(fence_async_proxy);
-    case sched::FenceKind::tcgen05_before: return call(fence_before);
-    case sched::FenceKind::tcgen05_after: return call(fence_after);
-  }
-}
-
-void Lowering::lower_request(sched::RequestTileOp request) {
+void lower(ThreadCode& t, sched::RequestTileOp request) {
   sched::ChannelOp channel = channel_of(request.getBuffer().getDefiningOp());
-  when(is_leader() && cluster_rank() == 0, [&] {
-    call(request_tile(channel.getClustered()), {index(request.getBuffer()), filling_barrier(channel)});
+  t.when(t.is_leader() && t.cluster_rank() == 0, [&] {
+    t.call(request_tile(channel.getClustered()), {t.index(request.getBuffer()), filling_barrier(t, channel)});
   });
 }
 
-void Lowering::lower_next_tile(sched::NextTileOp next) {
+void lower(ThreadCode& t, sched::NextTileOp next) {
   const Int cta =
-      integer(call(use(read_next_tile), index(next.getBuffer()), builder.getI32Type())).named("cancelled");
-  const int ctas = phase_.clusterSize();
-  scalars_[next] = value_of(ctas == 1 ? cta : pick(cta < 0, cta, cta / ctas));
+      t.integer(t.call(t.use(read_next_tile), t.index(next.getBuffer()), t.i32())).named("cancelled");
+  const int ctas = t.phase.clusterSize();
+  t.scalars[next] = t.value_of(ctas == 1 ? cta : pick(cta < 0, cta, cta / ctas));
 }
 
 }  // namespace kiln::compiler

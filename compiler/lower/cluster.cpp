@@ -1,6 +1,10 @@
-// What those who share a tile tell each other: CTAs their parts of a reduction, and warpgroups their turn.
+#include "compiler/lower/cluster.h"
+
 #include "compiler/analysis/staging.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/fences.h"
+#include "compiler/lower/packed.h"
+#include "compiler/lower/saved.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -30,70 +34,58 @@ Wrapper send_words(int count) {
                               parameters, count == 1 ? "" : fmt::format(".v{}", count), words, constraints)};
 }
 
-Wrapper turn_barrier(bool take) {
-  const std::string name = take ? "take_turn" : "pass_turn";
-  return {name, fmt::format(R"(__device__ __forceinline__ void {}(int warpgroup) {{
-  asm volatile("bar.{} %0, 256;" ::"r"(8 + warpgroup) : "memory");
-}})",
-                            name, take ? "sync" : "arrive")};
-}
-
-}  // namespace
-
-void Lowering::open_mailboxes() {
-  for (auto send : collect<sched::SendOp>(source_)) {
-    const int bytes = static_cast<int>(send.getSlots()) * sent_bytes(source_, send.getValue().getType());
-    when(thread_ == 0, [&] { call(open_mailbox, {shared_ + static_cast<int>(send.getMailbox()), bytes}); });
-  }
-}
-
-void Lowering::for_each_sent(Type type, const Int& slot, int mailbox, RunVisitor body) {
+void for_each_sent(ThreadCode& t, Type type, const Int& slot, int mailbox, RunVisitor body) {
   const Layout layout = layout_of(type);
-  const Int start = shared_ + (mailbox + mailbox_header_bytes) + slot * sent_bytes(source_, type);
+  const Int start = t.shared + (mailbox + mailbox_header_bytes) + slot * sent_bytes(t.kernel, type);
   // Where no two threads hold one element, they go in register order, whose vectors meet no bank conflict.
-  if (layout.owners() == team_ && element_count(source_, type) % team_ == 0) {
-    return in_register_order(type, [&](const Registers& at, const Runs& runs, const Int& offset) {
+  if (layout.owners() == t.team && element_count(t.kernel, type) % t.team == 0) {
+    return in_register_order(t, type, [&](const Registers& at, const Runs& runs, const Int& offset) {
       body(at, runs, start + offset);
     });
   }
-  for_each(layout, [&](const Registers& at) {
+  t.for_each(layout, [&](const Registers& at) {
     Int flat = 0;
-    for (const AxisLayout& axis : layout.axes()) flat = flat * axis.size() + coordinate(axis, at);
+    for (const AxisLayout& axis : layout.axes()) flat = flat * axis.size() + t.coordinate(axis, at);
     body(at, {}, start + flat * 4);
   });
 }
 
-void Lowering::lower_send(sched::SendOp send) {
+}  // namespace
+
+void open_mailboxes(ThreadCode& t) {
+  for (auto send : collect<sched::SendOp>(t.kernel)) {
+    const int bytes = static_cast<int>(send.getSlots()) * sent_bytes(t.kernel, send.getValue().getType());
+    t.when(t.thread == 0,
+           [&] { t.call(open_mailbox, {t.shared + static_cast<int>(send.getMailbox()), bytes}); });
+  }
+}
+
+void lower(ThreadCode& t, sched::SendOp send) {
   const Value value = send.getValue();
   const int mailbox = static_cast<int>(send.getMailbox());
   const auto post = [&](const Registers& at, const Runs& runs, const Int& to) {
-    repeat(static_cast<int>(send.getCtas()), "cta", [&](const Int& cta) {
-      SmallVector<Input> inputs{cta, to, shared_ + mailbox};
-      for (int i = 0; i < runs.run; ++i) inputs.push_back(word(value, shifted(at, runs.axis, i), runs.axis));
-      call(send_words(runs.run), inputs);
+    t.repeat(static_cast<int>(send.getCtas()), "cta", [&](const Int& cta) {
+      SmallVector<Input> inputs{cta, to, t.shared + mailbox};
+      for (int i = 0; i < runs.run; ++i)
+        inputs.push_back(word(t, value, shifted(at, runs.axis, i), runs.axis));
+      t.call(send_words(runs.run), inputs);
     });
   };
-  when(is_owner(layout_of(value.getType())),
-       [&] { for_each_sent(value.getType(), index(send.getSlot()), mailbox, post); });
+  t.when(t.is_owner(layout_of(value.getType())),
+         [&] { for_each_sent(t, value.getType(), t.index(send.getSlot()), mailbox, post); });
 }
 
-void Lowering::lower_receive(sched::ReceiveOp receive) {
+void lower(ThreadCode& t, sched::ReceiveOp receive) {
   const Type type = receive.getType();
   const int mailbox = static_cast<int>(receive.getMailbox());
-  const Value array = new_array(type, "received");
-  if (!receive->hasAttr("full")) await_barrier(shared_ + mailbox, 0, true);
-  for_each_sent(type, index(receive.getSlot()), mailbox,
+  const Value array = t.new_array(type, "received");
+  if (!receive->hasAttr("full")) await_barrier(t, t.shared + mailbox, 0, true);
+  for_each_sent(t, type, t.index(receive.getSlot()), mailbox,
                 [&](const Registers& at, const Runs& runs, const Int& from) {
-                  unpack(array, type, at, runs, load_shared(vector_type(element_of(type), runs.run), from));
+                  unpack(t, array, type, at, runs,
+                         load_shared(t, vector_type(t, element_of(type), runs.run), from));
                 });
-  arrays_[receive] = array;
-  if (!is_tile(receive)) scalars_[receive] = get(array);
-}
-
-void Lowering::signal_turn(bool take) {
-  const int groups = static_cast<int>(role_.getWarps()) / warpgroup_warps;
-  const Int own = warp_in_role() / warpgroup_warps;
-  call(turn_barrier(take), take ? own : (own + 1) % groups);
+  t.bind(receive, array);
 }
 
 }  // namespace kiln::compiler

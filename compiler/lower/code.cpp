@@ -8,9 +8,18 @@ Wrapper one_line(const std::string& name, std::string_view result, std::string_v
                             body)};
 }
 
-Value Code::named(Value value, const llvm::Twine& name) {
+Wrapper statement(const std::string& name, std::string_view parameters, std::string_view ptx,
+                  std::string_view operands, std::optional<Feature> feature) {
+  return {
+      name,
+      fmt::format("__device__ __forceinline__ void {}({}) {{\n  asm volatile(\"{}\" ::{}: \"memory\");\n}}",
+                  name, parameters, ptx, operands),
+      feature};
+}
+
+Value named(Value value, const llvm::Twine& name) {
   if (name_hint(value.getLoc()).empty() && !value.getDefiningOp<arith::ConstantOp>()) {
-    value.setLoc(compiler::named(value.getLoc(), name));
+    value.setLoc(named(value.getLoc(), name));
   }
   return value;
 }

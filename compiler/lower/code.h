@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "compiler/dialect/integer.h"
 #include "compiler/dialect/queries.h"
 
@@ -20,6 +18,13 @@ struct Wrapper {
 /// A function that returns one expression.
 Wrapper one_line(const std::string& name, std::string_view result, std::string_view parameters,
                  std::string_view body);
+
+/// A function that is one PTX statement.
+Wrapper statement(const std::string& name, std::string_view parameters, std::string_view ptx,
+                  std::string_view operands, std::optional<Feature> feature = Feature::tma);
+
+/// Gives the value a variable of its own in the emitted CUDA, unless it has one.
+Value named(Value value, const llvm::Twine& name);
 
 /// A value or a number.
 struct Input {
@@ -54,13 +59,20 @@ class Code {
   Value value_of(const Input& input) { return input.value ? input.value : input.number.value(builder); }
   Value truth(const Int& condition) { return condition.value(builder, builder.getI1Type()); }
   Type c_type(StringRef spelling) { return thread::OpaqueType::get(builder.getContext(), spelling); }
-  static Value named(Value value, const llvm::Twine& name);
+  Type i32() { return builder.getI32Type(); }
 
   /// Adds `wrapper` to the prelude, and gives its name.
   std::string use(const Wrapper& wrapper);
+  /// The same for a template, with its arguments.
+  std::string use(const Wrapper& wrapper, const auto& first, const auto&... rest) {
+    return use(wrapper) + (fmt::format("<{}", first) + ... + fmt::format(", {}", rest)) + ">";
+  }
   [[nodiscard]] const std::vector<Wrapper>& prelude() const { return prelude_; }
 
   Value expression(Type type, StringRef text, const Inputs& inputs = {});
+  Value offset(Value pointer, const Input& by) {
+    return expression(pointer.getType(), "$0 + $1", {pointer, by});
+  }
   /// A call of a function without effects.
   Value apply(Type type, StringRef function, const Inputs& inputs);
   Value call(StringRef function, const Inputs& inputs = {}, Type result = {});

@@ -1,9 +1,10 @@
-// Reading a staged load from shared memory into registers, where each element that repeats is held once.
+#include "compiler/lower/fetch.h"
+
 #include <numeric>
 
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/scalars.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -55,8 +56,8 @@ bool lanes_take_turns(const AxisLayout& axis) {
 
 }  // namespace
 
-void Lowering::lower_fetch(sched::FetchOp fetch) {
-  const auto buffer = llvm::cast<sched::BufferType>(fetch.getSource().getType());
+void lower(ThreadCode& t, sched::FetchOp fetch) {
+  const auto buffer = buffer_of(fetch.getSource());
   const auto [rows, columns] = sides_of(fetch);
   const Type type = buffer.getElement();
   const int bytes = element_bytes(type);
@@ -66,39 +67,39 @@ void Lowering::lower_fetch(sched::FetchOp fetch) {
   const int run = in_turns ? 4 : held * bytes < 4 ? 1 : held;
   const auto place = [&](const Side& side, const Int& i) {
     if (side.layout.digits.empty()) return Int(0);
-    return coordinate(side.layout, {{side.layout.axis, i}}) / side.divisor;
+    return t.coordinate(side.layout, {{side.layout.axis, i}}) / side.divisor;
   };
 
-  const Value array = variable("fetched", type, {rows.layout.registers(), columns.layout.registers()});
-  repeat(rows.layout.registers(), "i", [&](const Int& i) {
-    repeat(columns.layout.registers() / run, "j", [&](const Int& j) {
-      const Int column = in_turns ? warp_part(columns.layout) + columns.layout.register_part(j * run)
+  const Value array = t.variable("fetched", type, {rows.layout.registers(), columns.layout.registers()});
+  t.repeat(rows.layout.registers(), "i", [&](const Int& i) {
+    t.repeat(columns.layout.registers() / run, "j", [&](const Int& j) {
+      const Int column = in_turns ? t.warp_part(columns.layout) + columns.layout.register_part(j * run)
                                   : place(columns, j * run);
       const Int address =
-          index(fetch.getSource()) + shared_layout_of(buffer).offset(place(rows, i).named("row"), column);
-      const Value packed = load_shared(vector_type(type, in_turns ? 16 : run), address);
-      if (run == 1) return set(array, {i, j}, packed);
-      repeat(run, "e", [&](const Int& e) {
-        set(array, {i, j * run + e},
-            in_turns ? expression(type, use(pick_byte) + "($0.word[$1], $2)",
-                                  {named(packed, "run"), e, lane() % 4})
-                     : expression(type, "$0.at($1)", {named(packed, "run"), e}));
+          t.index(fetch.getSource()) + shared_layout_of(buffer).offset(place(rows, i).named("row"), column);
+      const Value packed = load_shared(t, vector_type(t, type, in_turns ? 16 : run), address);
+      if (run == 1) return t.set(array, {i, j}, packed);
+      t.repeat(run, "e", [&](const Int& e) {
+        t.set(array, {i, j * run + e},
+              in_turns ? t.expression(type, t.use(pick_byte) + "($0.word[$1], $2)",
+                                      {named(packed, "run"), e, t.lane() % 4})
+                       : t.expression(type, "$0.at($1)", {named(packed, "run"), e}));
       });
     });
   });
-  fetched_[fetch] = array;
+  t.fetched[fetch] = array;
 }
 
-Value Lowering::fetched_element(sched::FetchOp fetch, const Registers& at) {
+Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at) {
   SmallVector<Int> indices;
   for (const Side& side : sides_of(fetch)) {
     const auto found = at.find(side.layout.axis);
     indices.push_back(found == at.end() || side.layout.registers() == 1 ? Int(0) : found->second / side.run);
   }
-  return get(fetched_[fetch], indices);
+  return t.get(t.fetched[fetch], indices);
 }
 
-bool Lowering::repeats_in_pairs(Value tile, StringRef axis) {
+bool repeats_in_pairs(Value tile, StringRef axis) {
   if (!has_axis(tile.getType(), axis)) return true;
   if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) {
     return llvm::any_of(sides_of(fetch),

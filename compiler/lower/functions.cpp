@@ -1,5 +1,5 @@
-#include "compiler/lower/functions.h"
-
+// The functions of fp32 values, in their accurate and their fast forms.
+#include "compiler/lower/math.h"
 #include "kiln/error.h"
 
 namespace kiln::compiler {

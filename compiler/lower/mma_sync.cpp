@@ -1,6 +1,10 @@
-// MMAs whose operands pass through each warp's registers: `mma.sync`, and plain FMAs for fp32.
+#include "compiler/lower/mma_sync.h"
+
 #include "compiler/lower/instruction_text.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/math.h"
+#include "compiler/lower/packed.h"
+#include "compiler/lower/tiles.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -52,141 +56,108 @@ Wrapper widened_instruction(DType a, DType b, const std::array<std::string, 3>& 
           name, calls[0], calls[1], calls[2])};
 }
 
-}  // namespace
-
-Value Lowering::packed_words(Value tile, StringRef m, StringRef k, const Int& part, int parts) {
-  const Layout layout = layout_of(tile.getType());
-  const int per_word = 4 / element_bytes(tile.getType());
-  const int blocks = layout.at(m).registers() / 2;
-  const int steps = layout.at(k).registers() / per_word / 2 / parts;
-  const Value words = variable("left", builder.getI32Type(), {steps, blocks, 4});
-  const auto assign_words = [&](llvm::function_ref<Value(const Registers&, ArrayRef<Int>)> make) {
-    repeat(steps, "step", [&](const Int& step) {
-      repeat(blocks, "i", [&](const Int& block) {
-        repeat(4, "j", [&](const Int& j) {
-          const Registers at{{m.str(), block * 2 + j % 2},
-                             {k.str(), ((part * steps + step) * 2 + j / 2) * per_word}};
-          set(words, {step, block, j}, make(at, {step, block, j}));
-        });
-      });
-    });
-  };
-  auto mask = tile.getDefiningOp<tile::MaskOp>();
-  if (mask && !masks_words(mask)) mask = {};
-  assign_words([&](const Registers& at, auto) { return word(mask ? mask.getValue() : tile, at, k); });
-  when(mask ? index(mask.getInterior()) == 0 : Int(0), [&] {
-    assign_words([&](const Registers& at, ArrayRef<Int> place) {
-      return masked_word(get(words, place), mask, at, k);
-    });
-  });
-  return words;
-}
-
-Value Lowering::left_words(tile::MmaOp mma) {
-  const Value array = arrays_.lookup(mma.getA());
-  if (array && llvm::cast<mlir::ShapedType>(array.getType()).getElementType().isInteger(32)) return array;
-  return packed_words(mma.getA(), mma.getM(), mma.getK());
-}
-
-void Lowering::load_fragment(Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
-                             ArrayRef<Value> words) {
-  const auto type = llvm::cast<sched::BufferType>(buffer.getType());
+void load_fragment(ThreadCode& t, Value buffer, StringRef k, const Int& mn, const Int& step, bool left,
+                   ArrayRef<Value> words) {
+  const auto type = buffer_of(buffer);
   const SharedLayout layout = shared_layout_of(type);
   // Lanes 8q to 8q + 7 give the rows of matrix q. The left operand's matrices run down first, the right one's
   // along K.
-  const Int first = lane() / 8 % 2;
-  const Int second = words.size() == 4 ? lane() / 16 : Int(0);
+  const Int first = t.lane() / 8 % 2;
+  const Int second = words.size() == 4 ? t.lane() / 16 : Int(0);
   const Int along_mn = mn + (left ? first : second) * 8;
   const Int along_k = (step * 2 + (left ? second : first)) * (16 / layout.element_bytes);
   const bool k_major = type.getColumnAxis() == k;
-  const Int row = ((k_major ? along_mn : along_k) + lane() % 8).named("row");
-  SmallVector<Input> inputs{index(buffer) + layout.offset(row, k_major ? along_k : along_mn)};
+  const Int row = ((k_major ? along_mn : along_k) + t.lane() % 8).named("row");
+  SmallVector<Input> inputs{t.index(buffer) + layout.offset(row, k_major ? along_k : along_mn)};
   inputs.append(words.begin(), words.end());
-  call(load_matrices(static_cast<int>(words.size()), !k_major), inputs);
+  t.call(load_matrices(static_cast<int>(words.size()), !k_major), inputs);
 }
 
-void Lowering::lower_mma_sync(tile::MmaOp mma) {
+}  // namespace
+
+void lower_mma_sync(ThreadCode& t, tile::MmaOp mma) {
   const Layout layout = mma.getType().getLayout();
   const AxisLayout& rows = layout.at(mma.getM());
   const AxisLayout& columns = layout.at(mma.getN());
   const int row_blocks = rows.registers() / 2;
   const int column_blocks = columns.registers() / 2;
   const int together = column_blocks % 2 == 0 ? 2 : 1;
-  const Type bits = builder.getI32Type();
-  const Value acc = take_array(mma.getAcc(), mma);
-  const Value held = is_tile(mma.getA()) ? left_words(mma) : Value();
+  const Type bits = t.i32();
+  const Value acc = take_array(t, mma.getAcc(), mma);
+  const Value held = is_tile(mma.getA()) ? left_words(t, mma) : Value();
   const DType a = dtype_of(mma.getA().getType());
   const DType b = dtype_of(mma.getB().getType());
   Wrapper instruction = mma_instruction(a, b, dtype_of(mma.getType()));
-  if (instruction.feature && !chip_.has(*instruction.feature)) {
+  if (instruction.feature && !t.chip.has(*instruction.feature)) {
     instruction = widened_instruction(
-        a, b, {emulate_widening(a), emulate_widening(b), use(mma_instruction(fp16, fp16, fp32))});
+        a, b, {emulate_widening(t, a), emulate_widening(t, b), t.use(mma_instruction(fp16, fp16, fp32))});
   }
 
-  repeat(size_of_axis(source_, mma.getK()) * element_bytes(mma.getA().getType()) / 32, "step",
-         [&](const Int& step) {
-           const Value left = held ? held : variable("left", bits, {row_blocks, 4});
-           if (!held) {
-             repeat(row_blocks, "i", [&](const Int& i) {
-               load_fragment(mma.getA(), mma.getK(), warp_part(rows) + i * 16, step, true,
-                             {reference(left, {i, 0}), reference(left, {i, 1}), reference(left, {i, 2}),
-                              reference(left, {i, 3})});
-             });
-           }
-           repeat(column_blocks / together, "j", [&](const Int& j) {
-             const Value right = variable("right", bits, {together, 2});
-             SmallVector<Value> words;
-             for (int w = 0; w < 2 * together; ++w) words.push_back(reference(right, {w / 2, w % 2}));
-             load_fragment(mma.getB(), mma.getK(), warp_part(columns) + j * (8L * together), step, false,
-                           words);
-             repeat(row_blocks, "i", [&](const Int& i) {
-               for (int block = 0; block < together; ++block) {
-                 call(instruction,
-                      {reference(acc, i * 2), reference(acc, i * 2 + 1), (j * together + block) * 2,
-                       held ? reference(left, {step, i}) : reference(left, i), reference(right, Int(block))});
-               }
-             });
-           });
-         });
-  arrays_[mma] = acc;
+  const int steps = size_of_axis(t.kernel, mma.getK()) * element_bytes(mma.getA().getType()) / 32;
+  t.repeat(steps, "step", [&](const Int& step) {
+    const Value left = held ? held : t.variable("left", bits, {row_blocks, 4});
+    if (!held) {
+      t.repeat(row_blocks, "i", [&](const Int& i) {
+        load_fragment(t, mma.getA(), mma.getK(), t.warp_part(rows) + i * 16, step, true,
+                      {t.reference(left, {i, 0}), t.reference(left, {i, 1}), t.reference(left, {i, 2}),
+                       t.reference(left, {i, 3})});
+      });
+    }
+    t.repeat(column_blocks / together, "j", [&](const Int& j) {
+      const Value right = t.variable("right", bits, {together, 2});
+      SmallVector<Value> words;
+      for (int w = 0; w < 2 * together; ++w) words.push_back(t.reference(right, {w / 2, w % 2}));
+      load_fragment(t, mma.getB(), mma.getK(), t.warp_part(columns) + j * (8L * together), step, false,
+                    words);
+      t.repeat(row_blocks, "i", [&](const Int& i) {
+        for (int block = 0; block < together; ++block) {
+          t.call(
+              instruction,
+              {t.reference(acc, i * 2), t.reference(acc, i * 2 + 1), (j * together + block) * 2,
+               held ? t.reference(left, {step, i}) : t.reference(left, i), t.reference(right, Int(block))});
+        }
+      });
+    });
+  });
+  t.arrays[mma] = acc;
 }
 
-void Lowering::lower_fma(tile::MmaOp mma) {
+void lower_fma(ThreadCode& t, tile::MmaOp mma) {
   const Layout layout = mma.getType().getLayout();
-  const Type real = builder.getF32Type();
-  const Value acc = take_array(mma.getAcc(), mma);
+  const Type real = t.builder.getF32Type();
+  const Value acc = take_array(t, mma.getAcc(), mma);
   constexpr int run = 4;
-  repeat(
-      size_of_axis(source_, mma.getK()) / run, "step",
+  t.repeat(
+      size_of_axis(t.kernel, mma.getK()) / run, "step",
       [&](const Int& step) {
         const auto fetch = [&](Value buffer, const AxisLayout& axis, const Int& i) {
-          const SharedLayout shared = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
+          const SharedLayout shared = shared_layout_of(buffer_of(buffer));
           const Int address =
-              index(buffer) + shared.offset(coordinate(axis, {{axis.axis, i}}).named("row"), step * run);
-          return named(load_shared(vector_type(real, run), address), "run");
+              t.index(buffer) + shared.offset(t.coordinate(axis, {{axis.axis, i}}).named("row"), step * run);
+          return named(load_shared(t, vector_type(t, real, run), address), "run");
         };
         const auto part = [&](Value packed, const Int& e) {
-          return expression(real, "$0.at($1)", {packed, e});
+          return t.expression(real, "$0.at($1)", {packed, e});
         };
         const AxisLayout& rows = layout.at(mma.getM());
         const AxisLayout& columns = layout.at(mma.getN());
-        const Value left = variable("left", real, {rows.registers(), run});
-        repeat(rows.registers(), "i", [&](const Int& i) {
+        const Value left = t.variable("left", real, {rows.registers(), run});
+        t.repeat(rows.registers(), "i", [&](const Int& i) {
           const Value packed = fetch(mma.getA(), rows, i);
-          repeat(run, "e", [&](const Int& e) { set(left, {i, e}, part(packed, e)); });
+          t.repeat(run, "e", [&](const Int& e) { t.set(left, {i, e}, part(packed, e)); });
         });
-        repeat(columns.registers(), "j", [&](const Int& j) {
+        t.repeat(columns.registers(), "j", [&](const Int& j) {
           const Value right = fetch(mma.getB(), columns, j);
-          repeat(run, "e", [&](const Int& e) {
-            repeat(rows.registers(), "i", [&](const Int& i) {
+          t.repeat(run, "e", [&](const Int& e) {
+            t.repeat(rows.registers(), "i", [&](const Int& i) {
               const auto at = position(mma.getType(), {{rows.axis, i}, {columns.axis, j}});
-              set(acc, at, apply(real, "fmaf", {get(left, {i, e}), part(right, e), get(acc, at)}));
+              t.set(acc, at, t.apply(real, "fmaf", {t.get(left, {i, e}), part(right, e), t.get(acc, at)}));
             });
           });
         });
       },
       1);
-  arrays_[mma] = acc;
+  t.arrays[mma] = acc;
 }
 
 }  // namespace kiln::compiler

@@ -1,24 +1,19 @@
-// Elements narrower than a byte, math on pairs of 16-bit floats, and fp8 where no instruction converts it.
-//
 // A small integer becomes a 16-bit float without a conversion: its bits go into the mantissa of a power of
 // two whose last place is 1, and that power is subtracted again. One fused multiply-add then scales both
 // halves of a word. Its operands are exact, and it rounds once.
+#include "compiler/lower/packed.h"
+
+#include "compiler/analysis/access.h"
 #include "compiler/analysis/scalars.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/fetch.h"
+#include "compiler/lower/math.h"
+#include "compiler/lower/tiles.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
 
 using Fn = MathFunction;
-
-Wrapper fused_multiply_add(DType dtype) {
-  const std::string name = fmt::format("fma_{}x2", name_of(dtype));
-  return {name, fmt::format(R"(__device__ __forceinline__ int {}(int a, int b, int c) {{
-  asm("fma.rn.{}x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  return a;
-}})",
-                            name, dtype == bf16 ? "bf16" : "f16")};
-}
 
 const Wrapper mask_and_flip{"mask_and_flip",
                             R"(// (x & mask) ^ flip, which the compiler would leave as two instructions.
@@ -82,80 +77,62 @@ bool is_exact(Value value, DType dtype) {
   return map_of(value, Fn::subtract) && llvm::all_of(map.getInputs(), small_integer);
 }
 
-}  // namespace
-
-Value Lowering::extract_field(ArrayRef<Value> inputs) {
-  const auto bits = static_cast<int>(constant_of(inputs[2]).value_or(1));
-  const int fields = 8 * element_bytes(inputs[0].getType()) / bits;
-  return expression(builder.getI32Type(),
-                    fmt::format("((int)$0 >> ($1 & {}) * {} & {})", fields - 1, bits, (1 << bits) - 1),
-                    {inputs[0], inputs[1]});
-}
-
 /// The two fields, at the bottom of each half of a word. Other bits may hold anything.
-Value Lowering::field_pair(tile::MapOp unpack, const Registers& at, StringRef axis) {
+Value field_pair(ThreadCode& t, tile::MapOp unpack, const Registers& at, StringRef axis) {
   const Value container = unpack.getInputs()[0];
   const Value position = unpack.getInputs()[1];
   const bool neighbours = range_axis(position) && range_axis(position) == axis &&
                           known_divisor(start_of(position)) > 1 && repeats_in_pairs(container, axis) &&
                           layout_of(position.getType()).at(axis).vector() % 2 == 0;
   if (!neighbours)
-    return value_of(integer(element(unpack, at)) + (integer(element(unpack, shifted(at, axis, 1))) << 16));
+    return t.value_of(t.integer(element(t, unpack, at)) +
+                      (t.integer(element(t, unpack, shifted(at, axis, 1))) << 16));
   const int bits = width_of(unpack);
   const bool fills_container = 2 * bits == 8 * element_bytes(container.getType());
-  const Value both = extract_field({element(container, at),
-                                    value_of(fills_container ? Int(0) : integer(element(position, at)) / 2),
-                                    value_of(2 * bits)});
-  return value_of(integer(both) * (1 + (1 << (16 - bits))));
+  const Value both =
+      extract_field(t, {element(t, container, at),
+                        t.value_of(fills_container ? Int(0) : t.integer(element(t, position, at)) / 2),
+                        t.value_of(2 * bits)});
+  return t.value_of(t.integer(both) * (1 + (1 << (16 - bits))));
 }
 
-Value Lowering::exact_pair(Value tile, DType dtype, const Registers& at, StringRef axis) {
-  const Type bits = builder.getI32Type();
+Value exact_pair(ThreadCode& t, Value tile, DType dtype, const Registers& at, StringRef axis) {
+  const Type bits = t.i32();
   const auto constant = [&](double number) { return pair_of(number, dtype).value_or(0); };
-  if (dtype_of(tile.getType()) == dtype) return word(tile, at, axis);
-  if (const auto number = number_of(tile)) return value_of(constant(*number));
+  if (dtype_of(tile.getType()) == dtype) return word(t, tile, at, axis);
+  if (const auto number = number_of(tile)) return t.value_of(constant(*number));
   if (const auto small = small_integer(tile)) {
     const int base = dtype == bf16 ? 128 : 1024;
     const Value biased =
-        apply(bits, use(mask_and_flip),
-              {field_pair(small->unpack, at, axis), in_both_halves((1 << width_of(small->unpack)) - 1),
-               constant(base) | in_both_halves(small->flip)});
-    return apply(bits, use(fused_multiply_add(dtype)), {biased, constant(1), constant(small->offset - base)});
+        t.apply(bits, t.use(mask_and_flip),
+                {field_pair(t, small->unpack, at, axis), in_both_halves((1 << width_of(small->unpack)) - 1),
+                 constant(base) | in_both_halves(small->flip)});
+    return t.apply(bits, t.use(fused_multiply_add(dtype)),
+                   {biased, constant(1), constant(small->offset - base)});
   }
   const ValueRange inputs = tile.getDefiningOp<tile::MapOp>().getInputs();
-  const Value first = exact_pair(inputs[0], dtype, at, axis);
+  const Value first = exact_pair(t, inputs[0], dtype, at, axis);
   if (inputs.size() == 1) return first;
-  return apply(bits, use(fused_multiply_add(dtype)),
-               {exact_pair(inputs[1], dtype, at, axis), constant(-1), first});
+  return t.apply(bits, t.use(fused_multiply_add(dtype)),
+                 {exact_pair(t, inputs[1], dtype, at, axis), constant(-1), first});
 }
 
-bool Lowering::masks_words(tile::MaskOp mask) {
-  const auto fill = number_of(mask.getFill());
-  if (!mask->hasOneUse() || element_bytes(mask.getType()) != 2 || fill != 0.0 ||
-      std::signbit(fill.value_or(0)))
-    return false;
-  Operation* user = *mask->user_begin();
-  if (user->getBlock() != mask->getBlock()) return false;
-  auto write = dyn_cast<sched::WriteOp>(user);
-  if (!write) return isa<tile::MmaOp>(user);
-  return mask.getType().getLayout().at(write.getBuffer().getType().getColumnAxis().strref()).vector() % 2 ==
-         0;
+Value masked_word(ThreadCode& t, Value whole, tile::MaskOp mask, const Registers& at, StringRef axis) {
+  return t.expression(
+      t.i32(), "$0 & (($1 ? 0xffff : 0) | ($2 ? ~0xffff : 0))",
+      {whole, element(t, mask.getKeep(), at), element(t, mask.getKeep(), shifted(at, axis, 1))});
 }
 
-Value Lowering::masked_word(Value whole, tile::MaskOp mask, const Registers& at, StringRef axis) {
-  return expression(builder.getI32Type(), "$0 & (($1 ? 0xffff : 0) | ($2 ? ~0xffff : 0))",
-                    {whole, element(mask.getKeep(), at), element(mask.getKeep(), shifted(at, axis, 1))});
-}
-
-Value Lowering::packed_word(Value tile, const Registers& at, StringRef axis) {
+/// What `word` gives, if it takes no fp32; otherwise null.
+Value packed_word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
   if (auto mask = tile.getDefiningOp<tile::MaskOp>(); mask && masks_words(mask))
-    return masked_word(word(mask.getValue(), at, axis), mask, at, axis);
+    return masked_word(t, word(t, mask.getValue(), at, axis), mask, at, axis);
   const DType dtype = dtype_of(tile.getType());
   auto rounding = map_of(tile, Fn::cast);
-  if (!rounding || size_of(dtype) != 2 || arrays_.contains(tile)) return {};
+  if (!rounding || size_of(dtype) != 2 || t.arrays.contains(tile)) return {};
   const Value wide = rounding.getInputs()[0];
   const auto exact = [&](Value value) { return is_exact(value, dtype); };
-  const auto pair = [&](Value value) { return exact_pair(value, dtype, at, axis); };
+  const auto pair = [&](Value value) { return exact_pair(t, value, dtype, at, axis); };
   if (!depends_on(wide, [](Value value) { return map_of(value, Fn::unpack) != nullptr; })) return {};
   if (exact(wide)) return pair(wide);
 
@@ -163,39 +140,85 @@ Value Lowering::packed_word(Value tile, const Registers& at, StringRef axis) {
   if (!product) product = map_of(wide, Fn::multiply_add);
   if (!product || dtype_of(wide.getType()) != fp32 || !llvm::all_of(product.getInputs(), exact)) return {};
   const Value addend = product.getInputs().size() > 2 ? product.getInputs()[2] : Value();
-  return apply(builder.getI32Type(), use(fused_multiply_add(dtype)),
-               {pair(product.getInputs()[0]), pair(product.getInputs()[1]),
-                addend ? pair(addend) : value_of(pair_of(-0.0, dtype).value_or(0))});
+  return t.apply(t.i32(), t.use(fused_multiply_add(dtype)),
+                 {pair(product.getInputs()[0]), pair(product.getInputs()[1]),
+                  addend ? pair(addend) : t.value_of(pair_of(-0.0, dtype).value_or(0))});
 }
 
-std::string Lowering::emulate_widening(DType from) {
-  if (from == e5m2) {
-    return use({"widen_e5m2", R"(// Two bytes of a word, from byte `first` on, as two fp16.
-__device__ __forceinline__ int widen_e5m2(int word, int first) { return __byte_perm(word, 0, 0x1404 + first * 0x1010); })"});
+}  // namespace
+
+Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
+  const Type bits = t.i32();
+  const DType dtype = dtype_of(tile.getType());
+  const int count = 4 / size_of(dtype);
+  const auto next = [&](Value of, int i) { return element(t, of, shifted(at, axis, i)); };
+  if (count == 1) return dtype == int32 ? next(tile, 0) : t.apply(bits, "__float_as_int", next(tile, 0));
+
+  if (const Value packed = packed_word(t, tile, at, axis)) return packed;
+  auto rounding = tile.getDefiningOp<tile::MapOp>();
+  if (rounding && rounding.getFunction() == Fn::cast && is_narrow(dtype) && !t.arrays.contains(tile) &&
+      (count == 2 || t.chip.has(Feature::fp8_mma_sync))) {
+    const auto wide = [&](int i) {
+      return convert(t, next(rounding.getInputs()[0], i), t.builder.getF32Type());
+    };
+    const auto pair = [&](int i) { return t.apply(bits, t.use(narrow(dtype)), {wide(i), wide(i + 1)}); };
+    return count == 2 ? pair(0) : t.apply(bits, "(int)__byte_perm", {pair(0), pair(2), 0x5410});
   }
-  return use({"widen_e4m3", fmt::format(R"(// Two bytes of a word, from byte `first` on, as two fp16.
-__device__ __forceinline__ int widen_e4m3(int word, int first) {{
-  const unsigned high = __byte_perm(word, 0, 0x1404 + first * 0x1010);
-  const unsigned magnitude = high >> 1 & 0x3f803f80;
-  const unsigned nan = (magnitude + 0x00800080) & 0x40004000;
-  // Times 256, for the difference of the exponents' biases.
-  return {}(magnitude | nan | (high & 0x80008000), 0x5c005c00, 0x80008000);
-}})",
-                                        use(fused_multiply_add(fp16)))});
+  if (count == 2) {
+    const Wrapper pack =
+        one_line("pack", "int", "unsigned short a, unsigned short b", "a | (unsigned)b << 16");
+    return t.apply(bits, t.use(pack), {next(tile, 0), next(tile, 1)});
+  }
+  const Wrapper pack =
+      one_line("pack", "int", "unsigned char a, unsigned char b, unsigned char c, unsigned char d",
+               "a | b << 8 | c << 16 | (unsigned)d << 24");
+  return t.apply(bits, t.use(pack), {next(tile, 0), next(tile, 1), next(tile, 2), next(tile, 3)});
 }
 
-std::string Lowering::emulate_narrowing(DType to) {
-  const int mantissa = to == e4m3 ? 3 : 2;
-  const std::string name = fmt::format("to_{}", name_of(to));
-  return use({name, fmt::format(R"(__device__ __forceinline__ {1} {0}(float x) {{
-  const float magnitude = fminf(fabsf(x), {2}.0f);
-  const int exponent = max(__float_as_int(magnitude) >> 23, {3});
-  // Adding a power of two whose last place is the result's rounds to nearest even.
-  const int places = __float_as_int(magnitude + __int_as_float((exponent + {4}) << 23)) & 0xff;
-  return x != x ? 0x7f : (__float_as_uint(x) >> 24 & 0x80) | (((exponent - {3}) << {5}) + places);
-}})",
-                                name, name_of(to), to == e4m3 ? 448 : 57344, to == e4m3 ? 121 : 113,
-                                23 - mantissa, mantissa)});
+Value vector(ThreadCode& t, Value tile, const Registers& at, const Runs& runs) {
+  if (runs.run == 1) return element(t, tile, at);
+  const Type type = vector_type(t, element_of(tile.getType()), runs.run);
+  SmallVector<Input> words;
+  std::vector<std::string> places;
+  for (int i = 0; i < runs.run; i += 4 / element_bytes(tile.getType())) {
+    places.push_back(fmt::format("${}", words.size()));
+    words.push_back(named(word(t, tile, shifted(at, runs.axis, i), runs.axis), "word"));
+  }
+  return t.expression(type, fmt::format("{}{{{{{}}}}}", spelling_of(type), fmt::join(places, ", ")), words);
+}
+
+Value packed_words(ThreadCode& t, Value tile, StringRef m, StringRef k, const Int& part, int parts) {
+  const Layout layout = layout_of(tile.getType());
+  const int per_word = 4 / element_bytes(tile.getType());
+  const int blocks = layout.at(m).registers() / 2;
+  const int steps = layout.at(k).registers() / per_word / 2 / parts;
+  const Value words = t.variable("left", t.i32(), {steps, blocks, 4});
+  const auto assign_words = [&](llvm::function_ref<Value(const Registers&, ArrayRef<Int>)> make) {
+    t.repeat(steps, "step", [&](const Int& step) {
+      t.repeat(blocks, "i", [&](const Int& block) {
+        t.repeat(4, "j", [&](const Int& j) {
+          const Registers at{{m.str(), block * 2 + j % 2},
+                             {k.str(), ((part * steps + step) * 2 + j / 2) * per_word}};
+          t.set(words, {step, block, j}, make(at, {step, block, j}));
+        });
+      });
+    });
+  };
+  auto mask = tile.getDefiningOp<tile::MaskOp>();
+  if (mask && !masks_words(mask)) mask = {};
+  assign_words([&](const Registers& at, auto) { return word(t, mask ? mask.getValue() : tile, at, k); });
+  t.when(mask ? t.index(mask.getInterior()) == 0 : Int(0), [&] {
+    assign_words([&](const Registers& at, ArrayRef<Int> place) {
+      return masked_word(t, t.get(words, place), mask, at, k);
+    });
+  });
+  return words;
+}
+
+Value left_words(ThreadCode& t, tile::MmaOp mma) {
+  const Value array = t.arrays.lookup(mma.getA());
+  if (array && llvm::cast<mlir::ShapedType>(array.getType()).getElementType().isInteger(32)) return array;
+  return packed_words(t, mma.getA(), mma.getM(), mma.getK());
 }
 
 }  // namespace kiln::compiler

@@ -1,9 +1,10 @@
-// Values that only the thread which saved them reads back, or its like in another CTA: kept loads, and the
-// pieces of a split tile. They lie in the order of the registers, which makes every access a coalesced one.
+#include "compiler/lower/saved.h"
+
 #include <numeric>
 
 #include "compiler/analysis/staging.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/packed.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -25,9 +26,15 @@ __device__ __forceinline__ int claim_pieces(unsigned* counter, int pieces) {
   return before == pieces - 1;
 })"};
 
+Value partial(ThreadCode& t, Value slot, int offset) {
+  const Value partials = t.workspace(KernelParameter::Kind::partials);
+  const Int start = t.index(slot).widened() * t.number("slot_bytes") + offset;
+  return named(t.offset(partials, start), "partial");
+}
+
 }  // namespace
 
-void Lowering::in_register_order(Type type, RunVisitor body) {
+void in_register_order(ThreadCode& t, Type type, RunVisitor body) {
   const Layout layout = layout_of(type);
   const int bytes = element_bytes(type);
   Runs runs;
@@ -39,70 +46,66 @@ void Lowering::in_register_order(Type type, RunVisitor body) {
     Int flat = 0;
     for (const AxisLayout& axis : layout.axes()) flat = flat * axis.registers() + at.at(axis.axis);
     body(at, runs,
-         thread_ * (static_cast<std::int64_t>(runs.run) * bytes) +
-             flat * (static_cast<std::int64_t>(team_) * bytes));
+         t.thread * (static_cast<std::int64_t>(runs.run) * bytes) +
+             flat * (static_cast<std::int64_t>(t.team) * bytes));
   };
-  for_each(layout, visit, runs);
+  t.for_each(layout, visit, runs);
 }
 
-void Lowering::lower_keep(sched::KeepOp keep) {
+void lower(ThreadCode& t, sched::KeepOp keep) {
   const Value tile = keep.getValue();
   const Int slot =
-      shared_ + static_cast<int>(keep.getShelf()) + index(keep.getSlot()) * held_bytes(tile, role_);
-  in_register_order(tile.getType(), [&](const Registers& at, const Runs& runs, const Int& offset) {
-    store_shared(slot + offset, vector(tile, at, runs));
+      t.shared + static_cast<int>(keep.getShelf()) + t.index(keep.getSlot()) * held_bytes(tile, t.role);
+  in_register_order(t, tile.getType(), [&](const Registers& at, const Runs& runs, const Int& offset) {
+    store_shared(t, slot + offset, vector(t, tile, at, runs));
   });
 }
 
-void Lowering::lower_recall(sched::RecallOp recall) {
+void lower(ThreadCode& t, sched::RecallOp recall) {
   const Type type = recall.getType();
   const Int slot =
-      shared_ + static_cast<int>(recall.getShelf()) + index(recall.getSlot()) * held_bytes(recall, role_);
-  const Value array = new_array(type, "kept");
-  in_register_order(type, [&](const Registers& at, const Runs& runs, const Int& offset) {
-    unpack(array, type, at, runs, load_shared(vector_type(element_of(type), runs.run), slot + offset));
+      t.shared + static_cast<int>(recall.getShelf()) + t.index(recall.getSlot()) * held_bytes(recall, t.role);
+  const Value array = t.new_array(type, "kept");
+  in_register_order(t, type, [&](const Registers& at, const Runs& runs, const Int& offset) {
+    unpack(t, array, type, at, runs,
+           load_shared(t, vector_type(t, element_of(type), runs.run), slot + offset));
   });
-  arrays_[recall] = array;
+  t.arrays[recall] = array;
 }
 
-Value Lowering::partial(Value slot, int offset) {
-  const Value partials = workspace(KernelParameter::Kind::partials);
-  const Int start = index(slot).widened() * number("slot_bytes") + offset;
-  return named(expression(partials.getType(), "$0 + $1", {partials, start}), "partial");
+void lower(ThreadCode& t, sched::SavePartialOp save) {
+  const Value start = partial(t, save.getSlot(), static_cast<int>(save.getOffset()));
+  in_register_order(t, save.getValue().getType(),
+                    [&](const Registers& at, const Runs& runs, const Int& offset) {
+                      store_vector(t, t.offset(start, offset), vector(t, save.getValue(), at, runs));
+                    });
 }
 
-void Lowering::lower_save_partial(sched::SavePartialOp save) {
-  const Value start = partial(save.getSlot(), static_cast<int>(save.getOffset()));
-  in_register_order(save.getValue().getType(), [&](const Registers& at, const Runs& runs, const Int& offset) {
-    store_vector(expression(start.getType(), "$0 + $1", {start, offset}), vector(save.getValue(), at, runs));
-  });
-}
-
-void Lowering::lower_load_partial(sched::LoadPartialOp load) {
+void lower(ThreadCode& t, sched::LoadPartialOp load) {
   const Type type = load.getType();
-  const Value array = new_array(type, "piece_result");
-  const Value start = partial(load.getSlot(), static_cast<int>(load.getOffset()));
-  in_register_order(type, [&](const Registers& at, const Runs& runs, const Int& offset) {
-    const Value from = expression(start.getType(), "$0 + $1", {start, offset});
-    unpack(array, type, at, runs, load_vector(from, element_of(type), runs.run));
+  const Value array = t.new_array(type, "piece_result");
+  const Value start = partial(t, load.getSlot(), static_cast<int>(load.getOffset()));
+  in_register_order(t, type, [&](const Registers& at, const Runs& runs, const Int& offset) {
+    const Value from = t.offset(start, offset);
+    unpack(t, array, type, at, runs, load_vector(t, from, element_of(type), runs.run));
   });
-  arrays_[load] = array;
-  if (!is_tile(load)) scalars_[load] = get(array);
+  t.bind(load, array);
 }
 
-void Lowering::lower_arrive(sched::ArriveOp arrive) {
-  const Type bits = builder.getI32Type();
-  const Int flag = shared_ + number("scratch");
-  team_barrier();
-  when(is_leader(), [&] {
-    const Value counters = workspace(KernelParameter::Kind::counters);
-    const Value counter = expression(counters.getType(), "$0 + $1", {counters, index(arrive.getCounter())});
-    store_shared(flag, call(use(arrive.getOnlyIfLast() ? claim_pieces : count_piece),
-                            {counter, index(arrive.getPieces())}, bits));
+void lower(ThreadCode& t, sched::ArriveOp arrive) {
+  const Type bits = t.i32();
+  const Int flag = t.shared + t.number("scratch");
+  t.team_barrier();
+  t.when(t.is_leader(), [&] {
+    const Value counters = t.workspace(KernelParameter::Kind::counters);
+    const Value counter = t.offset(counters, t.index(arrive.getCounter()));
+    store_shared(t, flag,
+                 t.call(t.use(arrive.getOnlyIfLast() ? claim_pieces : count_piece),
+                        {counter, t.index(arrive.getPieces())}, bits));
   });
-  team_barrier();
-  scalars_[arrive] = truth(integer(named(load_shared(bits, flag), "came_last")) == 1);
-  team_barrier();
+  t.team_barrier();
+  t.scalars[arrive] = t.truth(t.integer(named(load_shared(t, bits, flag), "came_last")) == 1);
+  t.team_barrier();
 }
 
 }  // namespace kiln::compiler

@@ -1,7 +1,11 @@
-// Rows that start at odd addresses. In shared memory each is shifted as far as it is in global memory, so
-// that aligned 16-byte chunks move between the two, and only the threads that compute see single elements.
+#include "compiler/lower/shifted_rows.h"
+
+#include "compiler/analysis/access.h"
 #include "compiler/analysis/staging.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/global_memory.h"
+#include "compiler/lower/packed.h"
+#include "compiler/lower/shared_memory.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -79,36 +83,52 @@ __device__ __forceinline__ void store_rows(int from, T* start, long long stride,
   }
 })"};
 
+/// What lies inside the tensor of `columns` of an access's columns, from `column` on.
+struct RowSpan {
+  int dimension = 0;  ///< Along which the rows follow each other.
+  Int first;
+  Int limit;
+  Int bytes;
+};
+
 int dimension_along(const TensorAccess& access, StringRef axis) {
   const auto runs_along = [&](Value index) { return range_axis(index) && range_axis(index) == axis; };
   return static_cast<int>(llvm::find_if(access.indices, runs_along) - access.indices.begin());
 }
 
-}  // namespace
+/// The address of the element that lies `row` below `corner` in the dimension `down`.
+Value row_start(ThreadCode& t, Value view, ValueRange corner, int down, const Int& row) {
+  Int offset = 0;
+  for (int dimension = 0; dimension < std::ssize(corner); ++dimension)
+    offset = offset + (t.index(corner[dimension]) + (dimension == down ? row : Int(0))).widened() *
+                          t.stride(view, dimension);
+  const Value tensor = t.pointer(view);
+  return t.offset(tensor, offset.value(t.builder, t.builder.getI64Type()));
+}
 
-Lowering::RowSpan Lowering::span_of(const TensorAccess& access, StringRef rows, const Int& column,
-                                    int columns) {
+Int skip_of(ThreadCode& t, Value pointer, int unit = 1) {
+  const std::string low_bits = unit == 1 ? "% 16" : fmt::format("& {}", 16 - unit);
+  return t.integer(t.expression(t.i32(), "(int)((unsigned long long)($0) " + low_bits + ")", pointer));
+}
+
+RowSpan span_of(ThreadCode& t, const TensorAccess& access, StringRef rows, const Int& column, int columns) {
   const int down = dimension_along(access, rows);
   const int across = access.type().getDense();
-  const auto start = [&](int dimension) { return index(start_of(access.indices[dimension])); };
+  const auto start = [&](int dimension) { return t.index(start_of(access.indices[dimension])); };
   Int inside = 1;
   for (int dimension = 0; dimension < std::ssize(access.indices); ++dimension) {
-    if (dimension != down) inside = inside && within(start(dimension), index(access.limits[dimension]));
+    if (dimension != down) inside = inside && within(start(dimension), t.index(access.limits[dimension]));
   }
-  const Int length = max(min(index(access.limits[across]) - start(across) - column, Int(columns)), Int(0));
-  return {down, start(down), index(access.limits[down]),
+  const Int length = max(min(t.index(access.limits[across]) - start(across) - column, Int(columns)), Int(0));
+  return {down, start(down), t.index(access.limits[down]),
           pick(inside, length * element_bytes(access.type()), 0).named("row_bytes")};
 }
 
-Int Lowering::skip_of(Value pointer, int unit) {
-  const std::string low_bits = unit == 1 ? "% 16" : fmt::format("& {}", 16 - unit);
-  return integer(
-      expression(builder.getI32Type(), "(int)((unsigned long long)($0) " + low_bits + ")", pointer));
-}
+}  // namespace
 
-void Lowering::lower_staged_store(tile::StoreOp store) {
+void lower_staged_store(ThreadCode& t, tile::StoreOp store) {
   const TensorAccess access = TensorAccess::of(store);
-  const BoxedStore boxed = boxed_store(store, team_).value_or(BoxedStore());
+  const BoxedStore boxed = boxed_store(store, t.team).value_or(BoxedStore());
   const StoreBox& box = boxed.box;
   const Layout layout = layout_of(access.shape);
   const AxisLayout& rows = layout.at(boxed.rows);
@@ -117,94 +137,85 @@ void Lowering::lower_staged_store(tile::StoreOp store) {
   const int run = runs_of(access, false).run;
   const auto corner = llvm::map_to_vector(access.indices, start_of);
   const Int staging =
-      (shared_ + static_cast<int>(store.getOffset().value_or(0)) + warp_in_role() * StoreBox::staged_bytes)
+      (t.shared + static_cast<int>(store.getOffset().value_or(0)) + t.warp_in_role() * StoreBox::staged_bytes)
           .named("staging");
-  repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
-    repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
-      const Int top = warp_part(rows) + rows.register_part(i * box.row_registers);
-      const Int left = warp_part(columns) + columns.register_part(j * box.column_registers);
-      const RowSpan span = span_of(access, boxed.rows, left, box.staging.columns);
+  t.repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
+    t.repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
+      const Int top = t.warp_part(rows) + rows.register_part(i * box.row_registers);
+      const Int left = t.warp_part(columns) + columns.register_part(j * box.column_registers);
+      const RowSpan span = span_of(t, access, boxed.rows, left, box.staging.columns);
       const auto start_at = [&](const Int& row) {
-        const Value start = row_start(access.view, corner, span.dimension, row);
-        return expression(start.getType(), "$0 + $1", {start, left});
+        const Value start = row_start(t, access.view, corner, span.dimension, row);
+        return t.offset(start, left);
       };
-      call("__syncwarp");
-      repeat(box.row_registers, "r", [&](const Int& r) {
-        const Int row = coordinate(rows, {{rows.axis, i * box.row_registers + r}}).named("row");
-        const Int own = thread_part(columns) - warp_part(columns);
+      t.call("__syncwarp");
+      t.repeat(box.row_registers, "r", [&](const Int& r) {
+        const Int row = t.coordinate(rows, {{rows.axis, i * box.row_registers + r}}).named("row");
+        const Int own = t.thread_part(columns) - t.warp_part(columns);
         // Only the rows inside the tensor are aligned to a run: the stride after a single row may be
         // anything.
-        const Int skip = skip_of(start_at(row), run > 1 ? run * bytes : 1);
+        const Int skip = skip_of(t, start_at(row), run > 1 ? run * bytes : 1);
         const Int to =
             (staging + (row - top) * box.staging.row_bytes() + skip + own * bytes).named("staged_row");
-        repeat(box.column_registers / run, "c", [&](const Int& c) {
+        t.repeat(box.column_registers / run, "c", [&](const Int& c) {
           const Registers at{{rows.axis, i * box.row_registers + r},
                              {columns.axis, j * box.column_registers + c * run}};
-          store_shared(to + columns.register_part(c * run) * bytes,
-                       vector(store.getValue(), at, {columns.axis, run}));
+          store_shared(t, to + columns.register_part(c * run) * bytes,
+                       vector(t, store.getValue(), at, {columns.axis, run}));
         });
       });
-      call("__syncwarp");
-      call(fmt::format("{}<{}, {}>", use(store_rows), box.staging.rows, box.staging.row_bytes()),
-           {staging, start_at(top), stride(access.view, span.dimension), span.first + top, span.limit,
-            span.bytes, lane()});
+      t.call("__syncwarp");
+      t.call(t.use(store_rows, box.staging.rows, box.staging.row_bytes()),
+             {staging, start_at(top), t.stride(access.view, span.dimension), span.first + top, span.limit,
+              span.bytes, t.lane()});
     });
   });
 }
 
-void Lowering::lower_shifted_copy(sched::CopyOp copy) {
+void lower_shifted_copy(ThreadCode& t, sched::CopyOp copy) {
   const TensorAccess access = TensorAccess::of(copy);
   const sched::BufferType buffer = copy.getBuffer().getType();
   const SharedLayout layout = shared_layout_of(buffer);
-  const RowSpan span = span_of(access, buffer.getRowAxis(), 0, layout.columns);
+  const RowSpan span = span_of(t, access, buffer.getRowAxis(), 0, layout.columns);
   const auto corner = llvm::map_to_vector(access.indices, start_of);
 
   const int chunks = layout.row_bytes() / 16;
   const int jobs = chunks * 16 / layout.element_bytes;
-  use(copy_async(16));
+  t.use(copy_async(16));
   const auto copy_job = [&](const Int& i) {
-    const Int job = (thread_ + i * team_).named("job");
-    when(jobs % team_ == 0 ? Int(1) : job < jobs, [&] {
+    const Int job = (t.thread + i * t.team).named("job");
+    t.when(jobs % t.team == 0 ? Int(1) : job < jobs, [&] {
       const Int row = (job / chunks).named("row");
-      call(fmt::format("{}<{}, {}>", use(copy_chunks), layout.rows, layout.row_bytes()),
-           {index(copy.getBuffer()) + job * 16, row_start(access.view, corner, span.dimension, row),
-            stride(access.view, span.dimension), span.first + row, span.limit, span.bytes, job % chunks * 16,
-            pointer(access.view)});
+      t.call(t.use(copy_chunks, layout.rows, layout.row_bytes()),
+             {t.index(copy.getBuffer()) + job * 16, row_start(t, access.view, corner, span.dimension, row),
+              t.stride(access.view, span.dimension), span.first + row, span.limit, span.bytes,
+              job % chunks * 16, t.pointer(access.view)});
     });
   };
-  repeat(static_cast<int>(llvm::divideCeil(jobs, team_)), "i", copy_job, 1);
+  t.repeat(static_cast<int>(llvm::divideCeil(jobs, t.team)), "i", copy_job, 1);
 }
 
-Value Lowering::row_start(Value view, ValueRange corner, int down, const Int& row) {
-  Int offset = 0;
-  for (int dimension = 0; dimension < std::ssize(corner); ++dimension)
-    offset = offset + (index(corner[dimension]) + (dimension == down ? row : Int(0))).widened() *
-                          stride(view, dimension);
-  const Value tensor = pointer(view);
-  return expression(tensor.getType(), "$0 + $1", {tensor, offset.value(builder, builder.getI64Type())});
-}
-
-void Lowering::lower_unshift(sched::UnshiftOp unshift) {
-  const auto buffer = llvm::cast<sched::BufferType>(unshift.getSource().getType());
+void lower(ThreadCode& t, sched::UnshiftOp unshift) {
+  const auto buffer = buffer_of(unshift.getSource());
   const SharedLayout shared = shared_layout_of(buffer);
   const Type type = unshift.getType();
   const Layout layout = layout_of(type);
   const AxisLayout& rows = layout.at(buffer.getRowAxis().strref());
   const AxisLayout& columns = layout.at(buffer.getColumnAxis().strref());
-  const Value array = new_array(type, parameter_name(unshift.getView()) + "_tile");
-  repeat(rows.registers(), "i", [&](const Int& i) {
-    const Int row = coordinate(rows, {{rows.axis, i}}).named("row");
+  const Value array = t.new_array(type, parameter_name(unshift.getView()) + "_tile");
+  t.repeat(rows.registers(), "i", [&](const Int& i) {
+    const Int row = t.coordinate(rows, {{rows.axis, i}}).named("row");
     const Value source =
-        row_start(unshift.getView(), unshift.getCorner(), static_cast<int>(unshift.getDimension()), row);
+        row_start(t, unshift.getView(), unshift.getCorner(), static_cast<int>(unshift.getDimension()), row);
     const Int start =
-        (index(unshift.getSource()) + row * shared.row_bytes() + skip_of(source)).named("row_start");
-    repeat(columns.registers(), "j", [&](const Int& j) {
+        (t.index(unshift.getSource()) + row * shared.row_bytes() + skip_of(t, source)).named("row_start");
+    t.repeat(columns.registers(), "j", [&](const Int& j) {
       const Registers at{{rows.axis, i}, {columns.axis, j}};
-      set(array, position(type, at),
-          load_shared(element_of(type), start + coordinate(columns, at) * shared.element_bytes));
+      t.set(array, position(type, at),
+            load_shared(t, element_of(type), start + t.coordinate(columns, at) * shared.element_bytes));
     });
   });
-  arrays_[unshift] = array;
+  t.arrays[unshift] = array;
 }
 
 }  // namespace kiln::compiler

@@ -1,43 +1,41 @@
 // A slice passes its tile through shared memory, where any thread can read any element.
 #include "compiler/analysis/staging.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/exchange.h"
+#include "compiler/lower/math.h"
+#include "compiler/lower/tiles.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 
-void Lowering::lower_slice(tile::SliceOp slice) {
+void lower(ThreadCode& t, tile::SliceOp slice) {
   const tile::TileType from = slice.getValue().getType();
   const Type to = slice.getType();
   const Layout layout = layout_of(to);
-  when(is_owner(from.getLayout()), [&] {
-    for_each(from.getLayout(), [&](const Registers& at) {
-      store_shared(scratch_address(from, at), element(slice.getValue(), at));
-    });
-  });
-  team_barrier();
-  const Value array = new_array(to, "slice");
-  for_each(layout, [&](const Registers& at) {
+  share(t, slice.getValue());
+  const Value array = t.new_array(to, "slice");
+  t.for_each(layout, [&](const Registers& at) {
     Int offset = 0;
     Int inside = 1;
     for (const StringAttr axis : from.getAxes()) {
-      const int room = scratch_extent(source_, from, axis);
+      const int room = scratch_extent(t.kernel, from, axis);
       const auto* moved = llvm::find(slice.getAxes(), axis);
       if (moved == slice.getAxes().end()) {
-        offset = offset * room + coordinate(layout.at(axis.strref()), at);
+        offset = offset * room + t.coordinate(layout.at(axis.strref()), at);
         continue;
       }
-      const Int place = integer(element(slice.getPositions()[moved - slice.getAxes().begin()], at));
-      const Int fits = within(place, size_of_axis(source_, axis));
+      const Int place = t.integer(element(t, slice.getPositions()[moved - slice.getAxes().begin()], at));
+      const Int fits = within(place, size_of_axis(t.kernel, axis));
       inside = inside && fits;
       offset = offset * room + pick(fits, place, 0);
     }
     const Value read =
-        load_shared(from.getElement(), shared_ + number("scratch") + offset * element_bytes(from));
-    set(array, position(to, at),
-        arith::SelectOp::create(builder, truth(inside), read, convert(value_of(0), from.getElement())));
+        load_shared(t, from.getElement(), t.shared + t.number("scratch") + offset * element_bytes(from));
+    t.set(array, position(to, at),
+          arith::SelectOp::create(t.builder, t.truth(inside), read,
+                                  convert(t, t.value_of(0), from.getElement())));
   });
-  team_barrier();
-  arrays_[slice] = array;
-  if (!is_tile(slice)) scalars_[slice] = get(array);
+  t.team_barrier();
+  t.bind(slice, array);
 }
 
 }  // namespace kiln::compiler

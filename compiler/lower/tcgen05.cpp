@@ -1,8 +1,10 @@
-// Blackwell's MMA, which one thread issues and which sums in tensor memory.
+#include "compiler/lower/tcgen05.h"
+
 #include <numeric>
 
+#include "compiler/lower/fences.h"
 #include "compiler/lower/instruction_text.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/wgmma.h"
 
 namespace kiln::compiler {
 namespace {
@@ -96,46 +98,45 @@ __device__ __forceinline__ void {0}({2}& first, int address) {{
                             listed(count, target, 8, "\n        "))};
 }
 
-const Wrapper wait_for_loads{"tcgen05_wait_loads", R"(__device__ __forceinline__ void tcgen05_wait_loads() {
-  asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
-})"};
-
-}  // namespace
-
-void Lowering::allocate_tensor_memory() {
-  call("__syncwarp");
-  when(warp_ == 0,
-       [&] { call(allocate(cta_group()), {shared_ + number("tensor_address"), number("tensor_columns")}); });
-  fence(sched::FenceKind::tcgen05_before);
-}
-
-void Lowering::free_tensor_memory() {
-  when(warp_ == 0, [&] {
-    fence(sched::FenceKind::tcgen05_after);
-    call(deallocate(cta_group()), {tensor_memory_, number("tensor_columns")});
-  });
-}
-
-void Lowering::commit_tcgen05(const Int& barrier, bool clustered) {
-  SmallVector<Input> inputs{barrier};
-  if (clustered) inputs.push_back((1 << phase_.clusterSize()) - 1);
-  call(commit(cta_group(), clustered), inputs);
-}
+const Wrapper wait_for_loads = statement("tcgen05_wait_loads", "", "tcgen05.wait::ld.sync.aligned;", "", {});
 
 // The tensor core takes a thread's copies and MMAs in order, so nothing waits in between.
-void Lowering::copy_scales(sched::MmaIntoOp mma) {
+void copy_scales(ThreadCode& t, sched::MmaIntoOp mma) {
   const std::uint64_t fields = tcgen05_descriptor(SharedLayout::of(32, 16, 1), true, 32);
-  Int to = index(mma.getScales()[2]);
+  Int to = t.index(mma.getScales()[2]);
   for (const Value scales : mma.getScales().take_front(2)) {
-    const StringRef blocks = llvm::cast<sched::BufferType>(scales.getType()).getColumnAxis();
-    repeat(columns_of(scales) / 4, "i", [&](const Int& i) {
-      call(copy_to_columns, {to + i * 4, descriptor(scales, blocks, fields, i * 32, 0)});
+    const StringRef blocks = buffer_of(scales).getColumnAxis();
+    t.repeat(columns_of(scales) / 4, "i", [&](const Int& i) {
+      t.call(copy_to_columns, {to + i * 4, descriptor(t, scales, blocks, fields, i * 32, 0)});
     });
     to = to + columns_of(scales);
   }
 }
 
-void Lowering::lower_mma_into(sched::MmaIntoOp mma) {
+}  // namespace
+
+void allocate_tensor_memory(ThreadCode& t) {
+  t.call("__syncwarp");
+  t.when(t.warp == 0, [&] {
+    t.call(allocate(t.cta_group()), {t.shared + t.number("tensor_address"), t.number("tensor_columns")});
+  });
+  fence(t, sched::FenceKind::tcgen05_before);
+}
+
+void free_tensor_memory(ThreadCode& t) {
+  t.when(t.warp == 0, [&] {
+    fence(t, sched::FenceKind::tcgen05_after);
+    t.call(deallocate(t.cta_group()), {t.tensor_memory, t.number("tensor_columns")});
+  });
+}
+
+void commit_tcgen05(ThreadCode& t, const Int& barrier, bool clustered) {
+  SmallVector<Input> inputs{barrier};
+  if (clustered) inputs.push_back((1 << t.phase.clusterSize()) - 1);
+  t.call(commit(t.cta_group(), clustered), inputs);
+}
+
+void lower(ThreadCode& t, sched::MmaIntoOp mma) {
   constexpr int lanes = 128;
   const sched::BufferType a = mma.getA().getType();
   const sched::BufferType b = mma.getB().getType();
@@ -143,67 +144,69 @@ void Lowering::lower_mma_into(sched::MmaIntoOp mma) {
   const StringRef k = mma.getK();
   const ValueRange scales = mma.getScales();
   const Tcgen05Instruction shape{
-      dtype_of(a),           dtype_of(b), lanes * cta_group(), acc.getColumns(), a.getColumnAxis() == k,
+      dtype_of(a),           dtype_of(b), lanes * t.cta_group(), acc.getColumns(), a.getColumnAxis() == k,
       b.getColumnAxis() == k};
   const auto instruction =
       static_cast<int>(scales.empty() ? instruction_descriptor(shape)
                                       : instruction_descriptor(shape, dtype_of(scales[0].getType())));
-  const int steps = size_of_axis(source_, k) * element_bytes(a) / 32;
+  const int steps = size_of_axis(t.kernel, k) * element_bytes(a) / 32;
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
-    const auto type = llvm::cast<sched::BufferType>(buffer.getType());
-    return descriptor(
-        buffer, k, tcgen05_descriptor(shared_layout_of(type), type.getColumnAxis() == k, extent), mn, step);
+    const auto type = buffer_of(buffer);
+    return descriptor(t, buffer, k,
+                      tcgen05_descriptor(shared_layout_of(type), type.getColumnAxis() == k, extent), mn,
+                      step);
   };
-  when(acts_for(sched::Agent::tcgen05), [&] {
-    if (!scales.empty()) copy_scales(mma);
-    repeat(steps, "step", [&](const Int& step) {
-      repeat(acc.getRows() / lanes, "i", [&](const Int& i) {
+  t.when(t.acts_for(sched::Agent::tcgen05), [&] {
+    if (!scales.empty()) copy_scales(t, mma);
+    t.repeat(steps, "step", [&](const Int& step) {
+      t.repeat(acc.getRows() / lanes, "i", [&](const Int& i) {
         SmallVector<Input> inputs{
-            index(mma.getAcc()) + i * acc.getColumns(),
+            t.index(mma.getAcc()) + i * acc.getColumns(),
             named(slice(mma.getA(), lanes, i * lanes, step), "left"),
-            named(slice(mma.getB(), acc.getColumns() / cta_group(), 0, step), "right"), instruction,
-            Value(arith::OrIOp::create(builder, truth(step > 0), scalar(mma.getAccumulate())))};
-        if (scales.empty()) return call(mma_instruction(cta_group(), shape.a), inputs);
-        const int per_step = llvm::cast<sched::BufferType>(scales[0].getType()).getColumns() / steps;
+            named(slice(mma.getB(), acc.getColumns() / t.cta_group(), 0, step), "right"), instruction,
+            Value(arith::OrIOp::create(t.builder, t.truth(step > 0), t.scalar(mma.getAccumulate())))};
+        if (scales.empty()) return t.call(mma_instruction(t.cta_group(), shape.a), inputs);
+        const int per_step = buffer_of(scales[0]).getColumns() / steps;
         const Int first = step * per_step;
         inputs[3] = first % 4 * next_scale_byte + instruction;
-        inputs.push_back(index(scales[2]) + first / 4 * (acc.getRows() / 32) + i * 4);
-        inputs.push_back(index(scales[2]) + columns_of(scales[0]) + first / 4 * (acc.getColumns() / 32));
-        call(scaled_instruction(shape.a == uint8, (shape.a == uint8 ? 64 : 32) / per_step), inputs);
+        inputs.push_back(t.index(scales[2]) + first / 4 * (acc.getRows() / 32) + i * 4);
+        inputs.push_back(t.index(scales[2]) + columns_of(scales[0]) + first / 4 * (acc.getColumns() / 32));
+        t.call(scaled_instruction(shape.a == uint8, (shape.a == uint8 ? 64 : 32) / per_step), inputs);
       });
     });
   });
 }
 
-void Lowering::lower_read(sched::ReadOp read) {
+void lower(ThreadCode& t, sched::ReadOp read) {
   const sched::BufferType buffer = read.getBuffer().getType();
   const tile::TileType type = read.getType();
   const Layout layout = type.getLayout();
   const AxisLayout& rows = layout.at(buffer.getRowAxis().strref());
   const AxisLayout& columns = layout.at(buffer.getColumnAxis().strref());
   const Runs runs{columns.axis, std::gcd(columns.registers(), 32)};
-  const Value array = new_array(type, "acc");
+  const Value array = t.new_array(type, "acc");
   const auto load = [&] {
-    for_each(
+    t.for_each(
         layout,
         [&](const Registers& at) {
           // An address is a lane in its high half and a column in its low one. Each 128 rows take columns of
           // their own.
-          const Int row = warp_part(rows) + rows.register_part(at.at(rows.axis));
-          const Int column = row / 128 * buffer.getColumns() + warp_part(columns) + at.at(columns.axis);
-          call(load_columns(runs.run, dtype_of(type)),
-               {reference(array, position(type, at)), index(read.getBuffer()) + row % 128 * 65536 + column});
+          const Int row = t.warp_part(rows) + rows.register_part(at.at(rows.axis));
+          const Int column = row / 128 * buffer.getColumns() + t.warp_part(columns) + at.at(columns.axis);
+          t.call(load_columns(runs.run, dtype_of(type)),
+                 {t.reference(array, position(type, at)),
+                  t.index(read.getBuffer()) + row % 128 * 65536 + column});
         },
         runs);
-    call(wait_for_loads);
-    pin(array);
+    t.call(wait_for_loads);
+    pin(t, array);
   };
-  when(index(read.getWritten()), load, [&] {
-    for_each(layout, [&](const Registers& at) {
-      set(array, position(type, at), create_zeros(builder, type.getElement()));
+  t.when(t.index(read.getWritten()), load, [&] {
+    t.for_each(layout, [&](const Registers& at) {
+      t.set(array, position(type, at), create_zeros(t.builder, type.getElement()));
     });
   });
-  arrays_[read] = array;
+  t.arrays[read] = array;
 }
 
 }  // namespace kiln::compiler

@@ -1,7 +1,7 @@
-// A tile is a register array with one dimension per axis, or else an expression that its user evaluates
-// element by element. The second keeps a chain of math in one loop, with no array between its steps.
-#include "compiler/lower/lowering.h"
-#include "kiln/error.h"
+#include "compiler/lower/tiles.h"
+
+#include "compiler/lower/fetch.h"
+#include "compiler/lower/math.h"
 
 namespace kiln::compiler {
 namespace {
@@ -59,9 +59,7 @@ std::string c_string(StringRef text) {
   return literal;
 }
 
-}  // namespace
-
-bool Lowering::is_lazy(Value tile) {
+bool is_lazy(Value tile) {
   if (is_cheap(tile))
     return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
            tile.getDefiningOp<tile::RangeOp>();
@@ -76,155 +74,103 @@ bool Lowering::is_lazy(Value tile) {
           (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
 }
 
-Value Lowering::scalar(Value value) {
-  if (auto size_op = value.getDefiningOp<tile::SizeOp>()) return size(size_op);
-  if (auto constant = value.getDefiningOp<arith::ConstantOp>())
-    return arith::ConstantOp::create(builder, constant.getValue());
-  if (const Value known = scalars_.lookup(value)) return known;
-  auto argument = dyn_cast<BlockArgument>(value);
-  if (argument && argument.getOwner() == source_.getBody()) return scalar_argument(argument);
-  throw InternalError("lower-to-threads met a scalar before its definition");
-}
-
-Value Lowering::element(Value tile, const Registers& at) {
-  if (!is_tile(tile)) return scalar(tile);
-  if (const Value array = arrays_.lookup(tile)) return get(array, position(tile.getType(), at));
-  if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) return fetched_element(fetch, at);
-  if (auto range = tile.getDefiningOp<tile::RangeOp>()) {
-    return value_of(index(range.getStart()) + coordinate(range.getType().getLayout().axes()[0], at));
-  }
-  auto map = llvm::cast<tile::MapOp>(tile.getDefiningOp());
-  const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(input, at); });
-  const Location user = builder.getLoc();
-  if (map.getCode()) builder.setLoc(map.getLoc());
-  const Value result = compute(map, inputs);
-  builder.setLoc(user);
-  return result;
-}
-
-Int Lowering::thread_part(const AxisLayout& axis) {
-  return integer(once(Layout({axis}).str(),
-                      [&] { return value_of(axis.thread_part(thread_).named(axis.axis + "_thread")); }));
-}
-
-Int Lowering::warp_part(const AxisLayout& axis) {
-  return integer(once("warp " + Layout({axis}).str(), [&] {
-    Int sum = 0;
-    int weight = 1;
-    for (const Digit& digit : axis.digits) {
-      if (digit.in_warps())
-        sum = sum + warp_in_role() / (digit.thread_stride / warp_size) % digit.size * weight;
-      weight *= digit.size;
-    }
-    return value_of(sum.named(axis.axis + "_warp"));
-  }));
-}
-
-Int Lowering::coordinate(const AxisLayout& axis, const Registers& at) {
-  const auto found = at.find(axis.axis);
-  return thread_part(axis) + axis.register_part(found == at.end() ? Int(0) : found->second);
-}
-
-Int Lowering::is_owner(const Layout& layout) {
-  return layout.owners() == team_ ? Int(1) : layout.first_copy(thread_) == thread_;
-}
-
-Value Lowering::new_array(Type type, const llvm::Twine& name) {
-  SmallVector<std::int64_t> shape;
-  const Layout layout = layout_of(type);
-  for (const AxisLayout& axis : layout.axes()) {
-    if (axis.registers() > 1) shape.push_back(axis.registers());
-  }
-  return variable(name, element_of(type), shape);
-}
-
-SmallVector<Int> Lowering::position(Type type, const Registers& at) {
-  SmallVector<Int> indices;
-  const Layout layout = layout_of(type);
-  for (const AxisLayout& axis : layout.axes()) {
-    const auto found = at.find(axis.axis);
-    if (axis.registers() > 1) indices.push_back(found == at.end() ? Int(0) : found->second);
-  }
-  return indices;
-}
-
-Registers Lowering::shifted(Registers at, StringRef axis, const Int& by) {
-  at[axis.str()] = at[axis.str()] + by;
-  return at;
-}
-
-void Lowering::for_each(const Layout& layout, llvm::function_ref<void(const Registers&)> body,
-                        const Runs& runs) {
-  Registers at;
-  const std::function<void(std::size_t, char)> nest = [&](std::size_t depth, char name) {
-    if (depth == layout.axes().size()) return body(at);
-    const AxisLayout& axis = layout.axes()[depth];
-    const int run = axis.axis == runs.axis ? runs.run : 1;
-    const int count = axis.registers() / run;
-    repeat(count, llvm::Twine(name), [&](const Int& i) {
-      at[axis.axis] = i * run;
-      nest(depth + 1, static_cast<char>(count > 1 ? name + 1 : name));
-    });
-  };
-  nest(0, 'i');
-}
-
-void Lowering::fill_array(Value array, Value tile) {
-  for_each(layout_of(tile.getType()),
-           [&](const Registers& at) { set(array, position(tile.getType(), at), element(tile, at)); });
-}
-
-Value Lowering::take_array(Value tile, Operation* user) {
-  if (arrays_.contains(tile) && tile.hasOneUse() && tile.getParentBlock() == user->getBlock())
-    return arrays_[tile];
-  const Value array = new_array(tile.getType(), isa<tile::MmaOp>(user) ? "acc" : "masked");
-  fill_array(array, tile);
-  return array;
-}
-
-void Lowering::lower_map(tile::MapOp map) {
-  if (!is_tile(map)) {
-    const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return scalar(input); });
-    scalars_[map] = compute(map, inputs);
-  } else if (updates_rows(map)) {
-    lower_row_update(map);
-  } else if (!is_lazy(map) && !only_describes_copies(map)) {
-    const Value array = new_array(map.getType(), stringifyEnum(map.getFunction()) + "_result");
-    fill_array(array, map);
-    arrays_[map] = array;
-  }
+/// Whether only TMA copies use this tile of indices. They work from its corner, and never read it.
+bool only_describes_copies(Value tile) {
+  return llvm::all_of(tile.getUsers(), [](Operation* user) {
+    if (auto copy = dyn_cast<sched::CopyOp>(user))
+      return channel_of(copy.getBuffer().getDefiningOp()).getWriter() == sched::Agent::tma;
+    return isa<tile::MapOp>(user) && only_describes_copies(user->getResult(0));
+  });
 }
 
 // A warp in which the condition holds nowhere skips the update.
-void Lowering::lower_row_update(tile::MapOp where) {
+void lower_row_update(ThreadCode& t, tile::MapOp where) {
   const Value condition = where.getInputs()[0];
-  const Value array = new_array(where.getType(), "updated");
-  fill_array(array, where.getInputs()[2]);
-  const Value any = variable("any", builder.getI1Type(), {}, truth(0));
-  for_each(layout_of(condition.getType()), [&](const Registers& at) {
-    set(any, {}, arith::OrIOp::create(builder, get(any), element(condition, at)));
+  const Value array = t.new_array(where.getType(), "updated");
+  fill_array(t, array, where.getInputs()[2]);
+  const Value any = t.variable("any", t.builder.getI1Type(), {}, t.truth(0));
+  t.for_each(layout_of(condition.getType()), [&](const Registers& at) {
+    t.set(any, {}, arith::OrIOp::create(t.builder, t.get(any), element(t, condition, at)));
   });
-  const Value all_lanes = expression(c_type("unsigned"), "0xffffffff");
-  when(integer(call("__any_sync", {all_lanes, get(any)}, builder.getI1Type())),
-       [&] { fill_array(array, where); });
-  arrays_[where] = array;
+  const Value all_lanes = t.expression(t.c_type("unsigned"), "0xffffffff");
+  t.when(t.integer(t.call("__any_sync", {all_lanes, t.get(any)}, t.builder.getI1Type())),
+         [&] { fill_array(t, array, where); });
+  t.arrays[where] = array;
 }
 
-void Lowering::lower_mask(tile::MaskOp mask) {
+}  // namespace
+
+Value element(ThreadCode& t, Value tile, const Registers& at) {
+  if (!is_tile(tile)) return t.scalar(tile);
+  if (const Value array = t.arrays.lookup(tile)) return t.get(array, position(tile.getType(), at));
+  if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) return fetched_element(t, fetch, at);
+  if (auto range = tile.getDefiningOp<tile::RangeOp>()) {
+    return t.value_of(t.index(range.getStart()) + t.coordinate(range.getType().getLayout().axes()[0], at));
+  }
+  auto map = llvm::cast<tile::MapOp>(tile.getDefiningOp());
+  const auto inputs =
+      llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(t, input, at); });
+  const Location user = t.builder.getLoc();
+  if (map.getCode()) t.builder.setLoc(map.getLoc());
+  const Value result = compute(t, map, inputs);
+  t.builder.setLoc(user);
+  return result;
+}
+
+void fill_array(ThreadCode& t, Value array, Value tile) {
+  t.for_each(layout_of(tile.getType()),
+             [&](const Registers& at) { t.set(array, position(tile.getType(), at), element(t, tile, at)); });
+}
+
+Value take_array(ThreadCode& t, Value tile, Operation* user) {
+  if (t.arrays.contains(tile) && tile.hasOneUse() && tile.getParentBlock() == user->getBlock())
+    return t.arrays[tile];
+  const Value array = t.new_array(tile.getType(), isa<tile::MmaOp>(user) ? "acc" : "masked");
+  fill_array(t, array, tile);
+  return array;
+}
+
+bool masks_words(tile::MaskOp mask) {
+  const auto fill = number_of(mask.getFill());
+  if (!mask->hasOneUse() || element_bytes(mask.getType()) != 2 || fill != 0.0 ||
+      std::signbit(fill.value_or(0)))
+    return false;
+  Operation* user = *mask->user_begin();
+  if (user->getBlock() != mask->getBlock()) return false;
+  auto write = dyn_cast<sched::WriteOp>(user);
+  if (!write) return isa<tile::MmaOp>(user);
+  return mask.getType().getLayout().at(write.getBuffer().getType().getColumnAxis().strref()).vector() % 2 ==
+         0;
+}
+
+void lower(ThreadCode& t, tile::MapOp map) {
+  if (!is_tile(map)) {
+    const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return t.scalar(input); });
+    t.scalars[map] = compute(t, map, inputs);
+  } else if (updates_rows(map)) {
+    lower_row_update(t, map);
+  } else if (!is_lazy(map) && !only_describes_copies(map)) {
+    const Value array = t.new_array(map.getType(), stringifyEnum(map.getFunction()) + "_result");
+    fill_array(t, array, map);
+    t.arrays[map] = array;
+  }
+}
+
+void lower(ThreadCode& t, tile::MaskOp mask) {
   if (masks_words(mask)) return;
-  const Value array = take_array(mask.getValue(), mask);
-  when(index(mask.getInterior()) == 0, [&] {
-    for_each(mask.getType().getLayout(), [&](const Registers& at) {
+  const Value array = take_array(t, mask.getValue(), mask);
+  t.when(t.index(mask.getInterior()) == 0, [&] {
+    t.for_each(mask.getType().getLayout(), [&](const Registers& at) {
       const auto indices = position(mask.getType(), at);
-      set(array, indices,
-          arith::SelectOp::create(builder, element(mask.getKeep(), at), get(array, indices),
-                                  scalar(mask.getFill())));
+      t.set(array, indices,
+            arith::SelectOp::create(t.builder, element(t, mask.getKeep(), at), t.get(array, indices),
+                                    t.scalar(mask.getFill())));
     });
   });
-  arrays_[mask] = array;
+  t.arrays[mask] = array;
 }
 
-void Lowering::lower_report(tile::ReportOp report) {
+void lower(ThreadCode& t, tile::ReportOp report) {
   const Layout layout = layout_of(report.getWhen().getType());
   const ValueRange coordinates = report.getValues().drop_back(report.getFatal() ? 0 : 1);
   std::vector<std::string> places;
@@ -236,13 +182,13 @@ void Lowering::lower_report(tile::ReportOp report) {
     const DType dtype = dtype_of(report.getValues().back().getType());
     format += dtype == fp32 ? " = %g" : dtype == int64 ? " = %lld" : " = %d";
   }
-  when(is_owner(layout), [&] {
-    for_each(layout, [&](const Registers& at) {
-      when(integer(element(report.getWhen(), at)), [&] {
-        SmallVector<Input> inputs{expression(c_type("const char*"), "\"" + format + "\\n\"")};
-        for (const Value value : report.getValues()) inputs.push_back(element(value, at));
-        call("printf", inputs);
-        if (report.getFatal()) call("__trap");
+  t.when(t.is_owner(layout), [&] {
+    t.for_each(layout, [&](const Registers& at) {
+      t.when(t.integer(element(t, report.getWhen(), at)), [&] {
+        SmallVector<Input> inputs{t.expression(t.c_type("const char*"), "\"" + format + "\\n\"")};
+        for (const Value value : report.getValues()) inputs.push_back(element(t, value, at));
+        t.call("printf", inputs);
+        if (report.getFatal()) t.call("__trap");
       });
     });
   });

@@ -1,7 +1,7 @@
-// A role's leader writes a record at each mark, as `MarkedProgram` describes.
+#include "compiler/lower/timeline.h"
+
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
-#include "compiler/lower/lowering.h"
 
 namespace kiln::compiler {
 namespace {
@@ -24,28 +24,27 @@ __device__ __forceinline__ void mark_activity(long long* entries, int& used, int
 
 }  // namespace
 
-void Lowering::lower_mark(sched::MarkOp mark) {
-  const BlockArgument view = source_.getBody()->getArguments().back();
+void lower(ThreadCode& t, sched::MarkOp mark) {
+  const BlockArgument view = t.kernel.getBody()->getArguments().back();
   const auto extent = [&](int dimension, StringRef name) {
     const KernelParameter source{KernelParameter::Kind::int32, 0,
                                  formula(Formula::Op::size, view.getArgNumber(), dimension)};
-    return integer(parameter(name, builder.getI32Type(), encode(builder.getContext(), source),
-                             std::numeric_limits<int>::max()));
+    return t.integer(
+        t.parameter(name, t.i32(), encode(t.builder.getContext(), source), std::numeric_limits<int>::max()));
   };
-  const auto cta = [&] { return integer(expression(builder.getI32Type(), "(int)blockIdx.x")); };
-  const Value entries = once("timeline entries", [&] {
-    const Int offset = (cta().widened() * stride(view, 0)) +
-                       (stride(view, 1) * (llvm::find(roles_, role_) - roles_.begin()));
-    return named(expression(pointer(view).getType(), "$0 + $1", {pointer(view), offset}), "entries");
+  const auto cta = [&] { return t.integer(t.expression(t.i32(), "(int)blockIdx.x")); };
+  const Value entries = t.once("timeline entries", [&] {
+    const Int offset = (cta().widened() * t.stride(view, 0)) +
+                       (t.stride(view, 1) * (llvm::find(t.roles, t.role) - t.roles.begin()));
+    return named(t.expression(t.pointer(view).getType(), "$0 + $1", {t.pointer(view), offset}), "entries");
   });
-  const Value room = once("timeline room", [&] {
-    return named(
-        value_of(pick(is_leader() && cta() < extent(0, "timeline_ctas"), extent(2, "timeline_entries"), 0)),
-        "room");
+  const Value room = t.once("timeline room", [&] {
+    return named(t.value_of(pick(t.is_leader() && cta() < extent(0, "timeline_ctas"),
+                                 extent(2, "timeline_entries"), 0)),
+                 "room");
   });
-  const Value used =
-      once("timeline used", [&] { return variable("used", builder.getI32Type(), {}, value_of(2)); });
-  call(fmt::format("{}<{}>", use(mark_activity), mark.getActivity()), {entries, reference(used), room});
+  const Value used = t.once("timeline used", [&] { return t.variable("used", t.i32(), {}, t.value_of(2)); });
+  t.call(t.use(mark_activity, mark.getActivity()), {entries, t.reference(used), room});
 }
 
 }  // namespace kiln::compiler

@@ -1,9 +1,13 @@
-// Tensor maps, and the loads and stores that go through them.
+#include "compiler/lower/tma.h"
+
+#include "compiler/analysis/access.h"
 #include "compiler/analysis/im2col.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/staging.h"
 #include "compiler/dialect/launch.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/channels.h"
+#include "compiler/lower/fences.h"
+#include "compiler/lower/shared_memory.h"
 
 namespace kiln::compiler {
 namespace {
@@ -124,9 +128,7 @@ Wrapper tma_store(int rank) {
                       text.parameters, rank, text.operands, text.constraints)};
 }
 
-}  // namespace
-
-SmallVector<int> Lowering::map_order(const TensorAccess& access) {
+SmallVector<int> map_order(const TensorAccess& access) {
   SmallVector<int> order{access.type().getDense()};
   for (int dimension = access.type().getRank(); dimension-- > 0;) {
     if (dimension != order[0]) order.push_back(dimension);
@@ -134,7 +136,7 @@ SmallVector<int> Lowering::map_order(const TensorAccess& access) {
   return order;
 }
 
-Value Lowering::tensor_map(const TensorAccess& access, StringRef rows, const SharedLayout& box) {
+Value tensor_map(ThreadCode& t, const TensorAccess& access, StringRef rows, const SharedLayout& box) {
   const int argument = static_cast<int>(llvm::cast<BlockArgument>(access.view).getArgNumber());
   TensorMapDescription map{.argument = argument,
                            .swizzle_bytes = box.swizzle_bytes == 16 ? 0 : box.swizzle_bytes};
@@ -150,67 +152,62 @@ Value Lowering::tensor_map(const TensorAccess& access, StringRef rows, const Sha
       std::tie(dimension.step, dimension.lower, dimension.upper) =
           std::tie(side.step, side.lower, side.upper);
   }
-  const std::size_t before = parameters_.size();
-  const Value value = parameter(parameter_name(access.view) + "_map", c_type(use(tensor_map_struct)),
-                                encode(builder.getContext(), map), -1);
-  if (parameters_.size() > before && prefetches_ != nullptr) {
-    auto early = Builder(builder.getUnknownLoc(), prefetches_);
-    thread::CallOp::create(early, Type(), use(prefetch_map), value);
+  const Value value = t.parameter(parameter_name(access.view) + "_map", t.c_type(t.use(tensor_map_struct)),
+                                  encode(t.builder.getContext(), map), -1);
+  const auto prefetches = [&](Operation* user) { return user->getBlock() == t.setup->getBlock(); };
+  if (t.setup != nullptr && llvm::none_of(value.getUsers(), prefetches)) {
+    auto early = Builder(t.builder.getUnknownLoc(), t.setup);
+    thread::CallOp::create(early, Type(), t.use(prefetch_map), value);
   }
   return value;
 }
 
-SmallVector<Input> Lowering::corner(const TensorAccess& access, const Registers& offsets) {
+SmallVector<Input> corner(ThreadCode& t, const TensorAccess& access, const Registers& offsets) {
   SmallVector<Input> inputs;
   for (const int dimension : map_order(access)) {
     const StringAttr axis = range_axis(access.indices[dimension]);
     const auto offset = axis ? offsets.find(std::string_view(axis.strref())) : offsets.end();
-    inputs.push_back(index(start_of(access.indices[dimension])) +
+    inputs.push_back(t.index(start_of(access.indices[dimension])) +
                      (offset == offsets.end() ? Int(0) : offset->second));
   }
   return inputs;
 }
 
-SmallVector<Input> Lowering::first_pixel(const TensorAccess& access, const Int& row, const Int& channel,
-                                         Operation* loop) {
+SmallVector<Input> first_pixel(ThreadCode& t, const TensorAccess& access, const Int& row, const Int& channel,
+                               Operation* loop) {
   const Im2col im2col = Im2col::of(access).value_or(Im2col());
-  SmallVector<Input> inputs{index(start_of(access.indices.back())) + channel};
+  SmallVector<Input> inputs{t.index(start_of(access.indices.back())) + channel};
   const auto add = [&](const Int& coordinate, StringRef name) {
-    inputs.push_back(value_of(coordinate.named(name)));
+    inputs.push_back(t.value_of(coordinate.named(name)));
     if (loop != nullptr) hoist(inputs.back().value, loop);
   };
-  Int place = index(im2col.first) + row;
+  Int place = t.index(im2col.first) + row;
   for (const Im2col::Side& side : im2col.sides) {
-    add(place % index(side.places) * side.step + side.lower, inputs.size() == 1 ? "left" : "top");
-    place = place / index(side.places);
+    add(place % t.index(side.places) * side.step + side.lower, inputs.size() == 1 ? "left" : "top");
+    place = place / t.index(side.places);
   }
   add(place, "image");
-  for (const Im2col::Side& side : im2col.sides) inputs.push_back(index(side.offset));
+  for (const Im2col::Side& side : im2col.sides) inputs.push_back(t.index(side.offset));
   return inputs;
 }
 
-bool Lowering::only_describes_copies(Value tile) {
-  return llvm::all_of(tile.getUsers(), [](Operation* user) {
-    if (auto copy = dyn_cast<sched::CopyOp>(user))
-      return channel_of(copy.getBuffer().getDefiningOp()).getWriter() == sched::Agent::tma;
-    return isa<tile::MapOp>(user) && only_describes_copies(user->getResult(0));
-  });
-}
-
-void Lowering::for_each_box(const TensorAccess& access, sched::BufferType buffer, ArrayRef<int> multicast,
-                            llvm::function_ref<void(const Int&, ArrayRef<Input>, std::optional<Int>)> body) {
+/// Calls `body` with the place in the buffer, the map and the corner of each box that this CTA fetches, and
+/// then the mask of the CTAs that get it, if there are several.
+void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType buffer,
+                  ArrayRef<int> multicast,
+                  llvm::function_ref<void(const Int&, ArrayRef<Input>, std::optional<Int>)> body) {
   const SharedLayout layout = shared_layout_of(buffer);
 
   // The CTAs that want this tile each fetch a share of its rows for all of them.
   int shares = 1;
   Int share = 0;
   int sharers = 1;
-  Int lowest = cluster_rank();
+  Int lowest = t.cluster_rank();
   for (const int axis : multicast) {
-    const int ctas = phase_.clusterSide(axis);
-    const int spacing = axis == 0 ? 1 : phase_.clusterSide(0);
-    const bool only = ctas == phase_.clusterSize();
-    const Int place = only ? cluster_rank() : cluster_rank() / spacing % ctas;
+    const int ctas = t.phase.clusterSide(axis);
+    const int spacing = axis == 0 ? 1 : t.phase.clusterSide(0);
+    const bool only = ctas == t.phase.clusterSize();
+    const Int place = only ? t.cluster_rank() : t.cluster_rank() / spacing % ctas;
     for (int cta = 1, row = sharers; cta < ctas; ++cta) sharers |= row << (cta * spacing);
     share = share + place * shares;
     lowest = lowest - place * spacing;
@@ -220,26 +217,27 @@ void Lowering::for_each_box(const TensorAccess& access, sched::BufferType buffer
   int box_rows = std::min(share_rows, 256);
   while (share_rows % box_rows != 0) box_rows -= 8;
   const Value map =
-      tensor_map(access, buffer.getRowAxis(),
+      tensor_map(t, access, buffer.getRowAxis(),
                  {box_rows, layout.panel_columns(), layout.element_bytes, layout.swizzle_bytes});
   // A pair's CTAs each hold half of the right operand.
   const auto half = [&](StringAttr axis, int extent) {
-    return extent < size_of_axis(source_, axis) ? cluster_rank() * extent : Int(0);
+    return extent < size_of_axis(t.kernel, axis) ? t.cluster_rank() * extent : Int(0);
   };
 
-  Operation* loop = builder.getInsertionBlock()->getParentOp();
+  Operation* loop = t.builder.getInsertionBlock()->getParentOp();
   if (!isa<scf::ForOp>(loop)) loop = loop->getParentOfType<scf::ForOp>();
-  when(is_leader(), [&] {
-    repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
-      repeat(share_rows / box_rows, "box", [&](const Int& box) {
+  t.when(t.is_leader(), [&] {
+    t.repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
+      t.repeat(share_rows / box_rows, "box", [&](const Int& box) {
         const Int row = share * share_rows + box * box_rows;
         SmallVector<Input> inputs{map};
         const Int down = row + half(buffer.getRowAxis(), layout.rows);
         const Int across = panel * layout.panel_columns() + half(buffer.getColumnAxis(), layout.columns);
         const bool im2col = Im2col::of(access).has_value();
-        llvm::append_range(inputs, im2col ? first_pixel(access, down, across, loop)
-                                          : corner(access, {{buffer.getRowAxis().str(), down},
-                                                            {buffer.getColumnAxis().str(), across}}));
+        llvm::append_range(inputs, im2col ? first_pixel(t, access, down, across, loop)
+                                          : corner(t, access,
+                                                   {{buffer.getRowAxis().str(), down},
+                                                    {buffer.getColumnAxis().str(), across}}));
         body(panel * layout.panel_bytes() + row * layout.swizzle_bytes, inputs,
              shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt);
       });
@@ -247,68 +245,73 @@ void Lowering::for_each_box(const TensorAccess& access, sched::BufferType buffer
   });
 }
 
-void Lowering::lower_tma_prefetch(sched::PrefetchOp prefetch, sched::BufferType buffer) {
+}  // namespace
+
+void lower_tma_prefetch(ThreadCode& t, sched::PrefetchOp prefetch) {
+  const auto buffer = llvm::cast<sched::BufferType>(prefetch.getBufferAttr().getValue());
   const TensorAccess access = TensorAccess::of(prefetch);
-  for_each_box(access, buffer, prefetch.getMulticast(), [&](const Int&, ArrayRef<Input> box, const auto&) {
-    call(tma_prefetch(access.type().getRank()), box);
+  for_each_box(t, access, buffer, prefetch.getMulticast(), [&](const Int&, ArrayRef<Input> box, const auto&) {
+    t.call(tma_prefetch(access.type().getRank()), box);
   });
 }
 
-void Lowering::lower_tma_copy(sched::CopyOp copy, sched::ChannelOp channel) {
+void lower_tma_copy(ThreadCode& t, sched::CopyOp copy, sched::ChannelOp channel) {
   const TensorAccess access = TensorAccess::of(copy);
   // On GeForce Blackwell, ptxas makes a call, with a stack frame, of a load to `.shared::cluster`.
-  const bool local = !chip_.has(Feature::multicast);
+  const bool local = !t.chip.has(Feature::multicast);
   const auto load = [&](const Int& offset, ArrayRef<Input> box, const std::optional<Int>& sharers) {
-    SmallVector<Input> inputs{index(copy.getBuffer()) + offset, filling_barrier(channel)};
+    SmallVector<Input> inputs{t.index(copy.getBuffer()) + offset, filling_barrier(t, channel)};
     llvm::append_range(inputs, box);
     if (sharers) inputs.push_back(*sharers);
-    call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
-                                            .paired = cta_group() == 2,
-                                            .im2col = Im2col::of(access).has_value(),
-                                            .streamed = phase_.getStream(),
-                                            .local = local}),
-         inputs);
+    t.call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
+                                              .paired = t.cta_group() == 2,
+                                              .im2col = Im2col::of(access).has_value(),
+                                              .streamed = t.phase.getStream(),
+                                              .local = local}),
+           inputs);
   };
-  for_each_box(access, copy.getBuffer().getType(), copy.getMulticast(), load);
+  for_each_box(t, access, copy.getBuffer().getType(), copy.getMulticast(), load);
 }
 
-void Lowering::lower_tma_store(tile::StoreOp store) {
+void lower_tma_store(ThreadCode& t, tile::StoreOp store) {
   const TensorAccess access = TensorAccess::of(store);
-  const BoxedStore boxed = boxed_store(store, team_).value_or(BoxedStore());
+  const BoxedStore boxed = boxed_store(store, t.team).value_or(BoxedStore());
   const StoreBox& box = boxed.box;
   const Layout layout = layout_of(access.shape);
   const AxisLayout& rows = layout.at(boxed.rows);
   const AxisLayout& columns = layout.at(boxed.columns);
-  const Value map = tensor_map(access, boxed.rows, box.staging);
+  const Value map = tensor_map(t, access, boxed.rows, box.staging);
   const Value buffer =
-      once("store buffer", [&] { return variable("store_buffer", builder.getI32Type(), {}, value_of(0)); });
-  const Int buffers = shared_ + static_cast<int>(store.getOffset().value_or(0)) +
-                      warp_in_role() * (StoreBox::buffers * StoreBox::max_bytes);
+      t.once("store buffer", [&] { return t.variable("store_buffer", t.i32(), {}, t.value_of(0)); });
+  const Int buffers = t.shared + static_cast<int>(store.getOffset().value_or(0)) +
+                      t.warp_in_role() * (StoreBox::buffers * StoreBox::max_bytes);
 
-  repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
-    repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
-      const Int staging = (buffers + integer(get(buffer))).named("staging");
-      when(lane() == 0, [&] { call(fmt::format("{}<{}>", use(wait_for_stores), StoreBox::buffers - 1)); });
-      call("__syncwarp");
-      write_shared(store.getValue(), staging, box.staging, {&rows, i * box.row_registers, box.row_registers},
+  t.repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
+    t.repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
+      const Int staging = (buffers + t.integer(t.get(buffer))).named("staging");
+      t.when(t.lane() == 0, [&] { t.call(t.use(wait_for_stores, StoreBox::buffers - 1)); });
+      t.call("__syncwarp");
+      write_shared(t, store.getValue(), staging, box.staging,
+                   {&rows, i * box.row_registers, box.row_registers},
                    {&columns, j * box.column_registers, box.column_registers});
-      fence(sched::FenceKind::async_proxy);
-      call("__syncwarp");
-      when(lane() == 0, [&] {
+      fence(t, sched::FenceKind::async_proxy);
+      t.call("__syncwarp");
+      t.when(t.lane() == 0, [&] {
         SmallVector<Input> inputs{staging, map};
         llvm::append_range(
-            inputs, corner(access, {{rows.axis, warp_part(rows) + rows.register_part(i * box.row_registers)},
-                                    {columns.axis,
-                                     warp_part(columns) + columns.register_part(j * box.column_registers)}}));
-        call(tma_store(access.type().getRank()), inputs);
+            inputs,
+            corner(t, access,
+                   {{rows.axis, t.warp_part(rows) + rows.register_part(i * box.row_registers)},
+                    {columns.axis, t.warp_part(columns) + columns.register_part(j * box.column_registers)}}));
+        t.call(tma_store(access.type().getRank()), inputs);
       });
-      set(buffer, {}, value_of(integer(get(buffer)) ^ StoreBox::max_bytes));
+      t.set(buffer, {}, t.value_of(t.integer(t.get(buffer)) ^ StoreBox::max_bytes));
     });
   });
 }
 
-void Lowering::finish_tma_stores() {
-  if (once_.contains("store buffer")) when(lane() == 0, [&] { call(use(wait_for_stores) + "<0>"); });
+void finish_tma_stores(ThreadCode& t) {
+  if (t.has_made("store buffer")) t.when(t.lane() == 0, [&] { t.call(t.use(wait_for_stores, 0)); });
 }
 
 }  // namespace kiln::compiler

@@ -1,9 +1,11 @@
-// Hopper's warpgroup MMA. Each operation becomes one commit group.
+#include "compiler/lower/wgmma.h"
+
 #include <numeric>
 
 #include "compiler/analysis/scalars.h"
 #include "compiler/lower/instruction_text.h"
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/packed.h"
+#include "compiler/lower/tiles.h"
 
 namespace kiln::compiler {
 namespace {
@@ -16,14 +18,9 @@ __device__ __forceinline__ long long matrix_descriptor(long long fields, int buf
   return (fields & 0xffffffff00000000) | low;
 })"};
 
-const Wrapper wgmma_begin{"wgmma_begin", R"(__device__ __forceinline__ void wgmma_begin() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-})",
-                          Feature::wgmma};
+const Wrapper wgmma_begin = statement("wgmma_begin", "", "wgmma.fence.sync.aligned;", "", Feature::wgmma);
 
-const Wrapper wgmma_commit{"wgmma_commit", R"(__device__ __forceinline__ void wgmma_commit() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-})"};
+const Wrapper wgmma_commit = statement("wgmma_commit", "", "wgmma.commit_group.sync.aligned;", "", {});
 
 const Wrapper wgmma_wait{"wgmma_wait", R"(template <int Pending>
 __device__ __forceinline__ void wgmma_wait() {
@@ -95,19 +92,20 @@ bool is_transposed(Value operand, StringRef k) {
 
 }  // namespace
 
-Value Lowering::descriptor(Value buffer, StringRef k, std::uint64_t fields, const Int& mn, const Int& step) {
-  const SharedLayout layout = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
+Value descriptor(ThreadCode& t, Value buffer, StringRef k, std::uint64_t fields, const Int& mn,
+                 const Int& step) {
+  const SharedLayout layout = shared_layout_of(buffer_of(buffer));
   const Int along_k = step * (32 / layout.element_bytes);
   const Int offset =
       is_transposed(buffer, k) ? layout.plain_offset(along_k, mn) : layout.plain_offset(mn, along_k);
-  const Type wide = builder.getI64Type();
-  return apply(wide, use(matrix_descriptor),
-               {Int(static_cast<std::int64_t>(fields)).value(builder, wide), index(buffer), offset});
+  const Type wide = t.builder.getI64Type();
+  return t.apply(wide, t.use(matrix_descriptor),
+                 {Int(static_cast<std::int64_t>(fields)).value(t.builder, wide), t.index(buffer), offset});
 }
 
-void Lowering::pin(Value array) { call(pin_registers, reference(array)); }
+void pin(ThreadCode& t, Value array) { t.call(pin_registers, t.reference(array)); }
 
-void Lowering::lower_wgmma(tile::MmaOp mma) {
+void Wgmmas::issue(tile::MmaOp mma) {
   const Layout layout = mma.getType().getLayout();
   const AxisLayout& rows = layout.at(mma.getM());
   const AxisLayout& columns = layout.at(mma.getN());
@@ -115,57 +113,56 @@ void Lowering::lower_wgmma(tile::MmaOp mma) {
   const Wgmma shape{columns.registers() * 4, dtype_of(mma.getA().getType()), dtype_of(mma.getB().getType()),
                     is_tile(mma.getA()),     is_transposed(mma.getA(), k),   is_transposed(mma.getB(), k)};
   const bool from_zero = number_of(mma.getAcc()) == 0.0;
-  const Value acc = from_zero ? new_array(mma.getType(), "product") : take_array(mma.getAcc(), mma);
+  const Value acc = from_zero ? t_.new_array(mma.getType(), "product") : take_array(t_, mma.getAcc(), mma);
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
-    const SharedLayout shared = shared_layout_of(llvm::cast<sched::BufferType>(buffer.getType()));
-    return descriptor(buffer, k, wgmma_descriptor(shared, !is_transposed(buffer, k), extent), mn, step);
+    const SharedLayout shared = shared_layout_of(buffer_of(buffer));
+    return descriptor(t_, buffer, k, wgmma_descriptor(shared, !is_transposed(buffer, k), extent), mn, step);
   };
-  const Int first_row = integer(once("warpgroup " + Layout({rows}).str(), [&] {
-    return value_of((rows.size() == rows.registers() * 32 ? Int(0) : warp_part(rows) / 64 * 64)
-                        .named(rows.axis + "_warpgroup"));
+  const Int first_row = t_.integer(t_.once("warpgroup " + Layout({rows}).str(), [&] {
+    return t_.value_of((rows.size() == rows.registers() * 32 ? Int(0) : t_.warp_part(rows) / 64 * 64)
+                           .named(rows.axis + "_warpgroup"));
   }));
 
   // An operand that is made of fetched loads is made in parts, each while the tensor cores work on the last.
-  const int steps = size_of_axis(source_, k) * size_of(shape.a) / 32;
+  const int steps = size_of_axis(t_.kernel, k) * size_of(shape.a) / 32;
   const auto is_fetched = [](Value value) { return value.getDefiningOp<sched::FetchOp>() != nullptr; };
   const bool in_parts =
-      shape.a_in_registers && !arrays_.contains(mma.getA()) && depends_on(mma.getA(), is_fetched);
+      shape.a_in_registers && !t_.arrays.contains(mma.getA()) && depends_on(mma.getA(), is_fetched);
   const int parts = in_parts ? std::gcd(steps, 4) : 1;
-  repeat(parts, "part", [&](const Int& part) {
-    const Value held = in_parts               ? packed_words(mma.getA(), mma.getM(), k, part, parts)
-                       : shape.a_in_registers ? left_words(mma)
+  t_.repeat(parts, "part", [&](const Int& part) {
+    const Value held = in_parts               ? packed_words(t_, mma.getA(), mma.getM(), k, part, parts)
+                       : shape.a_in_registers ? left_words(t_, mma)
                                               : Value();
-    if (held) pin(held);
-    if (held && shape.a == tf32 && held == arrays_.lookup(mma.getA())) unrounded_operands_.push_back(held);
-    if (!from_zero) when(part == 0, [&] { pin(acc); });
-    call(wgmma_begin);
-    repeat(steps / parts, "step", [&](const Int& within) {
+    if (held) pin(t_, held);
+    if (held && shape.a == tf32 && held == t_.arrays.lookup(mma.getA())) unrounded_operands_.push_back(held);
+    if (!from_zero) t_.when(part == 0, [&] { pin(t_, acc); });
+    t_.call(wgmma_begin);
+    t_.repeat(steps / parts, "step", [&](const Int& within) {
       const Int step = part * (steps / parts) + within;
-      repeat(rows.registers() / 2, "i", [&](const Int& i) {
-        const Value a = held ? reference(held, {within, i})
+      t_.repeat(rows.registers() / 2, "i", [&](const Int& i) {
+        const Value a = held ? t_.reference(held, {within, i})
                              : named(slice(mma.getA(), 64, first_row + i * 64, step), "left");
-        const Value b = named(slice(mma.getB(), shape.n, warp_part(columns), step), "right");
-        call(wrapper_of(shape),
-             {reference(acc, i * 2), reference(acc, i * 2 + 1), a, b, truth(from_zero ? step > 0 : Int(1))});
+        const Value b = named(slice(mma.getB(), shape.n, t_.warp_part(columns), step), "right");
+        t_.call(wrapper_of(shape), {t_.reference(acc, i * 2), t_.reference(acc, i * 2 + 1), a, b,
+                                    t_.truth(from_zero ? step > 0 : Int(1))});
       });
     });
   });
-  call(wgmma_commit);
-  arrays_[mma] = acc;
+  t_.call(wgmma_commit);
+  t_.arrays[mma] = acc;
 }
 
-void Lowering::lower_mma_wait(sched::MmaWaitOp wait) {
-  call(fmt::format("{}<{}>", use(wgmma_wait), wait.getPending()));
+void Wgmmas::await(sched::MmaWaitOp wait) {
+  t_.call(t_.use(wgmma_wait, wait.getPending()));
   // No instruction packs tf32, so the next operand could otherwise be made in the registers of this one.
   if (wait.getPending() == 0) {
     for (Value held : std::exchange(unrounded_operands_, {})) {
-      if (held.getParentRegion()->isAncestor(builder.getBlock()->getParent())) pin(held);
+      if (held.getParentRegion()->isAncestor(t_.builder.getBlock()->getParent())) pin(t_, held);
     }
   }
   for (auto [before, after] : llvm::zip(wait.getValues(), wait.getResults())) {
-    const Value array = arrays_[before];
-    arrays_[after] = array;
-    pin(array);
+    t_.bind(after, t_.arrays[before]);
+    pin(t_, t_.arrays[after]);
   }
 }
 

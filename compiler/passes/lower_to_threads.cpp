@@ -4,14 +4,13 @@
 //   %y = tile.map exp(%x) : <[m, n], f32, "m:t8/4.r2 n:r2.t4/1.r8">
 //
 //   scf.for %i in 0..2 { scf.for %j in 0..16 { thread.set %y[%i, %j] = fast_exp(thread.get %x[%i, %j]) } }
-#include "compiler/lower/lowering.h"
+#include "compiler/lower/kernel.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
 
 void lower_to_threads(tile::KernelOp kernel) {
-  Lowering(kernel).run();
-  Operation* lowered = kernel->getPrevNode();
+  Operation* lowered = lower_kernel(kernel);
   kernel.erase();
   simplify(lowered);
 }

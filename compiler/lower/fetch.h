@@ -1,0 +1,13 @@
+// Reading a staged load from shared memory into registers, where each element that repeats is held once.
+#pragma once
+
+#include "compiler/lower/thread_code.h"
+
+namespace kiln::compiler {
+
+void lower(ThreadCode& t, sched::FetchOp fetch);
+Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at);
+/// Whether registers 2i and 2i + 1 of `tile` along `axis` are known to hold the same element.
+bool repeats_in_pairs(Value tile, StringRef axis);
+
+}  // namespace kiln::compiler

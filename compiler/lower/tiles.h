@@ -1,0 +1,19 @@
+// A tile is a register array with one dimension per axis, or else an expression that its user evaluates
+// element by element. The second keeps a chain of math in one loop, with no array between its steps.
+#pragma once
+
+#include "compiler/lower/thread_code.h"
+
+namespace kiln::compiler {
+
+Value element(ThreadCode& t, Value tile, const Registers& at);
+void fill_array(ThreadCode& t, Value array, Value tile);
+/// An array with the elements of `tile` that `user` may overwrite.
+Value take_array(ThreadCode& t, Value tile, Operation* user);
+/// Whether the MMA or the write that takes a masked tile applies the mask, to two elements at a time.
+bool masks_words(tile::MaskOp mask);
+void lower(ThreadCode& t, tile::MapOp map);
+void lower(ThreadCode& t, tile::MaskOp mask);
+void lower(ThreadCode& t, tile::ReportOp report);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,16 @@
+// Vectors of up to 16 bytes, and plain reads and writes of them.
+#pragma once
+
+#include "compiler/lower/thread_code.h"
+
+namespace kiln::compiler {
+
+std::string spelling_of(Type type);
+Type vector_type(ThreadCode& t, Type element, int length);
+void unpack(ThreadCode& t, Value array, Type type, const Registers& at, const Runs& runs, Value packed);
+Value load_vector(ThreadCode& t, Value pointer, Type element, int length);
+void store_vector(ThreadCode& t, Value pointer, Value packed);
+Value load_shared(ThreadCode& t, Type type, const Int& address);
+void store_shared(ThreadCode& t, const Int& address, Value value);
+
+}  // namespace kiln::compiler
