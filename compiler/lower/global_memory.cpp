@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
+#include "compiler/lower/instruction_text.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
 #include "compiler/lower/vectors.h"
@@ -116,6 +117,24 @@ __device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside, bo
   if (inside && (first || (unsigned long long)from % 64 < Bytes)) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 })"};
 
+Wrapper add_vector(int length) {
+  const auto operand = [](int i) { return fmt::format("%{}", i + 1); };
+  const auto input = [](int i) { return fmt::format(R"("f"(v.at({})))", i); };
+  return {"add_vector",
+          fmt::format(R"(// Adds each element atomically. Only the first `count` exist.
+__device__ __forceinline__ void add_vector(float* to, Vector<float, {0}> v, int count) {{
+  if (count >= {0}) {{
+    asm volatile("red.global.add.v{0}.f32 [%0], {{{1}}};" ::"l"(to), {2} : "memory");
+    return;
+  }}
+#pragma unroll
+  for (int i = 0; i < {0} - 1; ++i)
+    if (i < count) atomicAdd(to + i, v.at(i));
+}})",
+                      length, listed(length, operand, length, ""), listed(length, input, length, "")),
+          Feature::tma};
+}
+
 /// Whether the tile lies as an accumulator of 16-bit elements does, in pairs of 8 columns.
 bool fills_half_sectors(const TensorAccess& access) {
   if (!access.dense_axis() || element_bytes(access.type()) != 2 || !access.whole_vectors(8)) return false;
@@ -217,14 +236,18 @@ void lower(ThreadCode& t, tile::LoadOp load) {
 void lower_store(ThreadCode& t, tile::StoreOp store) {
   const TensorAccess access = TensorAccess::of(store);
   const Layout layout = layout_of(access.shape);
-  const Runs runs = store.getAtomic() ? Runs() : runs_of(access, false);
+  // The only atomic on floats is a sum. Its vector form came with TMA, and there is none for integers.
+  const bool in_vectors =
+      !store.getAtomic() || (is_float(dtype_of(access.type())) && t.chip.has(Feature::tma));
+  const Runs runs = in_vectors ? runs_of(access, false) : Runs();
   const auto write = [&](const Registers& at) {
     const Value packed = vector(t, store.getValue(), at, runs);
     const GlobalAddress to = address(t, access, at, runs.run);
     if (!access.whole_vectors(runs.run * element_bytes(access.type())))
-      return t.call(store_part, {to.pointer, packed, to.count});
+      return t.call(store.getAtomic() ? add_vector(runs.run) : store_part, {to.pointer, packed, to.count});
     t.when(to.inside, [&] {
       if (!store.getAtomic()) return store_vector(t, to.pointer, packed);
+      if (runs.run > 1) return t.call(add_vector(runs.run), {to.pointer, packed, runs.run});
       const MathFunction function = store.getAtomic().value_or(MathFunction::add);
       t.call(function == MathFunction::add       ? "atomicAdd"
              : function == MathFunction::maximum ? "atomicMax"
