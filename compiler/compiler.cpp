@@ -233,6 +233,15 @@ bool TracedKernel::accepts(std::span<const Argument> arguments) const {
          std::ranges::all_of(state_->guards, holds);
 }
 
+bool TracedKernel::expects_alike(std::span<const Argument> one, std::span<const Argument> other) const {
+  return std::ranges::all_of(state_->facts.axes, [&](const AxisFacts& axis) {
+    const auto octave = [&](std::span<const Argument> arguments) {
+      return std::bit_width<std::uint64_t>(std::max<std::int64_t>(axis.expected.evaluate(arguments), 1) - 1);
+    };
+    return axis.expected.steps.empty() || octave(one) == octave(other);
+  });
+}
+
 const std::string& TracedKernel::fingerprint() const { return state_->fingerprint; }
 
 std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
@@ -243,13 +252,13 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
     chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
   if (machine.largest_cluster > 0) chip.largest_cluster = machine.largest_cluster;
   const int sms = std::min(machine.sms > 0 ? machine.sms : chip.sms, request.sms.value_or(INT32_MAX));
-  const Problem problem(state.facts, chip, sms, arguments);
+  const Problem problem(state.facts, chip, sms, arguments, request.expected);
 
   const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
   const bool has_empty_input = std::ranges::any_of(state.repacked, is_empty);
   std::optional<Problem> repacked;
   if (!state.repacked.empty() && !has_empty_input) {
-    repacked.emplace(state.repacked_facts, chip, sms, arguments);
+    repacked.emplace(state.repacked_facts, chip, sms, arguments, request.expected);
     for (const int position : state.repacked) {
       const Tensor& tensor = arguments[position].tensor;
       repacked->repacked_bytes += static_cast<double>(tensor.count()) * size_of(tensor.dtype);
@@ -271,7 +280,7 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
   Found found = search(wanted, problem, repacked ? &*repacked : nullptr);
   if (!found.candidates.empty()) return std::move(found.candidates);
   // With no key pinned, it is the kernel that must change.
-  if (wanted != Schedule()) throw UserError("schedule: " + found.closest.reason);
+  if (wanted != Schedule{.expected = request.expected}) throw UserError("schedule: " + found.closest.reason);
   throw UserError(fmt::format(
       "{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in the closest, {}",
       state.line, chip.name, found.closest.reason));

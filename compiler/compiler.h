@@ -99,6 +99,9 @@ class TracedKernel {
   /// kernel made a constant. Allocates nothing.
   [[nodiscard]] bool accepts(std::span<const Argument> arguments) const;
 
+  /// Whether two launches state about the same usual extents, so that one plan serves both.
+  [[nodiscard]] bool expects_alike(std::span<const Argument> one, std::span<const Argument> other) const;
+
   /// Names what the kernel computes for this class of arguments, whatever file and line it stands on.
   [[nodiscard]] const std::string& fingerprint() const;
 

@@ -54,6 +54,7 @@ class Survey {
       const bool fixed = axis.getSize() != 0;
       facts_.axes.push_back({axis.getName().str(), axis.getKind() == tile::AxisKind::sequential,
                              axis.getSize(), fixed ? formula(axis.getSize()) : Formula(), fixed});
+      facts_.axes.back().expected = formula_in(kernel, "expect." + axis.getName().str());
     }
     add_domain();
     SmallVector<tile::MapOp> unpacks;
@@ -131,6 +132,8 @@ class Survey {
   }
 
   void add_loop(scf::ForOp loop) {
+    if (axis_of_loop(loop) >= 0)
+      facts_.axes[axis_of_loop(loop)].windowed = constant_of(loop.getLowerBound()) != 0;
     if (!loop->hasAttr("rounds")) return add_extent(axis_of_loop(loop), loop.getUpperBound());
     AxisFacts& axis = facts_.axes[axis_of_loop(loop)];
     axis.extent = formula_in(loop, "extent");

@@ -12,9 +12,12 @@ class Hasher {
     std::string text;
     llvm::raw_string_ostream out(text);
     out << op.getName();
-    // The launch's requirements follow from the rest, and their messages name the user's lines.
-    for (const mlir::NamedAttribute attribute : op.getAttrDictionary())
-      if (attribute.getName() != "launch") out << ' ' << attribute.getName() << '=' << attribute.getValue();
+    // The launch's requirements follow from the rest, and their messages name the user's lines. An expected
+    // extent changes nothing that the kernel computes.
+    for (const mlir::NamedAttribute attribute : op.getAttrDictionary()) {
+      if (attribute.getName() != "launch" && !attribute.getName().strref().starts_with("expect."))
+        out << ' ' << attribute.getName() << '=' << attribute.getValue();
+    }
     for (const Value operand : op.getOperands()) out << ' ' << values_.lookup(operand);
     for (const Type type : op.getResultTypes()) out << ' ' << type;
     for (mlir::Region& region : op.getRegions())

@@ -56,7 +56,9 @@ std::shared_ptr<const Route> Definition::route(const Request* request, const std
       const Route& known = *entry->second;
       if (known.request == request && known.device == device &&
           std::ranges::equal(known.example, arguments, same_sizes) &&
-          known.trace->kernel.accepts(arguments) && (!known.cublas || known.cublas->accepts(arguments)))
+          known.trace->kernel.accepts(arguments) &&
+          known.trace->kernel.expects_alike(known.example, arguments) &&
+          (!known.cublas || known.cublas->accepts(arguments)))
         return entry->second;
     }
   }

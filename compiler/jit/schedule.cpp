@@ -105,12 +105,13 @@ void for_each_key(Visit visit) {
   visit("stream", &Schedule::stream, Switch{});
 }
 
-/// Calls `visit(key, field, kind of value)` for each key that also takes a suffix.
+/// Calls `visit(key, field, kind of value)` for each key that takes a suffix.
 template <class Visit>
 void for_each_own_key(Visit visit) {
   visit("stages", &Schedule::own_stages, Count{64});
   visit("mma", &Schedule::own_mma, Choice{mma_names});
   visit("swap", &Schedule::own_swap, Switch{});
+  visit("expect", &Schedule::expected, Count{INT32_MAX});
 }
 
 bool read_suffix(std::string_view text, std::string& axis) { return is_identifier(axis = text); }
@@ -159,7 +160,7 @@ Schedule read_item(std::string_view key, std::string value) {
     if (!kind.read(value, own) || !own) refuse_value(key, value, kind.legal());
     (item.*field)[suffix] = *own;
   });
-  std::string keys = "tile.AXIS, stages.AXIS, mma.NUMBER, swap.NUMBER";
+  std::string keys = "tile.AXIS, stages.AXIS, mma.NUMBER, swap.NUMBER, expect.AXIS";
   for_each_key([&](std::string_view name, auto field, auto kind) {
     keys += fmt::format(", {}", name);
     if (name != key) return;
@@ -268,6 +269,7 @@ std::string Schedule::str() const {
     if (key != "tile") return;
     for (const auto& [axis, size] : named_tile) items.push_back(fmt::format("tile.{}={}", axis, size));
   });
+  for (const auto& [axis, extent] : expected) items.push_back(fmt::format("expect.{}={}", axis, extent));
   return fmt::format("{}", fmt::join(items, " "));
 }
 

@@ -30,8 +30,10 @@ class Model {
     const double chain = share.clocks + ((share.pieces - 1) * between_tiles());
     const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
     const double dram = demands_.dram_bytes / dram_rate;
-    const double l2 = tiles_ * plan_.ctas() * demands_.fetched / (l2_rate * problem_.chip.sms);
-    const double first_reads = demands_.first_reads / (first_reads_rate * problem_.chip.sms);
+    const double l2_rate = l2_efficiency * problem_.chip.l2_bytes_per_clock;
+    const double l2 = tiles_ * plan_.ctas() * demands_.fetched /
+                      (problem_.chip.has(Feature::merged_reads) ? merged_rate * problem_.chip.sms : l2_rate);
+    const double first_reads = demands_.first_reads / l2_rate;
     double clocks = bottleneck({std::max(chain, crowded(share)), std::max(l2, first_reads), dram});
     clocks += (chain_share * chain) + (l2_share * l2) + (first_share * first_reads) + (dram_share * dram);
     clocks += launch(share, chain) + start() + first_fill() + alone(demands_.once);
@@ -47,6 +49,7 @@ class Model {
     }
     const int registers = footprint_.registers_for(plan_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
+    if (is_cramped(footprint_.register_limit - registers)) clocks *= cramped_fragments;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
     return (clocks / (problem_.chip.gigahertz * 1e3)) + launch_microseconds +
            (repack_microseconds * problem_.repacked_tensors);
@@ -63,6 +66,15 @@ class Model {
 
   [[nodiscard]] bool has_fresh_ctas() const { return plan_.work == Schedule::Work::grid; }
   [[nodiscard]] double first_fill() const { return demands_.looped.fills > 0 ? load_latency : 0; }
+
+  /// Whether mma.sync's warps lack the registers to load fragments ahead. A trip of 64 bytes needs half as
+  /// many.
+  [[nodiscard]] bool is_cramped(int spare) const {
+    if (!has_only_sync(problem_.chip) || facts_.mmas.empty()) return false;
+    const Product product(facts_.mmas[0], plan_);
+    const int ahead = fragment_registers / (product.k * product.element_bytes > 64 ? 1 : 2);
+    return spare < ahead + (plan_.splits_loop() ? split_registers : 0);
+  }
 
   /// Of one CTA.
   [[nodiscard]] double start() const {

@@ -54,15 +54,14 @@ class Tally {
     double rate = chip.macs_per_clock * 2.0 / product.element_bytes;
     double rows_read = product.left_in_registers() ? 0 : m * grid.columns;
     double step = mma_step;
+    const bool only_sync = has_only_sync(chip);
     switch (product.kind) {
       case MmaKind::fma:
         rate = lanes * fma_efficiency;
         rows_read = 2 * (rows_read + (n * grid.rows));
         break;
       case MmaKind::sync:
-        rate *= chip.has(Feature::wgmma) || chip.has(Feature::tcgen05)
-                    ? sync_efficiency * 2048 / chip.macs_per_clock
-                    : 0.9;
+        rate *= only_sync ? only_sync_efficiency : sync_efficiency * 2048 / chip.macs_per_clock;
         rows_read += n * grid.rows;
         break;
       case MmaKind::wgmma: rows_read += n * m / 64; break;
@@ -76,6 +75,8 @@ class Tally {
     // Rows narrower than the widest swizzle are read with bank conflicts.
     const double row_bytes = std::max(product.k * product.element_bytes, 64);
     demand.shared += count * rows_read * row_bytes / shared_rate;
+    if (only_sync && product.kind == MmaKind::sync)
+      demand.tensor += count * (fragment_refill + (fragment_share * rows_read * row_bytes / shared_rate));
     demand.stall += count * step;
     if (product.left.transfer < 0 && grid.columns > 1) demand.shared += count * column_exchange;
     for (const auto& [offset, rows] :
@@ -145,13 +146,29 @@ class Tally {
           return other.argument == transfer.argument && other.store == transfer.store;
         })) {
       demands_.dram_bytes +=
-          problem_.bytes[transfer.argument] * passes_over(transfer) * (movement.run < line_bytes ? 1.1 : 1);
+          touched(movement) * passes_over(movement) * (movement.run < line_bytes ? 1.1 : 1);
     } else if (transfer.contiguous < 0 && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
       const double in_use = std::min<double>(tiles_, workers_) * plan_.spread * movement.moved;
-      demands_.dram_bytes +=
-          problem_.bytes[transfer.argument] * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes, 2));
+      demands_.dram_bytes += touched(movement) * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes(), 2));
     }
+  }
+
+  [[nodiscard]] double l2_bytes() const { return l2_usable * (problem_.chip.l2_megabytes * 1e6); }
+
+  /// The bytes of a tensor that the launch uses: all, unless a stated extent shows that they are fewer, as in
+  /// a pool of pages.
+  [[nodiscard]] double touched(const Movement& movement) const {
+    const TransferFacts& transfer = movement.transfer;
+    const double whole = problem_.bytes[transfer.argument];
+    if (std::ranges::count(problem_.stated, true) == 0) return whole;
+    double bytes =
+        tiles_ * plan_.ctas() * movement.moved * trips(transfer.loops) / std::max(movement.count, 1.0);
+    for (const int axis : facts_.domain) {
+      if (facts_.axes[axis].size == 0 && std::ranges::count(transfer.axes, axis) == 0)
+        bytes /= static_cast<double>(steps_along(problem_, plan_, axis));
+    }
+    return std::min(whole, bytes);
   }
 
   /// Of the threads that move it.
@@ -217,7 +234,7 @@ class Tally {
     const double all = tiles_ * plan_.ctas() * own;
     demands_.first_reads += movement.tma && problem_.pitch_alignment[transfer.argument] < sector_bytes
                                 ? unmerged_reads * all
-                                : lines * std::min(all, first_readers * problem_.bytes[transfer.argument]);
+                                : lines * std::min(all, first_readers * touched(movement));
   }
 
   [[nodiscard]] double store_rate(const Movement& store) const {
@@ -235,9 +252,10 @@ class Tally {
   }
 
   /// How often a tensor too large for L2 comes from DRAM: once for each wave that wants it.
-  [[nodiscard]] double passes_over(const TransferFacts& transfer) const {
+  [[nodiscard]] double passes_over(const Movement& movement) const {
+    const TransferFacts& transfer = movement.transfer;
     const Axes& domain = facts_.domain;
-    if (domain.size() < 2 || problem_.bytes[transfer.argument] < l2_bytes / 2) return 1;
+    if (domain.size() < 2 || touched(movement) < l2_bytes() / 2) return 1;
     const int row_axis = domain[domain.size() - 2];
     const auto rows = static_cast<double>(steps_along(problem_, plan_, row_axis));
     const auto columns = static_cast<double>(steps_along(problem_, plan_, domain.back()));

@@ -10,6 +10,11 @@ namespace kiln::compiler {
 /// A maximum with a soft knee, since resources that are both nearly full get in each other's way.
 double bottleneck(std::initializer_list<double> times);
 
+/// Whether mma.sync is the chip's fastest MMA.
+inline bool has_only_sync(const Chip& chip) {
+  return !chip.has(Feature::wgmma) && !chip.has(Feature::tcgen05);
+}
+
 /// What a part of one tile's work takes.
 struct Demand {
   double tensor = 0;

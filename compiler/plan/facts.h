@@ -15,10 +15,12 @@ using Axes = std::vector<int>;
 struct AxisFacts {
   std::string name;
   bool sequential = false;
-  int size = 0;        ///< 0 if the schedule gives it.
-  Formula extent;      ///< Empty if the host cannot even bound it.
-  bool exact = false;  ///< Otherwise `extent` is an upper bound.
-  Formula rounds;      ///< How often a flattened loop covers the extent; empty for any other.
+  int size = 0;           ///< 0 if the schedule gives it.
+  Formula extent;         ///< Empty if the host cannot even bound it.
+  bool exact = false;     ///< Otherwise `extent` is an upper bound.
+  Formula rounds;         ///< How often a flattened loop covers the extent; empty for any other.
+  Formula expected;       ///< What the kernel says that the extent usually is; empty if it does not.
+  bool windowed = false;  ///< Its loop may start past 0.
 };
 
 /// A tile that is made or moved once for each trip of `loops`, the sequential axes between it and its domain.

@@ -331,6 +331,8 @@ class Checker {
 
   bool split_fits() {
     if (!plan_.splits_loop()) return true;
+    // An expected extent is only a hint, so it rules nothing out.
+    if (std::ranges::count(problem_.stated, true) > 0) return true;
     const auto blocks = static_cast<double>(steps_along(problem_, plan_, facts_.split_axis));
     return cluster_tiles(problem_, plan_) * blocks <= INT32_MAX || object(Rule::split, 0, [&] {
              return fmt::format("{} makes 2^31 steps or more, too many to split; use work=persistent",

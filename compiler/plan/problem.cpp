@@ -1,29 +1,60 @@
 #include "compiler/plan/problem.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "compiler/plan/partition.h"
+#include "kiln/error.h"
+#include "runtime/text.h"
 
 namespace kiln::compiler {
 namespace {
 
 constexpr std::int64_t unknown_extent = 1024;
 
+bool is_known(const AxisFacts& axis) { return axis.exact && !axis.windowed; }
+
+void check_names(const KernelFacts& facts, const std::map<std::string, int>& expected) {
+  std::vector<std::string> names;
+  for (const AxisFacts& axis : facts.axes) {
+    if (!is_known(axis)) names.push_back(lower_case(axis.name));
+  }
+  for (const auto& [name, extent] : expected) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw UserError(fmt::format(
+        "schedule: expect.{} names no axis whose extent only the device knows; {}", name,
+        names.empty() ? "this kernel has none" : fmt::format("those are {}", fmt::join(names, ", "))));
+  }
+}
+
+/// The launch's word goes before the kernel's.
+std::optional<std::int64_t> stated_extent(const AxisFacts& axis, const std::map<std::string, int>& expected,
+                                          std::span<const Argument> arguments) {
+  if (is_known(axis)) return std::nullopt;
+  if (const auto found = expected.find(lower_case(axis.name)); found != expected.end()) return found->second;
+  if (axis.expected.steps.empty()) return std::nullopt;
+  return axis.expected.evaluate(arguments);
+}
+
 }  // namespace
 
 Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
-                 std::span<const Argument> arguments)
+                 std::span<const Argument> arguments, const std::map<std::string, int>& expected)
     : facts(kernel), chip(target), sms(usable_sms) {
+  check_names(facts, expected);
   for (const AxisFacts& axis : facts.axes) {
-    const std::int64_t extent = axis.extent.steps.empty() ? unknown_extent : axis.extent.evaluate(arguments);
-    extents.push_back(std::clamp<std::int64_t>(extent, 1, INT32_MAX));
+    const std::int64_t guess = axis.extent.steps.empty() ? unknown_extent : axis.extent.evaluate(arguments);
+    const std::optional<std::int64_t> usual = stated_extent(axis, expected, arguments);
+    stated.push_back(usual.has_value());
+    extents.push_back(std::clamp<std::int64_t>(usual.value_or(guess), 1, INT32_MAX));
     rounds.push_back(std::clamp<std::int64_t>(axis.rounds.evaluate(arguments), 1, INT32_MAX));
   }
   // Ragged domains share out the tensor among the trips of the loops around them.
   for (const int axis : facts.domain) {
-    if (facts.axes[axis].exact) continue;
+    if (facts.axes[axis].exact || stated[axis]) continue;
     for (const int outer : facts.outer_loops) extents[axis] = ceil_div(extents[axis], extents[outer]);
   }
   for (const Argument& argument : arguments) {

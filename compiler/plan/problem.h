@@ -13,12 +13,15 @@ inline constexpr int line_bytes = 128;
 inline constexpr int sector_bytes = 32;
 
 struct Problem {
-  Problem(const KernelFacts& kernel, const Chip& target, int usable_sms, std::span<const Argument> arguments);
+  /// `expected` holds the request's `expect.AXIS` keys. Throws `UserError` if one names no fit axis.
+  Problem(const KernelFacts& kernel, const Chip& target, int usable_sms, std::span<const Argument> arguments,
+          const std::map<std::string, int>& expected = {});
 
   const KernelFacts& facts;
   const Chip& chip;
   int sms;
   std::vector<std::int64_t> extents;  ///< For each axis; a guess where the host does not know it.
+  std::vector<bool> stated;           ///< For each axis: that guess is the user's.
   std::vector<std::int64_t> rounds;   ///< For each axis, at least 1.
   std::vector<double> bytes;          ///< For each argument.
   std::vector<int> pitch_alignment;   ///< In bytes, up to a cache line.

@@ -22,26 +22,31 @@ using enum Feature;
 constexpr unsigned ampere = bits(mma_sync);
 constexpr unsigned ada = ampere | bits(fp8_mma_sync);
 constexpr unsigned bulk_copies = ada | bits(tma, dependent_launch);
-constexpr unsigned hopper = bulk_copies | bits(multicast, setmaxnreg, wgmma);
-constexpr unsigned blackwell = bulk_copies | bits(multicast, setmaxnreg, tcgen05, launch_control);
+constexpr unsigned hopper = bulk_copies | bits(multicast, setmaxnreg, wgmma, merged_reads);
+constexpr unsigned blackwell =
+    bulk_copies | bits(multicast, setmaxnreg, tcgen05, launch_control, merged_reads);
 constexpr unsigned blackwell_int8 = blackwell | bits(tcgen05_int8);
 constexpr unsigned geforce_blackwell = bulk_copies | bits(launch_control);
 
-// Only the H100's rates are measured. The others are the vendor's figures, and only rank schedules.
+// Only the H100's rates are measured. The others are the vendor's figures, and only rank schedules. L2's peak
+// rate is published for the A100 alone; elsewhere it is an estimate.
 constexpr std::array<Chip, 10> chips{{
-    {Target::sm_80, "sm_80", "A100", 8, 0, false, ampere, 166912, 2048, 108, 1.41, 1024, 1800},
-    {Target::sm_86, "sm_86", "A10", 8, 6, false, ampere, 101376, 1536, 72, 1.7, 512, 550},
+    {Target::sm_80, "sm_80", "A100", 8, 0, false, ampere, 166912, 2048, 108, 1.41, 1024, 1800, 40, 5120},
+    {Target::sm_86, "sm_86", "A10", 8, 6, false, ampere, 101376, 1536, 72, 1.7, 512, 550, 6, 1536},
     // A Jetson and a desktop GPU do not run each other's cubins.
-    {Target::sm_87, "sm_87", "Jetson AGX Orin", 8, 7, true, ampere, 166912, 1536, 16, 1.3, 1024, 185},
-    {Target::sm_89, "sm_89", "L40S", 8, 9, false, ada, 101376, 1536, 142, 2.5, 512, 800},
-    {Target::sm_90a, "sm_90a", "H100", 9, 0, true, hopper, 232448, 2048, 132, 1.62, 2048, 2950},
-    {Target::sm_100a, "sm_100a", "B200", 10, 0, true, blackwell_int8, 232448, 2048, 148, 1.6, 4096, 7000},
-    {Target::sm_103a, "sm_103a", "B300", 10, 3, true, blackwell, 232448, 2048, 148, 1.6, 4096, 7000},
-    {Target::sm_110a, "sm_110a", "Jetson Thor", 11, 0, true, blackwell_int8, 232448, 1536, 20, 1.5, 4096,
-     250},
-    {Target::sm_120, "sm_120", "RTX 5090", 12, 0, false, geforce_blackwell, 101376, 1536, 170, 2.4, 256,
-     1600},
-    {Target::sm_121, "sm_121", "GB10", 12, 1, false, geforce_blackwell, 101376, 1536, 48, 2.4, 512, 250},
+    {Target::sm_87, "sm_87", "Jetson AGX Orin", 8, 7, true, ampere, 166912, 1536, 16, 1.3, 1024, 185, 4, 512},
+    {Target::sm_89, "sm_89", "L40S", 8, 9, false, ada, 101376, 1536, 142, 2.5, 512, 800, 96, 2304},
+    {Target::sm_90a, "sm_90a", "H100", 9, 0, true, hopper, 232448, 2048, 132, 1.62, 2048, 2950, 50, 5120},
+    {Target::sm_100a, "sm_100a", "B200", 10, 0, true, blackwell_int8, 232448, 2048, 148, 1.6, 4096, 7000, 126,
+     8192},
+    {Target::sm_103a, "sm_103a", "B300", 10, 3, true, blackwell, 232448, 2048, 148, 1.6, 4096, 7000, 126,
+     8192},
+    {Target::sm_110a, "sm_110a", "Jetson Thor", 11, 0, true, blackwell_int8, 232448, 1536, 20, 1.5, 4096, 250,
+     32, 1024},
+    {Target::sm_120, "sm_120", "RTX 5090", 12, 0, false, geforce_blackwell, 101376, 1536, 170, 2.4, 256, 1600,
+     96, 3072},
+    {Target::sm_121, "sm_121", "GB10", 12, 1, false, geforce_blackwell, 101376, 1536, 48, 2.4, 512, 250, 24,
+     1024},
 }};
 
 }  // namespace
@@ -55,8 +60,8 @@ const Chip& chip_of(Target target) {
 
 std::string_view name_of(Feature feature) {
   constexpr std::array names{
-      "mma.sync",   "fp8 mma.sync", "TMA",     "TMA multicast", "dependent launch",
-      "setmaxnreg", "wgmma",        "tcgen05", "int8 tcgen05",  "cluster launch control"};
+      "mma.sync", "fp8 mma.sync", "TMA",          "TMA multicast",          "dependent launch", "setmaxnreg",
+      "wgmma",    "tcgen05",      "int8 tcgen05", "cluster launch control", "merged reads"};
   return names.at(static_cast<std::size_t>(feature));
 }
 

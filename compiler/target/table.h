@@ -20,6 +20,7 @@ enum class Feature : std::uint8_t {
   tcgen05,  ///< With tensor memory and two-CTA MMA.
   tcgen05_int8,
   launch_control,
+  merged_reads,  ///< SMs that read one line at about the same time cost L2 one request.
 };
 
 struct Chip {
@@ -33,10 +34,13 @@ struct Chip {
   int shared_bytes;  ///< Per CTA.
   int threads_per_sm;
   int sms;
-  /// For the cost model: clock, dense 16-bit tensor-core rate, and memory bandwidth.
+  /// For the cost model: clock, dense 16-bit tensor-core rate of one SM, memory bandwidth, and L2's size and
+  /// peak rate.
   double gigahertz;
   int macs_per_clock;
   double gigabytes_per_second;
+  double l2_megabytes;
+  double l2_bytes_per_clock;
   int largest_cluster = 16;  ///< A part of a GPU may take fewer CTAs.
 
   [[nodiscard]] bool has(Feature feature) const {

@@ -2,6 +2,8 @@
 // something else when it ends are the ones that it carries.
 #include <fmt/format.h>
 
+#include "compiler/analysis/scalars.h"
+#include "compiler/dialect/launch.h"
 #include "compiler/trace/tracer.h"
 
 namespace kiln {
@@ -88,6 +90,31 @@ Axis Tracer::declare_axis(TracedAxis axis, std::string_view fallback) {
   handle.id_ = static_cast<int>(axes_.size()) - 1;
   handle.trace_ = id_;
   return handle;
+}
+
+void Tracer::expect(TracedAxis& axis, const Operand& usual) {
+  const Location loop = builder_.getLoc();
+  at(usual.here());
+  axis.expected = origin(integer(usual, "expecting: the value"));
+  axis.expected_at = builder_.getLoc();
+  if (const auto number = constant_of(axis.expected); number && *number < 1)
+    refuse(fmt::format("expecting: the value must be at least 1, but is {}", *number));
+  builder_.setLoc(loop);
+}
+
+// Only when all loops have ended is it known which variables they leave alone.
+void Tracer::record_expectations() {
+  for (const TracedAxis& axis : axes_) {
+    if (!axis.expected_at) continue;
+    const std::optional<Formula> usual = formula_of(axis.expected);
+    if (!usual) {
+      compiler::refuse(
+          *axis.expected_at,
+          "expecting: the planner needs the value before the launch; make it from numbers, sizes "
+          "and integer Scalars, with + - * / % min and max");
+    }
+    kernel_->setAttr("expect." + axis.name, encode(builder_.getContext(), *usual));
+  }
 }
 
 Axis Tracer::fixed_axis(int extent, std::string_view name) {
@@ -186,6 +213,7 @@ std::vector<Axis> Tracer::open(const detail::LoopDescription& loop) {
                           .extent = integer(extent.end, "an extent"),
                           .scalar = extent.unit};
     axes.push_back(declare_axis(axis, default_name(loop.kind, position, loop.extents.size())));
+    if (extent.expected) expect(axes_.back(), *extent.expected);
     region.axes.push_back(axes.back().id_);
     region.bounds.push_back(axis.extent);
   }
@@ -340,6 +368,8 @@ Tile Axis::limit(Here here) const {
   const Int end = Int(builder, tracer.axis(id).start) + tracer.step(id);
   return tracer.make({min(end, Int(builder, tracer.axis(id).extent)).value(builder)});
 }
+
+detail::Extent Tile::expecting(const Operand& usual) const { return {{*this, usual.here()}, false, usual}; }
 
 Axis axis(int extent, std::string_view name, Here here) { return Tracer::at(here).fixed_axis(extent, name); }
 

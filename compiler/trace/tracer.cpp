@@ -82,6 +82,7 @@ tile::KernelOp Tracer::finish() {
                        "a store must be inside the loop over tiles(), or every SM would make it");
     }
   }
+  record_expectations();
   pad_axes();
   SmallVector<mlir::Attribute> axes;
   for (const TracedAxis& axis : axes_) {

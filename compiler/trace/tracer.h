@@ -32,6 +32,8 @@ struct TracedAxis {
   Value start;  ///< Null once its loop has ended.
   Value extent;
   bool scalar = false;
+  Value expected;  ///< Null unless the kernel states it, on the line `expected_at`.
+  std::optional<Location> expected_at;
 };
 
 class Tracer {
@@ -142,6 +144,9 @@ class Tracer {
   void leave(Region& region, ArrayRef<Candidate> assigned, ValueRange results);
   void declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op);
   Axis declare_axis(TracedAxis axis, std::string_view fallback);
+  void expect(TracedAxis& axis, const Operand& usual);
+  /// Writes each expected extent onto the kernel, as a formula for the host.
+  void record_expectations();
   [[nodiscard]] Value origin(Value value) const;
   /// The argument's dimensions that make one of a view.
   struct Span {

@@ -121,6 +121,7 @@ namespace detail {
 struct Extent {
   Operand end;
   bool unit = false;
+  std::optional<Operand> expected = std::nullopt;
 };
 
 struct LoopDescription {
@@ -204,6 +205,14 @@ class Loop : public detail::Range<1> {
     return Loop(std::move(loop));
   }
 
+  /// Tells the planner how many coordinates the loop usually visits, where only the device knows. `usual` is
+  /// a number, or follows from sizes and integer `Scalar`s. It changes no result.
+  [[nodiscard]] Loop expecting(const Operand& usual) const {
+    detail::LoopDescription loop = description();
+    loop.extents[0].expected = usual;
+    return Loop(std::move(loop));
+  }
+
   /// Declares how parts of this loop join, so that it can be split. `merge` takes what a later part made of
   /// `variables`, and assigns them the joint result. Each part starts from their initial values, so merging
   /// those must change nothing.
@@ -243,6 +252,16 @@ class Each : public detail::Range<1> {
  public:
   explicit Each(const Operand& extent)
       : Range({detail::LoopDescription::Kind::each, {{extent, true}}, {}, {}, {}, {}, extent.here(), {}}) {}
+
+  /// See `Loop::expecting`.
+  [[nodiscard]] Each expecting(const Operand& usual) const {
+    detail::LoopDescription loop = description();
+    loop.extents[0].expected = usual;
+    return {std::move(loop), nullptr};
+  }
+
+ private:
+  Each(detail::LoopDescription loop, std::nullptr_t) : Range(std::move(loop)) {}
 };
 
 inline Each each(const Operand& extent) { return Each(extent); }
@@ -251,6 +270,7 @@ namespace detail {
 
 inline Extent extent_of(const Each& each) { return each.description().extents[0]; }
 inline Extent extent_of(const Operand& size) { return {size}; }
+inline Extent extent_of(const Extent& extent) { return extent; }
 
 /// The first extent of `tiles`, which brings the user's line with it.
 struct FirstExtent : Extent {

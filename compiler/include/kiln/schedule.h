@@ -44,6 +44,9 @@ struct Schedule {
   std::map<int, Mma> own_mma;             ///< `mma.2=sync`
   std::map<int, bool> own_swap;           ///< `swap.2=on`
 
+  /// `expect.n=4096`: the usual value of an extent that only the device knows. It steers the other keys.
+  std::map<std::string, int> expected;
+
   /// Whether `work` cuts tiles along their reduction.
   [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {
     return work == Work::splitk || work == Work::streamk;

@@ -24,6 +24,7 @@ class Tile;
 class Operand;
 
 namespace detail {
+struct Extent;
 enum class Fast : std::uint8_t { sqrt, exp, exp2, sigmoid, tanh, sin, cos };
 Tile fast_form(Fast function, const Operand& x);
 Tile fast_quotient(const Operand& a, const Operand& b);
@@ -57,6 +58,9 @@ class Tile {
   ~Tile();
 
   [[nodiscard]] DType dtype(Here here = Here::current()) const;
+
+  /// This scalar as an extent of `tiles`, with its usual value. See `Loop::expecting`.
+  [[nodiscard]] detail::Extent expecting(const Operand& usual) const;
 
   Tile& operator+=(const Operand& other);
   Tile& operator-=(const Operand& other);
