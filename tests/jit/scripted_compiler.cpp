@@ -105,6 +105,9 @@ bool TracedKernel::accepts(std::span<const Argument> arguments) const {
   return std::ranges::equal(arguments, state_->classes, {}, classify);
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the real one reads its state.
+bool TracedKernel::expects_alike(std::span<const Argument>, std::span<const Argument>) const { return true; }
+
 const std::string& TracedKernel::fingerprint() const { return state_->fingerprint; }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static)
