@@ -36,7 +36,7 @@ TEST_CASE("an illegal schedule is refused with the legal values") {
   CHECK_THAT(refusal("work=splitk:N"), says("the N of work=splitk:N"));
   CHECK_THAT(refusal("tile=128x"), says("128x256x64"));
   CHECK_THAT(refusal("pair=maybe"), says("on or off"));
-  CHECK_THAT(refusal("stage=4"), says("the keys are tile.AXIS, tile, stages"));
+  CHECK_THAT(refusal("stage=4"), says("the keys are tile.AXIS, ") && says("expect.AXIS, tile, stages"));
   CHECK_THAT(refusal("streamk"), says("key=value"));
   CHECK_THAT(refusal("stages=3 stages=4"), says("given twice"));
   CHECK_THAT(refusal("stages=3|4"), says("for tuning"));
