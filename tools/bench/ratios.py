@@ -48,7 +48,8 @@ def main() -> int:
             f"{name:62} {ratio:5.2f}x  must {target['must']}  aim {target['aim']}{'' if must else '  SHORT'}"
         )
     mean = f"{statistics.geometric_mean(ratios):.2f}x" if ratios else "none"
-    print(f"{musts} of {len(targets)} musts, {aims} aims; geometric mean {mean}")
+    median = f"{statistics.median(ratios):.2f}x" if ratios else "none"
+    print(f"{musts} of {len(targets)} musts, {aims} aims; geometric mean {mean}, median {median}")
     return 0 if musts == len(targets) else 1
 
 
