@@ -16,6 +16,7 @@ void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
 void reload_slices(tile::KernelOp kernel);
+void share_gathers(tile::KernelOp kernel);
 /// Runs before the scheduling passes.
 void attach_plan(tile::KernelOp kernel, const Plan& plan);
 void fuse_products(tile::KernelOp kernel);
@@ -60,7 +61,10 @@ inline constexpr std::array preparing_passes{
 };
 
 /// So do these, but after the fingerprint is taken, so that they may change from release to release.
-inline constexpr std::array refining_passes{Pass{"reload-slices", reload_slices}};
+inline constexpr std::array refining_passes{
+    Pass{"reload-slices", reload_slices},
+    Pass{"share-gathers", share_gathers},
+};
 
 /// These carry out the plan.
 inline constexpr std::array scheduling_passes{

@@ -90,18 +90,26 @@ std::vector<bool> Menu::swaps() const {
   return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
 }
 
-// Warpgroups that divide few columns each read the whole left operand, which only a wide accumulator makes up
-// for.
 bool Menu::is_worth_trying(const Plan& plan) const {
+  if (thorough_) return true;
+  // With several MMAs, mma.sync moves every operand through registers that their results need.
+  const auto suits_wgmma = [&](const MmaFacts& mma) {
+    return plan.sizes[mma.m] % 64 == 0 || (facts_.axes[mma.m].size == 0 && problem_.extents[mma.m] >= 64);
+  };
+  if (plan.mma == Mma::sync && !request_.mma && request_.own_mma.empty() && facts_.mmas.size() > 1 &&
+      supports(problem_.chip, facts_, Mma::wgmma) && std::ranges::all_of(facts_.mmas, suits_wgmma))
+    return false;
+  // Warpgroups that divide few columns each read the whole left operand. Only a wide accumulator makes up for
+  // that, or a kernel that leaves no taller tile to choose.
   bool narrow = false;
-  bool wide = false;
+  bool wide = std::ranges::all_of(facts_.axes, &AxisFacts::size);
   for (const MmaFacts& mma : facts_.mmas) {
     const Product product(mma, plan);
     narrow |= product.kind == MmaKind::wgmma && product.grid().columns > 1 &&
               product.n % (64 * product.grid().columns) != 0;
     wide |= product.n > 256;
   }
-  return thorough_ || wide || !narrow;
+  return wide || !narrow;
 }
 
 std::vector<Sharing> Menu::sharings(const Plan& plan, bool widely) const {
