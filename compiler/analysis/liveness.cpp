@@ -9,7 +9,7 @@ namespace {
 /// Whether its results stand for its operands, which then live as long as they do.
 bool is_transparent(Operation* op) {
   auto map = dyn_cast<tile::MapOp>(op);
-  if (!map) return isa<tile::MergeOp>(op);
+  if (!map) return isa<tile::MergeOp, tile::SliceOp>(op);
   const MathFunction function = map.getFunction();
   if (function == MathFunction::broadcast) return true;
   if (function == MathFunction::cast && dtype_of(map.getInputs()[0].getType()) == bf16) return true;

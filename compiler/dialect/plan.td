@@ -33,7 +33,11 @@ def Tile_PhaseAttr : Tile_PlanAttr<"Phase", "phase"> {
 
 def Tile_TeamAttr : Tile_PlanAttr<"Team", "team"> {
   let summary = "The warps that compute on a tile. With `specialize`, other warps load for them.";
-  let parameters = (ins Tile_Number<"4">:$warps, Tile_Switch:$specialize);
+  let description = [{
+    Without `hoist`, each trip of a loop derives the thread's coordinates from its index again.
+  }];
+  let parameters = (ins Tile_Number<"4">:$warps, Tile_Switch:$specialize,
+                        DefaultValuedParameter<"bool", "true">:$hoist);
 }
 
 def Tile_LoopAttr : Tile_PlanAttr<"Loop", "loop"> {

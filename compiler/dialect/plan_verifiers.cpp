@@ -21,7 +21,7 @@ LogicalResult tile::PhaseAttr::verify(EmitError error, Work work, int splits, in
   return success();
 }
 
-LogicalResult tile::TeamAttr::verify(EmitError error, int warps, bool /*specialize*/) {
+LogicalResult tile::TeamAttr::verify(EmitError error, int warps, bool /*specialize*/, bool /*hoist*/) {
   if (warps < 1 || warps > 32) return error() << "a team has 1 to 32 warps";
   return success();
 }

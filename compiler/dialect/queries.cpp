@@ -109,7 +109,7 @@ tile::PhaseAttr phase_of(tile::KernelOp kernel) {
 }
 
 tile::TeamAttr team_of(tile::KernelOp kernel) {
-  return kernel.getTeam().value_or(tile::TeamAttr::get(kernel.getContext(), warpgroup_warps, false));
+  return kernel.getTeam().value_or(tile::TeamAttr::get(kernel.getContext(), warpgroup_warps, false, true));
 }
 
 tile::LoopAttr pipeline_of(Operation* loop) {

@@ -136,6 +136,12 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
   }
 
   Selection least_bad;
+  const auto attempt = [&](const Schedule& schedule) {
+    const std::shared_ptr<Build> made = build(recipe(traced, schedule, machine, arguments), machine.target);
+    if (!least_bad.build || badness(made->output->report) < badness(least_bad.build->output->report))
+      least_bad = {schedule, made};
+    return made->output->report.spill_bytes;
+  };
   std::exception_ptr refusal;
   std::vector<const Schedule*> tried;
   int least_spare = std::numeric_limits<int>::min();
@@ -152,13 +158,12 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
     if (tried.size() == most_attempts) break;
     tried.push_back(&schedule);
     try {
-      const std::shared_ptr<Build> made = build(recipe(traced, schedule, machine, arguments), machine.target);
-      if (made->output->report.clean()) return {schedule, made};
+      int spilled = attempt(schedule);
+      // What spills is often only addresses and masks, which the compiler has moved out of a loop.
+      if (spilled > 0 && !schedule.hoist) spilled = attempt(schedule.with(Schedule::parse("hoist=off")));
+      if (least_bad.build->output->report.clean()) break;
       // After a spill, only a plan with clearly less pressure is worth another compilation.
-      if (const int spilled = made->output->report.spill_bytes; spilled > 0)
-        least_spare = candidate.spare_registers + std::clamp(spilled / 16, 8, 48);
-      if (!least_bad.build || badness(made->output->report) < badness(least_bad.build->output->report))
-        least_bad = {schedule, made};
+      if (spilled > 0) least_spare = candidate.spare_registers + std::clamp(spilled / 16, 8, 48);
     } catch (const UserError&) {
       if (!refusal) refusal = std::current_exception();
     }

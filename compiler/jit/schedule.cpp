@@ -103,6 +103,7 @@ void for_each_key(Visit visit) {
   visit("prefetch", &Schedule::prefetch, Count{256, 0});
   visit("keep", &Schedule::keep, Count{256, 0});
   visit("stream", &Schedule::stream, Switch{});
+  visit("hoist", &Schedule::hoist, Switch{});
 }
 
 /// Calls `visit(key, field, kind of value)` for each key that takes a suffix.

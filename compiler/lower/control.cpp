@@ -191,7 +191,7 @@ class Dispatcher {
       const StringRef name = axis ? axis.getValue() : name_hint(loop.getInductionVar().getLoc());
       t_.scalars[loop.getInductionVar()] = named(lowered.getInductionVar(), name);
       read_scalars(loop.getRegionIterArgs());
-      lower_block(*loop.getBody());
+      t_.in_trip([&] { lower_block(*loop.getBody()); });
       assign(loop.getRegionIterArgs(), loop.getYieldedValues());
     }
     read_scalars(loop.getResults());
@@ -208,7 +208,7 @@ class Dispatcher {
       for (const BlockArgument argument : from.getArguments()) {
         t_.scalars[argument] = block->addArgument(argument.getType(), argument.getLoc());
       }
-      lower_block(from.front());
+      t_.in_trip([&] { lower_block(from.front()); });
       const auto operands = inputs(from.front().getTerminator()->getOperands());
       t_.builder.cloneWithoutRegions(*from.front().getTerminator())->setOperands(operands);
     }

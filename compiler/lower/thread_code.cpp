@@ -1,5 +1,7 @@
 #include "compiler/lower/thread_code.h"
 
+#include <llvm/Support/SaveAndRestore.h>
+
 #include <set>
 
 #include "compiler/analysis/scalars.h"
@@ -15,6 +17,12 @@ const Wrapper elect_one{"elect_one", R"(__device__ __forceinline__ bool elect_on
   return elected;
 })",
                         Feature::tma};
+
+const Wrapper unhoisted{"unhoisted", R"(// The compiler cannot move what depends on the result out of a loop.
+__device__ __forceinline__ int unhoisted(int thread) {
+  asm volatile("" : "+r"(thread));
+  return thread & 1023;
+})"};
 
 const Wrapper role_barrier{"role_barrier", R"(template <int Id, int Threads>
 __device__ __forceinline__ void role_barrier() {
@@ -82,6 +90,29 @@ void ThreadCode::in_role(sched::RoleOp next, llvm::function_ref<void()> body) {
   builder.setLoc(builder.getUnknownLoc());
 }
 
+void ThreadCode::in_trip(llvm::function_ref<void()> body) {
+  if (team_of(kernel).getHoist() || role.getElected()) return body();
+  Trip trip{thread::CommentOp::create(builder, "")};
+  const llvm::SaveAndRestore inside(trip_, &trip);
+  body();
+  trip.top->erase();
+}
+
+Int ThreadCode::from_thread(const std::string& key, llvm::function_ref<Int(const Int&)> make) {
+  if (trip_ == nullptr) return integer(once(key, [&] { return value_of(make(thread)); }));
+  Value& made = trip_->coordinates[key];
+  if (made) return integer(made);
+  const mlir::OpBuilder::InsertionGuard guard(builder);
+  const Location location = builder.getLoc();
+  builder.setInsertionPoint(trip_->top);
+  builder.setLoc(builder.getUnknownLoc());
+  Value& index = trip_->coordinates[""];
+  if (!index) index = named(call(use(unhoisted), {thread}, i32()), "own_thread");
+  made = value_of(make(integer(index)));
+  builder.setLoc(location);
+  return integer(made);
+}
+
 void ThreadCode::bind(Value value, Value array) {
   arrays[value] = array;
   if (!is_tile(value)) scalars[value] = get(array);
@@ -145,6 +176,7 @@ Value ThreadCode::once(const std::string& key, llvm::function_ref<Value()> make)
   if (const auto found = once_.find(key); found != once_.end()) return found->second;
   const mlir::OpBuilder::InsertionGuard guard(builder);
   const Location location = builder.getLoc();
+  const llvm::SaveAndRestore<Trip*> outside(trip_, nullptr);
   builder.setInsertionPoint(role_top_);
   builder.setLoc(builder.getUnknownLoc());
   const Value value = make();
@@ -153,7 +185,7 @@ Value ThreadCode::once(const std::string& key, llvm::function_ref<Value()> make)
 }
 
 Int ThreadCode::lane() {
-  return integer(once("lane", [&] { return value_of((thread % warp_size).named("lane")); }));
+  return from_thread("lane", [](const Int& index) { return (index % warp_size).named("lane"); });
 }
 
 Int ThreadCode::warp_in_role() { return warp - static_cast<int>(role.getFirst()); }
@@ -194,8 +226,8 @@ Value ThreadCode::scalar(Value value) {
 }
 
 Int ThreadCode::thread_part(const AxisLayout& axis) {
-  return integer(once(Layout({axis}).str(),
-                      [&] { return value_of(axis.thread_part(thread).named(axis.axis + "_thread")); }));
+  return from_thread(Layout({axis}).str(),
+                     [&](const Int& index) { return axis.thread_part(index).named(axis.axis + "_thread"); });
 }
 
 Int ThreadCode::warp_part(const AxisLayout& axis) {

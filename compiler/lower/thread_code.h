@@ -40,6 +40,8 @@ class ThreadCode : public Code {
 
   /// Calls `body` to write what the threads of `next` run.
   void in_role(sched::RoleOp next, llvm::function_ref<void()> body);
+  /// Calls `body` to write one trip of a loop.
+  void in_trip(llvm::function_ref<void()> body);
   /// Makes a value once for this role, at its top.
   Value once(const std::string& key, llvm::function_ref<Value()> make);
   [[nodiscard]] bool has_made(const std::string& key) const { return once_.contains(key); }
@@ -82,13 +84,22 @@ class ThreadCode : public Code {
   llvm::DenseMap<Value, Value> fetched;  ///< Arrays that hold each repeated element once.
 
  private:
+  /// A trip that derives the thread's coordinates itself.
+  struct Trip {
+    Operation* top = nullptr;
+    std::map<std::string, Value> coordinates;
+  };
+
   Value size(tile::SizeOp op);
+  /// Makes a value from the thread's index, once for the role or else for the trip.
+  Int from_thread(const std::string& key, llvm::function_ref<Int(const Int&)> make);
   Value scalar_argument(BlockArgument argument);
 
   thread::KernelOp target_;
   std::vector<std::pair<int, thread::ParameterOp>> parameters_;  ///< Each after its place in the order.
   Operation* role_top_ = nullptr;
   std::map<std::string, Value> once_;
+  Trip* trip_ = nullptr;
 };
 
 }  // namespace kiln::compiler

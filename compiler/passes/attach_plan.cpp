@@ -17,7 +17,7 @@ void attach_plan(tile::KernelOp kernel, const Plan& plan) {
       tile::PhaseAttr::get(context, static_cast<tile::Work>(plan.work), plan.splits, plan.group,
                            plan.cluster[0], plan.cluster[1], plan.pair, plan.spread, plan.sms, plan.dependent,
                            static_cast<tile::StorePath>(plan.store), plan.keep, plan.prefetch, plan.stream));
-  kernel.setTeamAttr(tile::TeamAttr::get(context, plan.warps, plan.specialize));
+  kernel.setTeamAttr(tile::TeamAttr::get(context, plan.warps, plan.specialize, plan.hoist));
 
   // The loops in which the warpgroups overlap their MMAs, or else end a tile one after another.
   llvm::DenseSet<mlir::Attribute> paced;

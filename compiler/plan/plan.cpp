@@ -63,6 +63,7 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts) {
             .dependent = schedule.dependent.value_or(false),
             .warps = schedule.warps.value_or(warpgroup_warps),
             .specialize = schedule.specialize.value_or(false),
+            .hoist = schedule.hoist.value_or(true),
             .mma = schedule.mma.value_or(Schedule::Mma::sync),
             .swap = schedule.swap.value_or(false),
             .stages = schedule.stages.value_or(1),

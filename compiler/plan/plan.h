@@ -37,6 +37,7 @@ struct Plan {
   // The teams of warps.
   int warps = 4;
   bool specialize = false;
+  bool hoist = true;
 
   // The MMAs. `mma` and `swap` hold for each that is given no choice of its own.
   Schedule::Mma mma = Schedule::Mma::sync;

@@ -186,6 +186,7 @@ Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& p
     if (own.kind != kind_of(mma, plan.mma)) schedule.own_mma[mma.index + 1] = Mma::sync;
   }
   schedule.repack = repack;
+  schedule.hoist = request.hoist;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
   if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
     schedule.spread = plan.spread;

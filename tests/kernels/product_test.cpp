@@ -200,6 +200,7 @@ class Network {
     sometimes("swap.1", {"on", "off"});
     sometimes("swap.2", {"on", "off"});
     sometimes("mma.2", {"sync"});
+    sometimes("hoist", {"off"});
     sometimes("stages.n", {"1", "2", "3"});
     return request;
   }

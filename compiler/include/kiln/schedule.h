@@ -37,7 +37,8 @@ struct Schedule {
   std::optional<bool> turns;      ///< The warpgroups take turns, so that one's math meets another's MMAs.
   std::optional<int> prefetch;    ///< Trips of a CTA's first loop whose loads it asks of L2 as it starts.
   std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
-  std::optional<bool> stream;     ///< What TMA loads is the first to leave L2.
+  std::optional<bool> stream;     ///< TMA loads are marked evict-first in L2.
+  std::optional<bool> hoist;      ///< Off: loops compute a thread's coordinates anew, which frees registers.
 
   // A suffix addresses one operation: a loop by its axis in lower case, and an MMA by its number, from 1.
   std::map<std::string, int> own_stages;  ///< `stages.k=3`
