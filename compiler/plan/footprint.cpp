@@ -179,11 +179,6 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
   footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts));
-  if (plan.specialize && plan.mma != Schedule::Mma::tcgen05 && !loads_by_threads(facts) &&
-      keeps_launch_registers(plan.warps, per_thread(accumulated))) {
-    footprint.register_limit =
-        std::min(footprint.register_limit, launch_registers((plan.warps / warpgroup_warps) + 1));
-  }
   // Without an MMA, a tile that spills is merely slow.
   footprint.held_limit = facts.mmas.empty() ? static_cast<int>(256 / copies_of(problem, plan, largest))
                                             : register_limit(problem, plan, false) - 24;
