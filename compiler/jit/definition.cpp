@@ -13,6 +13,14 @@ namespace {
 
 constexpr std::size_t most_routes = 8192;
 constexpr std::size_t most_attempts = 4;
+/// After a larger spill, a roomier plan is faster than the same one without hoisting.
+constexpr int slight_spill_bytes = 128;
+
+/// What spills is often only addresses and masks, which the compiler has moved out of a loop.
+Schedule without_hoisting(Schedule schedule) {
+  schedule.hoist = false;
+  return schedule;
+}
 
 /// Compiling takes half a second, so a new size keeps a compiled schedule that is nearly as good as the best.
 bool nearly_as_fast(double microseconds, double best) { return microseconds <= best * 1.15 + 3; }
@@ -159,8 +167,8 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
     tried.push_back(&schedule);
     try {
       int spilled = attempt(schedule);
-      // What spills is often only addresses and masks, which the compiler has moved out of a loop.
-      if (spilled > 0 && !schedule.hoist) spilled = attempt(schedule.with(Schedule::parse("hoist=off")));
+      if (spilled > 0 && spilled <= slight_spill_bytes && !schedule.hoist)
+        spilled = attempt(without_hoisting(schedule));
       if (least_bad.build->output->report.clean()) break;
       // After a spill, only a plan with clearly less pressure is worth another compilation.
       if (spilled > 0) least_spare = candidate.spare_registers + std::clamp(spilled / 16, 8, 48);
@@ -169,6 +177,8 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
     }
   }
   if (!least_bad.build) std::rethrow_exception(refusal);
+  if (least_bad.build->output->report.spill_bytes > slight_spill_bytes && !least_bad.schedule.hoist)
+    attempt(without_hoisting(least_bad.schedule));
   return least_bad;
 }
 
