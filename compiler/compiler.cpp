@@ -45,7 +45,7 @@ class Unit {
     if (!module_) throw InternalError("the traced IR cannot be read back: " + diagnostics_);
     kernel<tile::KernelOp>().setTarget(StringRef(name_of(target)));
     kernel<tile::KernelOp>().setSchedule(schedule.str());
-    attach_plan(kernel<tile::KernelOp>(), plan_of(schedule, facts));
+    attach_plan(kernel<tile::KernelOp>(), plan_of(schedule, facts, chip_of(target)));
   }
 
   mlir::ModuleOp module() { return *module_; }
@@ -114,8 +114,8 @@ Schedule settled_by(tile::KernelOp kernel) {
   const auto roles = declared_roles(kernel);
   if (roles.empty()) return schedule;
   for (auto load : collect<tile::LoadOp>(kernel)) {
-    if (const auto channel = declared_channel(load))
-      schedule.stages = std::max(schedule.stages.value_or(1), channel->slots);
+    if (const auto slots = load.getSlots())
+      schedule.stages = std::max(schedule.stages.value_or(1), static_cast<int>(*slots));
   }
   if (!schedule.stages)
     refuse(kernel.getLoc(), "the kernel has roles, but sends nothing that it uses on a channel");
@@ -313,15 +313,13 @@ Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObs
 MarkedProgram TracedKernel::lower_marked(const Schedule& schedule, Target target) const {
   Unit unit(state_->text, state_->facts, schedule, target);
   unit.run(scheduling_passes);
-  unit.run(std::span(lowering_passes).first(lowering_passes.size() - 1));
-  const auto scheduled = unit.kernel<tile::KernelOp>();
+  auto scheduled = unit.kernel<tile::KernelOp>();
   mark_activities(scheduled);
   MarkedProgram marked;
   for (auto role : collect<sched::RoleOp>(scheduled)) marked.roles.push_back(role.getTitle().str());
-  for (const StringRef activity :
-       scheduled->getAttrOfType<mlir::ArrayAttr>("activities").getAsValueRange<StringAttr>())
+  for (const StringRef activity : scheduled.getActivitiesAttr().getAsValueRange<StringAttr>())
     marked.activities.push_back(activity.str());
-  unit.run(std::span(lowering_passes).last(1));
+  unit.run(lowering_passes);
   unit.verify(lowering_passes.back().name);
   const auto kernel = unit.kernel<thread::KernelOp>();
   auto [entry, source] = print_cuda(kernel);

@@ -27,6 +27,7 @@ foreach(dialect tile sched thread)
 endforeach()
 kiln_tablegen(tile attrs attrdef -attrdefs-dialect=tile)
 kiln_tablegen(sched enums enum)
+kiln_tablegen(interfaces ops op-interface)
 add_custom_target(kiln_generated DEPENDS ${generated_files})
 
 file(GLOB algebra_sources CONFIGURE_DEPENDS layout/*.cpp target/*.cpp plan/*.cpp)

@@ -1,6 +1,7 @@
 #include "compiler/analysis/access.h"
 
 #include "compiler/analysis/im2col.h"
+#include "compiler/analysis/pages.h"
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
@@ -15,14 +16,8 @@ Value start_of(Value index) {
 }
 
 TensorAccess TensorAccess::of(Operation* op) {
-  const auto make = [](auto access, Type shape) {
-    return TensorAccess{access.getView(), access.getIndices(), access.getLimits(), shape};
-  };
-  if (auto load = dyn_cast<tile::LoadOp>(op)) return make(load, load.getType());
-  if (auto store = dyn_cast<tile::StoreOp>(op)) return make(store, store.getValue().getType());
-  if (auto prefetch = dyn_cast<sched::PrefetchOp>(op)) return make(prefetch, prefetch.getShape());
-  auto copy = llvm::cast<sched::CopyOp>(op);
-  return make(copy, copy.getShape());
+  auto access = llvm::cast<tile::AccessOpInterface>(op);
+  return {access.getView(), access.getIndices(), access.getLimits(), access.getShape()};
 }
 
 StringAttr TensorAccess::dense_axis() const {
@@ -92,7 +87,7 @@ StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
 
 bool is_shiftable(Value operand, StringRef k) {
   tile::LoadOp load = staged_load(operand);
-  if (!load || load->hasAttr("channel")) return false;
+  if (!load || load.getChannel()) return false;
   const TensorAccess access = TensorAccess::of(load);
   const auto beside = [&](Operation* user) {
     return isa<tile::MmaOp>(user) && user->getBlock() == load->getBlock();
@@ -104,6 +99,27 @@ bool is_shiftable(Value operand, StringRef k) {
 bool is_stageable(tile::StoreOp store) {
   const TensorAccess access = TensorAccess::of(store);
   return !store.getAtomic() && access.is_rows() && element_bytes(access.type()) <= 4;
+}
+
+bool is_only_access(Operation* op) {
+  auto own = dyn_cast<tile::TeamOpInterface>(op);
+  return llvm::none_of(TensorAccess::of(op).view.getUsers(), [&](Operation* other) {
+    auto theirs = dyn_cast<tile::TeamOpInterface>(other);
+    return other != op && isa<tile::AccessOpInterface>(other) &&
+           (!own || !theirs || own.getTeamIndex() == theirs.getTeamIndex());
+  });
+}
+
+bool fits_tma(tile::StoreOp store) {
+  // TMA's stores finish in no order with other accesses, nor with their own of an earlier trip.
+  return !store.getAtomic() && TensorAccess::of(store).is_aligned_box() && is_only_access(store) &&
+         isa<tile::TilesOp>(store->getParentOp());
+}
+
+bool fits_pages(tile::LoadOp load, StringRef contiguous) {
+  const TensorAccess access = TensorAccess::of(load);
+  return access.dense_axis() && access.dense_axis() == contiguous && access.row_alignment() >= 16 &&
+         fills_with_zero(load) && Pages::of(access);
 }
 
 bool fits_tma(tile::LoadOp load, StringRef contiguous) {

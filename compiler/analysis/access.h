@@ -11,7 +11,7 @@ struct TensorAccess {
   SmallVector<Value> limits;
   Type shape;  ///< The tile that is moved.
 
-  /// Of a `tile.load`, a `tile.store`, a `sched.copy` or a `sched.prefetch`.
+  /// Of an `AccessOpInterface`.
   static TensorAccess of(Operation* op);
 
   [[nodiscard]] tile::ViewType type() const { return llvm::cast<tile::ViewType>(view.getType()); }
@@ -52,6 +52,12 @@ inline bool takes_registers(tile::MmaOp mma) {
   return mma.getInstruction() == tile::Instruction::sync || mma.getInstruction() == tile::Instruction::wgmma;
 }
 
+/// Whether the plan lays out a computed operand of an MMA with its other axis than k contiguous.
+inline bool is_turned(OpOperand& operand) {
+  const tile::MmaAttr own = llvm::cast<tile::MmaOp>(operand.getOwner()).getPlanAttr();
+  return own && (operand.getOperandNumber() == 0 ? own.getLeftTurned() : own.getRightTurned());
+}
+
 /// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements.
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
 
@@ -62,7 +68,12 @@ bool is_shiftable(Value operand, StringRef k);
 /// Whether `store=staged` applies to it.
 bool is_stageable(tile::StoreOp store);
 
-/// Whether TMA can fill the buffer of a staged load.
+/// Whether its team makes no other access to its tensor.
+bool is_only_access(Operation* op);
+
+bool fits_tma(tile::StoreOp store);
+/// Whether TMA can fill the buffer of a staged load at once, or else a page at a time.
 bool fits_tma(tile::LoadOp load, StringRef contiguous);
+bool fits_pages(tile::LoadOp load, StringRef contiguous);
 
 }  // namespace kiln::compiler

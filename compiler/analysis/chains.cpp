@@ -11,10 +11,9 @@ namespace {
 bool has_own_slot(Value operand, scf::ForOp loop) {
   tile::LoadOp load = staged_load(operand);
   if (!load || !loop->isAncestor(load)) return load != nullptr;
-  const auto channel = declared_channel(load);
+  const StringAttr channel = declared_channel(load);
   return operand.hasOneUse() && llvm::none_of(collect<tile::LoadOp>(loop), [&](tile::LoadOp other) {
-           const auto theirs = declared_channel(other);
-           return other != load && channel && theirs && channel->name == theirs->name;
+           return other != load && channel && channel == declared_channel(other);
          });
 }
 
@@ -35,7 +34,8 @@ SmallVector<tile::MmaOp> sum_of_mmas(scf::ForOp loop, unsigned index) {
 std::optional<Chain> chain_of(scf::ForOp loop) {
   const auto mmas = collect<tile::MmaOp>(loop);
   const auto nested = [&](Operation* op) { return op->getBlock() != loop.getBody(); };
-  if (mmas.size() < 2 || llvm::any_of(mmas, nested)) return std::nullopt;
+  if (mmas.size() < 2 || llvm::any_of(mmas, nested) || declared_teams(kernel_of(loop)) > 1)
+    return std::nullopt;
   Chain chain{mmas[mmas.size() - 2], mmas.back()};
   const Value sum = chain.late;
   if (!sum.hasOneUse() || !isa<scf::YieldOp>(*sum.user_begin())) return std::nullopt;
@@ -57,7 +57,7 @@ std::optional<Chain> chain_of(scf::ForOp loop) {
 scf::ForOp loop_of_mmas(tile::KernelOp kernel) {
   const auto mmas = collect<tile::MmaOp>(kernel);
   auto loop = mmas.empty() ? scf::ForOp() : dyn_cast<scf::ForOp>(mmas[0]->getParentOp());
-  if (!loop || !loop->hasAttr("axis") || !declared_roles(kernel).empty()) return {};
+  if (!loop || !loop_axis(loop) || !declared_roles(kernel).empty()) return {};
   const auto inside = [&](Operation* op) { return op != nullptr && op->getParentOp() == loop; };
   const auto fed = [&](tile::MmaOp mma) {
     return inside(mma) && inside(staged_load(mma.getA())) && inside(staged_load(mma.getB()));

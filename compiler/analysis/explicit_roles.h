@@ -12,30 +12,27 @@ struct DeclaredRole {
   bool computes = false;
 };
 
-/// From the kernel's attribute "roles": name = [warps, registers, computes]. The role that computes is first.
+/// From the kernel's `roles`: name = [warps, registers, computes]. Those that compute are first, team by
+/// team.
 inline SmallVector<DeclaredRole> declared_roles(tile::KernelOp kernel) {
   SmallVector<DeclaredRole> roles;
-  const auto declared = kernel->getAttrOfType<mlir::DictionaryAttr>("roles");
+  const mlir::DictionaryAttr declared = kernel.getRolesAttr();
   for (const mlir::NamedAttribute role : declared ? declared.getValue() : ArrayRef<mlir::NamedAttribute>()) {
     const ArrayRef<int> numbers = llvm::cast<mlir::DenseI32ArrayAttr>(role.getValue());
-    roles.insert(numbers[2] != 0 ? roles.begin() : roles.end(),
-                 {role.getName(), numbers[0], numbers[1], numbers[2] != 0});
+    roles.insert(
+        numbers[2] != 0 ? llvm::find_if_not(roles, std::mem_fn(&DeclaredRole::computes)) : roles.end(),
+        {role.getName(), numbers[0], numbers[1], numbers[2] != 0});
   }
   return roles;
 }
 
-struct DeclaredChannel {
-  StringRef name;
-  int slots = 0;
-  StringAttr producer;
-};
-
-/// From a sent load's attributes "channel", "slots" and "producer".
-inline std::optional<DeclaredChannel> declared_channel(tile::LoadOp load) {
-  const auto name = load ? load->getAttrOfType<StringAttr>("channel") : StringAttr();
-  if (!name) return std::nullopt;
-  return DeclaredChannel{name, static_cast<int>(load->getAttrOfType<mlir::IntegerAttr>("slots").getInt()),
-                         load->getAttrOfType<StringAttr>("producer")};
+/// How many roles compute; 1 without explicit roles.
+inline int declared_teams(tile::KernelOp kernel) {
+  return std::max(
+      1, static_cast<int>(std::ranges::count(declared_roles(kernel), true, &DeclaredRole::computes)));
 }
+
+/// The explicit channel that it is sent on. Null if there is none, or no load.
+inline StringAttr declared_channel(tile::LoadOp load) { return load ? load.getChannelAttr() : StringAttr(); }
 
 }  // namespace kiln::compiler

@@ -8,6 +8,7 @@
 #include "compiler/analysis/homes.h"
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/merges.h"
+#include "compiler/analysis/pages.h"
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/rereads.h"
 #include "compiler/analysis/scalars.h"
@@ -17,13 +18,25 @@
 namespace kiln::compiler {
 namespace {
 
-int instructions_of(MathFunction function) {
-  using enum tile::Function;
-  if (function == broadcast || function == bitcast) return 0;
-  if (function == multiply_add) return 1;
-  if (function == erf) return 20;
-  // The special-function unit has an eighth of the lanes, but works beside the others.
-  return function >= exp || function == divide || function == remainder ? 5 : 1;
+/// The axis along which all full-sized loads that a tile is made of are dense, if they agree.
+StringAttr dense_source_axis(Value tile) {
+  llvm::SetVector<StringAttr> axes;
+  depends_on(tile, [&](Value value) {
+    auto load = value.getDefiningOp<tile::LoadOp>();
+    const int dense = load ? load.getView().getType().getDense() : -1;
+    if (dense >= 0 && axes_of(load.getType()) == axes_of(tile.getType()))
+      axes.insert(quotient_of(load.getIndices()[dense]).value_or(Quotient()).axis);
+    return false;
+  });
+  return axes.size() == 1 ? axes[0] : StringAttr();
+}
+
+/// Whether a team holds a tile: it comes from none of the other teams' MMAs.
+bool is_held_by(Value tile, int team) {
+  return !depends_on(tile, [&](Value value) {
+    auto member = value.getDefiningOp<tile::TeamOpInterface>();
+    return member && member.getTeamIndex() != team;
+  });
 }
 
 bool is_mma_result(Value value) {
@@ -56,6 +69,7 @@ class Survey {
                              axis.getSize(), fixed ? formula(axis.getSize()) : Formula(), fixed});
       facts_.axes.back().expected = formula_in(kernel, "expect." + axis.getName().str());
     }
+    facts_.teams = declared_teams(kernel);
     add_domain();
     SmallVector<tile::MapOp> unpacks;
     for (Operation* op : collect<Operation*>(kernel)) {
@@ -72,16 +86,15 @@ class Survey {
           .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
-            math(map, map.getType()).instructions += instructions_of(map.getFunction());
             if (map.getFunction() == MathFunction::unpack) unpacks.push_back(map);
           })
           .Case([&](tile::ReduceOp reduce) {
-            MathFacts& entry = math(reduce, reduce.getValue().getType());
-            ++entry.instructions;
-            ++entry.reductions;
+            ++math(reduce, reduce.getShape()).reductions;
             facts_.reductions.push_back({tile_of(reduce), index_of(reduce.getAxisAttr()), homes_.of(reduce)});
             facts_.whole_rows = true;
           });
+      if (auto work = dyn_cast<tile::CostOpInterface>(op))
+        math(op, work.getShape()).instructions += work.getInstructions();
     }
     // Unpacked elements are scaled in pairs, with no conversions.
     for (auto unpack : unpacks) {
@@ -103,7 +116,7 @@ class Survey {
 
  private:
   [[nodiscard]] int index_of(mlir::Attribute axis) const { return axis ? indices_.at(axis) : -1; }
-  [[nodiscard]] int axis_of_loop(scf::ForOp loop) const { return index_of(loop->getAttr("axis")); }
+  [[nodiscard]] int axis_of_loop(scf::ForOp loop) const { return index_of(loop_axis(loop)); }
 
   [[nodiscard]] Axes axes(Type type) const {
     Axes result;
@@ -158,9 +171,13 @@ class Survey {
     std::set<LiveTiles> distinct;
     for_each_live_set(kernel, [&](Operation* op, ArrayRef<Value> values) {
       LiveTiles live{.mma = isa<tile::MmaOp>(op) ? homes_.of(op->getResult(0)) : -1};
-      for (const Value value : values) live.tiles.push_back(tile_of(value));
-      std::ranges::sort(live.tiles);
-      distinct.insert(std::move(live));
+      for (int team = 0; team < facts_.teams; ++team) {
+        live.tiles.clear();
+        for (const Value value : values)
+          if (facts_.teams == 1 || is_held_by(value, team)) live.tiles.push_back(tile_of(value));
+        std::ranges::sort(live.tiles);
+        distinct.insert(live);
+      }
     });
     for (const LiveTiles& live : distinct) {
       const auto holds_more = [&](const LiveTiles& other) {
@@ -191,12 +208,12 @@ class Survey {
     transfer.alignment = access.row_alignment();
     if (auto store = dyn_cast<tile::StoreOp>(op)) {
       transfer.store = true;
-      transfer.box = !store.getAtomic() && access.is_aligned_box();
+      transfer.box = fits_tma(store);
       transfer.shiftable = is_stageable(store);
     }
     if (auto load = dyn_cast<tile::LoadOp>(op)) {
       add_quotients(load, transfer);
-      transfer.slots = declared_channel(load).value_or(DeclaredChannel()).slots;
+      transfer.slots = static_cast<int>(load.getSlots().value_or(0));
     }
     // A loop of unknown length is taken to run over the tensor that it indexes.
     for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
@@ -215,11 +232,32 @@ class Survey {
       transfer.divisors.push_back(divisor_along(load, axis));
     const tile::ViewType view = load.getView().getType();
     const auto dense = view.getDense() < 0 ? std::nullopt : quotient_of(load.getIndices()[view.getDense()]);
-    if (!dense || (!is_scales(load) && !is_worth_fetching(load))) return;
-    transfer.fetched = true;
-    transfer.contiguous = transfer.dense = index_of(dense->axis);
-    transfer.box = !is_scales(load);
-    transfer.alignment = std::min(view.getAlignment(), transfer.box ? 16 : 4);
+    transfer.scales = dense && is_scales(load);
+    transfer.fetchable = is_fetchable(load);
+    if (!dense || (!transfer.scales && !transfer.fetchable)) return;
+    transfer.beside_mma = is_beside_mma(load);
+    transfer.dense = index_of(dense->axis);
+    transfer.alignment = std::min(view.getAlignment(), transfer.scales ? 4 : 16);
+    if (transfer.scales) transfer.contiguous = transfer.dense;
+    transfer.box = !transfer.scales && !is_gather(load) && llvm::all_of(load.getLimits(), is_map_limit);
+    if (!transfer.box && !transfer.scales) add_pages(load, transfer);
+  }
+
+  void add_pages(tile::LoadOp load, TransferFacts& transfer) {
+    const std::optional<Pages> pages = Pages::of(TensorAccess::of(load));
+    if (pages && pages->rows_in(8) > 0)
+      transfer.pages = {index_of(pages->axis), pages->length, pages->is_cut};
+  }
+
+  /// Where MMAs read a load in several ways, all must suit TMA.
+  void add_reader(tile::LoadOp load, StringRef contiguous, StringAttr k, TransferFacts& transfer) {
+    const bool is_first = transfer.contiguous < 0;
+    transfer.contiguous = index_of(StringAttr::get(load.getContext(), contiguous));
+    transfer.box = (is_first || transfer.box) && fits_tma(load, contiguous);
+    transfer.shiftable |= is_shiftable(load, k);
+    transfer.fetchable &= transfer.contiguous == transfer.dense;
+    if (is_first) add_pages(load, transfer);
+    if (transfer.box || !fits_pages(load, contiguous)) transfer.pages.reset();
   }
 
   OperandFacts operand(tile::MmaOp mma, Value value, StringAttr side) {
@@ -229,15 +267,15 @@ class Survey {
                         .contiguous = index_of(side == contiguous ? side : k)};
     if (auto load = staged_load(value)) {
       result.transfer = transfers_.at(load);
-      facts_.transfers[result.transfer].contiguous = result.contiguous;
-      facts_.transfers[result.transfer].box = fits_tma(load, contiguous);
-      facts_.transfers[result.transfer].shiftable = is_shiftable(load, k);
+      add_reader(load, contiguous, k, facts_.transfers[result.transfer]);
       return result;
     }
     facts_.whole_rows = true;
     result.axes = axes(value.getType());
     result.value = operands_.try_emplace(value, operands_.size() + 1).first->second;
     result.recomputable = homes_.is_recomputable(value);
+    result.turns =
+        result.recomputable && element_bytes(value.getType()) == 2 && dense_source_axis(value) == side;
     result.home = homes_.of(value);
     const auto inside = collect<tile::MmaOp>(value.getParentBlock()->findAncestorOpInBlock(*mma));
     result.first_mma = homes_.of(tile::MmaOp(inside.front()));
@@ -266,6 +304,7 @@ class Survey {
   void add_mma(tile::MmaOp op) {
     const MmaFacts mma{
         .index = static_cast<int>(facts_.mmas.size()),
+        .team = static_cast<int>(op.getTeam().value_or(0)),
         .home = homes_.covering(op.getType()),
         .m = index_of(op.getMAttr()),
         .n = index_of(op.getNAttr()),

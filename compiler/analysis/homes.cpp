@@ -14,6 +14,12 @@ llvm::DenseSet<Value> recomputable_tiles(tile::KernelOp kernel) {
   return tiles;
 }
 
+Value model_of(OpOperand& use) {
+  Operation* user = use.getOwner();
+  if (auto rule = dyn_cast<tile::LayoutOpInterface>(user)) return rule.getModel(use);
+  return user->getNumResults() == 1 && user->getNumRegions() == 0 ? user->getResult(0) : Value();
+}
+
 int Homes::covering(Type type) const {
   const auto* found = llvm::find_if(mmas_, [&](tile::MmaOp mma) {
     return llvm::all_of(axes_of(type), [&](StringAttr axis) { return has_axis(mma.getType(), axis); });
@@ -31,12 +37,8 @@ int Homes::of(Value tile) const {
 std::optional<int> Homes::wanted_elsewhere(OpOperand& use) const {
   const Value tile = use.get();
   Operation* user = use.getOwner();
-  if (!is_tile(tile) || is_recomputable(tile) || isa<tile::ReduceOp>(user)) return std::nullopt;
-  // The tile whose layout the user wants.
-  Value model = user->getNumResults() == 1 && user->getNumRegions() == 0 ? user->getResult(0) : Value();
-  if (auto store = dyn_cast<tile::StoreOp>(user)) model = store.getValue();
-  if (auto report = dyn_cast<tile::ReportOp>(user)) model = report.getWhen();
-  if (isa<tile::SliceOp>(user) && use.getOperandNumber() == 0) return std::nullopt;
+  if (!is_tile(tile) || is_recomputable(tile)) return std::nullopt;
+  const Value model = model_of(use);
   if (model == tile || (isa<tile::MmaOp>(user) && use.getOperandNumber() != 2)) return std::nullopt;
   const int wanted = model ? of(model) : covering(tile.getType());
   const auto is_reduced = [](Value value) { return value && value.getDefiningOp<tile::ReduceOp>(); };

@@ -9,6 +9,9 @@ namespace kiln::compiler {
 /// The tiles that come only from loads and coordinates. They are made anew in each layout that wants them.
 llvm::DenseSet<Value> recomputable_tiles(tile::KernelOp kernel);
 
+/// The tile in whose layout an operand is taken; null for the usual layout of its axes.
+Value model_of(OpOperand& use);
+
 /// A layout is named by the position of the MMA that dictates it, or is -1 if the memory accesses do.
 class Homes {
  public:

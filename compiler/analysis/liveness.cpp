@@ -59,7 +59,7 @@ class Lifetimes {
     if (!is_tile(value) || coordinates_.contains(value)) return false;
     Operation* op = value.getDefiningOp();
     auto load = llvm::dyn_cast_if_present<tile::LoadOp>(op);
-    return op == nullptr || (!is_transparent(op) && !(load && is_worth_fetching(load)));
+    return op == nullptr || (!is_transparent(op) && !(load && is_beside_mma(load) && is_fetchable(load)));
   }
 
   void note(OpOperand& use) {

@@ -1,6 +1,7 @@
 #include "compiler/analysis/merges.h"
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
 
@@ -47,6 +48,7 @@ SmallVector<scf::ForOp> reductions_in(tile::TilesOp domain) {
   }
   if (loops.empty())
     refuse(domain.getLoc(), "there is no reduction() directly inside these tiles() to split");
+  if (declared_teams(kernel_of(domain)) > 1) cannot_split(loops[0], "several roles compute");
   return loops;
 }
 

@@ -1,22 +1,24 @@
 #include "compiler/analysis/quotients.h"
 
 #include "compiler/analysis/access.h"
-#include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
 namespace {
 
-/// Whether nothing but the threads that compute needs `load`: it is no MMA's operand, and gives no address.
-bool only_feeds_math(tile::LoadOp load) {
-  llvm::SetVector<Operation*> readers(load->user_begin(), load->user_end());
-  if (llvm::any_of(readers, llvm::IsaPred<tile::MmaOp>)) return false;
+/// Whether the threads that compute need `load` itself, and make no address of it.
+bool feeds_math(tile::LoadOp load) {
+  llvm::SetVector<Operation*> readers;
+  for (OpOperand& use : load->getUses()) {
+    if (!isa<tile::MmaOp>(use.getOwner())) readers.insert(use.getOwner());
+    if (isa<tile::MmaOp>(use.getOwner()) && use.getOperandNumber() > 1) return false;
+  }
   for (std::size_t i = 0; i < readers.size(); ++i) {
     Operation* reader = readers[i];
     if (isa<tile::LoadOp>(reader)) return false;
     if (isa<tile::MapOp, tile::MaskOp>(reader)) readers.insert(reader->user_begin(), reader->user_end());
   }
-  return true;
+  return !readers.empty();
 }
 
 }  // namespace
@@ -37,27 +39,41 @@ int divisor_along(tile::LoadOp load, StringRef axis) {
   return along.size() == 1 ? quotient_of(along[0]).value_or(Quotient()).divisor : 1;
 }
 
-bool is_worth_fetching(tile::LoadOp load) {
+bool is_gather(tile::LoadOp load) {
+  const auto tiled = llvm::filter_to_vector(load.getIndices(), is_tile);
+  return tiled.size() != axes_of(load.getType()).size() ||
+         !llvm::all_of(tiled, [](Value index) { return quotient_of(index).has_value(); });
+}
+
+bool is_beside_mma(tile::LoadOp load) { return !load->getBlock()->getOps<tile::MmaOp>().empty(); }
+
+bool is_fetchable(tile::LoadOp load) {
   auto loop = dyn_cast<scf::ForOp>(load->getParentOp());
   const tile::ViewType view = load.getView().getType();
-  if (!loop || !loop->hasAttr("axis") || loop.getOps<tile::MmaOp>().empty() || !view.getMappable() ||
-      !fills_with_zero(load) || !declared_roles(kernel_of(load)).empty()) {
+  const ArrayRef<StringAttr> axes = axes_of(load.getType());
+  if (!loop || !loop_axis(loop) || !view.getMappable() || !fills_with_zero(load) || axes.size() > 2 ||
+      kernel_of(load).getRoles()) {
     return false;
-  }
-  std::size_t tiled = 0;
-  for (const auto& [index, limit] : llvm::zip(load.getIndices(), load.getLimits())) {
-    if ((is_tile(index) && !quotient_of(index)) || !formula_of(limit) ||
-        limit.getDefiningOp<arith::MaxSIOp>())
-      return false;
-    tiled += is_tile(index) ? 1 : 0;
   }
   // A row of the buffer is at least 16 bytes, which a tile has only of elements that few neighbours share.
   constexpr int most_sharers = 8;
   const auto dense = quotient_of(load.getIndices()[view.getDense()]);
-  return dense && dense->divisor <= most_sharers && known_divisor(dense->start) * element_bytes(view) >= 16 &&
-         tiled <= 2 && tiled == axes_of(load.getType()).size() && is_prefetchable(load) &&
-         depends_on(load, [&](Value value) { return value == loop.getInductionVar(); }) &&
-         only_feeds_math(load);
+  if (!dense || dense->divisor > most_sharers || known_divisor(dense->start) * element_bytes(view) < 16 ||
+      llvm::count_if(load.getIndices(), [&](Value index) { return has_axis(index.getType(), dense->axis); }) >
+          1) {
+    return false;
+  }
+  // A mere vector is not worth the warps that would have to copy it.
+  if (!llvm::all_of(axes.size() == 2 ? load.getLimits().slice(view.getDense(), 1) : load.getLimits(),
+                    is_map_limit))
+    return false;
+  // Only an MMA's loop has room for narrowed loads, and an operand shares its own buffer.
+  const bool is_narrowed =
+      dense->divisor > 1 || (!is_gather(load) && !llvm::all_of(load.getIndices(), start_of));
+  if (is_narrowed && (!is_beside_mma(load) || llvm::any_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>)))
+    return false;
+  return is_prefetchable(load) && feeds_math(load) &&
+         depends_on(load, [&](Value value) { return value == loop.getInductionVar(); });
 }
 
 bool is_scales(tile::LoadOp load) {

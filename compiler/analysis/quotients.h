@@ -17,8 +17,13 @@ std::optional<Quotient> quotient_of(Value index);
 /// The divisor of the one index of `load` that runs along `axis`; 1 if there is none, or several.
 int divisor_along(tile::LoadOp load, StringRef axis);
 
-/// Whether a load that feeds math should come through a ring, as the operands of its loop's MMA do.
-bool is_worth_fetching(tile::LoadOp load);
+/// Whether its indices are other than one quotient for each axis.
+bool is_gather(tile::LoadOp load);
+
+/// Whether a load that feeds math can come through a ring, as an MMA's operands do. Beside an MMA it usually
+/// does.
+bool is_fetchable(tile::LoadOp load);
+bool is_beside_mma(tile::LoadOp load);
 
 /// Whether an MMA takes it as the scales of an operand.
 bool is_scales(tile::LoadOp load);

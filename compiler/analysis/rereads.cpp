@@ -8,7 +8,7 @@ scf::ForOp loop_of(tile::LoadOp load) { return dyn_cast<scf::ForOp>(load->getPar
 /// Whether `first` in a trip of the loop `one` is what `second` is in the same trip of `other`.
 bool same(Value first, Value second, scf::ForOp one, scf::ForOp other) {
   const auto same_axis = [&](StringAttr x, StringAttr y) {
-    return x == one->getAttr("axis") ? y == other->getAttr("axis") : x == y && y != other->getAttr("axis");
+    return x == loop_axis(one) ? y == loop_axis(other) : x == y && y != loop_axis(other);
   };
   llvm::SetVector<std::pair<Value, Value>> pairs;
   pairs.insert({first, second});

@@ -196,8 +196,7 @@ bool is_computed(Value value) {
   Operation* op = value.getDefiningOp();
   if (op == nullptr || op->getNumRegions() > 0) return is_tile(value);
   if (auto load = dyn_cast<tile::LoadOp>(op)) return load.getView().getType().getWritable();
-  return isa<tile::ReduceOp, tile::MmaOp, tile::ConvertOp, tile::SliceOp, sched::ReadOp, sched::FetchOp,
-             sched::ArriveOp, sched::LoadPartialOp, sched::ReceiveOp, sched::RecallOp, sched::UnshiftOp>(op);
+  return op->hasTrait<tile::Computed>();
 }
 
 }  // namespace kiln::compiler

@@ -20,8 +20,8 @@ inline std::optional<BoxedStore> boxed_store(tile::StoreOp store, int threads) {
   const auto rows = llvm::filter_to_vector(
       layout.axes(), [&](const AxisLayout& axis) { return axis.size() > 1 && dense != axis.axis; });
   if (rows.size() != 1 || layout.owners() != threads) return std::nullopt;
-  const auto box = (store.getStaged() ? staged_box : store_box)(rows[0], layout.at(dense.strref()),
-                                                                element_bytes(store.getValue().getType()));
+  const auto box = (store.getPath() == tile::Path::shifted ? staged_box : store_box)(
+      rows[0], layout.at(dense.strref()), element_bytes(store.getValue().getType()));
   if (!box) return std::nullopt;
   return BoxedStore{rows[0].axis, dense.str(), *box};
 }

@@ -9,7 +9,7 @@ sched::ChannelOp create_channel(tile::KernelOp kernel, StringRef title, int slot
   return sched::ChannelOp::create(builder, builder.getType<sched::ChannelType>(), title, slots,
                                   builder.getTypeArrayAttr(buffers), writer, reader, clustered,
                                   mlir::DenseI32ArrayAttr(), mlir::IntegerAttr(), mlir::IntegerAttr(),
-                                  mlir::IntegerAttr());
+                                  mlir::IntegerAttr(), StringAttr());
 }
 
 SmallVector<sched::BufferType> buffers_of(sched::ChannelOp channel) {

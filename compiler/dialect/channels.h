@@ -9,6 +9,12 @@ namespace kiln::compiler {
 sched::ChannelOp create_channel(tile::KernelOp kernel, StringRef title, int slots, ArrayRef<Type> buffers,
                                 sched::Agent writer, sched::Agent reader, bool clustered = false);
 
+/// Its team's bit among a channel's `teams`.
+inline unsigned team_bit(Operation* op) {
+  auto member = dyn_cast<tile::TeamOpInterface>(op);
+  return 1U << (member ? member.getTeamIndex() : 0);
+}
+
 SmallVector<sched::BufferType> buffers_of(sched::ChannelOp channel);
 inline sched::Space space_of(sched::ChannelOp channel) { return buffers_of(channel)[0].getSpace(); }
 

@@ -16,7 +16,7 @@
 namespace kiln::compiler {
 
 void tile::TileDialect::initialize() {
-  addAttributes<AxisAttr, PhaseAttr, TeamAttr, LoopAttr, MmaAttr>();
+  addAttributes<AxisAttr, PhaseAttr, TeamAttr, LoopAttr, MmaAttr, TransferAttr, MemoryAttr>();
   addTypes<TileType, ViewType>();
   addOperations<
 #define GET_OP_LIST
@@ -55,11 +55,6 @@ void tile::TileType::print(mlir::AsmPrinter& printer) const {
   printer << "], " << getElement();
   if (!getLayout().empty()) printer << ", \"" << getLayout().str() << '"';
   printer << '>';
-}
-
-void tile::LoadOp::getEffects(llvm::SmallVectorImpl<mlir::MemoryEffects::EffectInstance>& effects) {
-  // No launch lets an output overlap an input in a way that the kernel could see, so inputs are constants.
-  if (getView().getType().getWritable()) effects.emplace_back(mlir::MemoryEffects::Read::get());
 }
 
 void register_dialects(mlir::DialectRegistry& registry) {

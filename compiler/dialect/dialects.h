@@ -22,6 +22,14 @@ namespace kiln::compiler {
 
 inline llvm::hash_code hash_value(const Layout& layout) { return llvm::hash_value(layout.str()); }
 
+namespace tile {
+
+/// See `Tile_Computed`.
+template <class Op>
+class Computed : public mlir::OpTrait::TraitBase<Op, Computed> {
+};  // NOLINT(bugprone-crtp-constructor-accessibility)
+
+}  // namespace tile
 }  // namespace kiln::compiler
 
 // clang-format off
@@ -29,6 +37,7 @@ inline llvm::hash_code hash_value(const Layout& layout) { return llvm::hash_valu
 #include "generated/sched_dialect.h.inc"
 #include "generated/thread_dialect.h.inc"
 #include "generated/sched_enums.h.inc"
+#include "generated/interfaces_ops.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "generated/tile_attrs.h.inc"
 #define GET_TYPEDEF_CLASSES

@@ -10,7 +10,7 @@ using EmitError = llvm::function_ref<mlir::InFlightDiagnostic()>;
 
 LogicalResult tile::PhaseAttr::verify(EmitError error, Work work, int splits, int group, int rows,
                                       int columns, bool pair, int spread, int sms, bool /*dependent*/,
-                                      StorePath /*store*/, int keep, int prefetch, bool /*stream*/) {
+                                      int keep, int prefetch, bool /*stream*/) {
   if (std::min({group, rows, columns, spread}) < 1 || std::min({sms, keep, prefetch}) < 0)
     return error() << "a phase has a count out of range";
   if ((work == Work::splitk) != (splits > 0))
@@ -21,8 +21,10 @@ LogicalResult tile::PhaseAttr::verify(EmitError error, Work work, int splits, in
   return success();
 }
 
-LogicalResult tile::TeamAttr::verify(EmitError error, int warps, bool /*specialize*/, bool /*hoist*/) {
+LogicalResult tile::TeamAttr::verify(EmitError error, int warps, bool specialize, bool /*hoist*/, int count) {
   if (warps < 1 || warps > 32) return error() << "a team has 1 to 32 warps";
+  if (count < 1 || (count > 1 && !specialize))
+    return error() << "several teams need warps that load for them";
   return success();
 }
 
@@ -33,11 +35,20 @@ LogicalResult tile::LoopAttr::verify(EmitError error, StringAttr /*axis*/, int s
 }
 
 LogicalResult tile::MmaAttr::verify(EmitError error, int rows, int columns, bool /*swap*/, int left,
-                                    int right) {
+                                    int right, bool left_turned, bool right_turned, bool /*shifted*/) {
   if (rows < 1 || columns < 1) return error() << "an mma needs warps";
   for (const int offset : {left, right})
     if (offset != -1 && offset != buffer_bytes(offset))
       return error() << "an operand's offset is not aligned";
+  if ((left_turned && left < 0) || (right_turned && right < 0))
+    return error() << "only an operand in the pool can be turned";
+  return success();
+}
+
+LogicalResult tile::TransferAttr::verify(EmitError error, Path path, bool fetched, int rows) {
+  if (fetched && path == Path::direct) return error() << "a load that is fetched needs a path into its ring";
+  if (rows < 0 || rows % 8 != 0 || (rows > 0 && path != Path::tma))
+    return error() << "pages go by TMA, and have a multiple of 8 rows";
   return success();
 }
 
@@ -61,6 +72,10 @@ LogicalResult verify_plan(tile::KernelOp kernel) {
       return mma.emitOpError() << "must be shared by all " << team.getWarps() << " warps of its team";
     if (own && mma.getInstruction() >= tile::Instruction::wgmma && own.getRows() % warpgroup_warps != 0)
       return mma.emitOpError("needs whole warpgroups along its rows");
+  }
+  for (auto member : collect<tile::TeamOpInterface>(kernel)) {
+    if (kernel.getTeam() && member.getTeamIndex() >= team.getCount())
+      return member->emitOpError("names a team that the plan lacks");
   }
   return success();
 }

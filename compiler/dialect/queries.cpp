@@ -104,16 +104,20 @@ std::string parameter_name(Value parameter) {
 
 tile::PhaseAttr phase_of(tile::KernelOp kernel) {
   if (const tile::PhaseAttr phase = kernel.getPhaseAttr()) return phase;
-  return tile::PhaseAttr::get(kernel.getContext(), tile::Work::persistent, 0, 1, 1, 1, false, 1, 0, false,
-                              tile::StorePath::direct, 0, 0, false);
+  return tile::PhaseAttr::get(kernel.getContext(), tile::Work::persistent, 0, 1, 1, 1, false, 1, 0, false, 0,
+                              0, false);
 }
 
 tile::TeamAttr team_of(tile::KernelOp kernel) {
-  return kernel.getTeam().value_or(tile::TeamAttr::get(kernel.getContext(), warpgroup_warps, false, true));
+  return kernel.getTeam().value_or(tile::TeamAttr::get(kernel.getContext(), warpgroup_warps, false, true, 1));
+}
+
+tile::MemoryAttr memory_of(tile::KernelOp kernel) {
+  return kernel.getMemory().value_or(tile::MemoryAttr::get(kernel.getContext(), 0, 0, 0, 0));
 }
 
 tile::LoopAttr pipeline_of(Operation* loop) {
-  const auto axis = loop->getAttrOfType<StringAttr>("axis");
+  const StringAttr axis = loop_axis(loop);
   if (const mlir::ArrayAttr loops = axis ? kernel_of(loop).getLoopsAttr() : mlir::ArrayAttr()) {
     for (const auto own : loops.getAsRange<tile::LoopAttr>())
       if (own.getAxis() == axis) return own;

@@ -36,6 +36,9 @@ std::string parameter_name(Value parameter);
 /// The parts of the plan. One that the kernel lacks has its defaults.
 tile::PhaseAttr phase_of(tile::KernelOp kernel);
 tile::TeamAttr team_of(tile::KernelOp kernel);
+tile::MemoryAttr memory_of(tile::KernelOp kernel);
+/// The axis that a loop of the user's runs along; null for any other operation.
+inline StringAttr loop_axis(Operation* loop) { return loop->getAttrOfType<StringAttr>("axis"); }
 /// Of a loop along an axis; for any other operation, one stage and nothing else.
 tile::LoopAttr pipeline_of(Operation* loop);
 const Chip& chip_of(tile::KernelOp kernel);

@@ -54,11 +54,14 @@ def Sched_ChannelOp : Sched_Op<"channel"> {
     `arrivals` are the counts of each slot's full and empty mbarriers. A channel without them stays within one
     role and uses that role's barrier. `offset` and `barriers` are addresses in shared memory, or a column of
     tensor memory. A channel for a computed operand lies `pooled` bytes into the pool, where others may follow it.
+
+    `teams` has a bit for each team that uses it, and `producer` names the explicit role that fills it.
   }];
   let arguments = (ins StrAttr:$title, ConfinedAttr<I32Attr, [IntPositive]>:$slots, TypeArrayAttr:$buffers,
                        Sched_Agent:$writer, Sched_Agent:$reader, UnitAttr:$clustered,
                        OptionalAttr<DenseI32ArrayAttr>:$arrivals, OptionalAttr<I32Attr>:$offset,
-                       OptionalAttr<I32Attr>:$barriers, OptionalAttr<I32Attr>:$pooled);
+                       OptionalAttr<I32Attr>:$barriers, OptionalAttr<I32Attr>:$pooled,
+                       OptionalAttr<StrAttr>:$producer, DefaultValuedOptionalAttr<I32Attr, "1">:$teams);
   let results = (outs Sched_Channel:$result);
   let assemblyFormat = "$title $slots `x` $buffers `from` $writer `to` $reader attr-dict";
   let hasVerifier = 1;
@@ -96,15 +99,20 @@ def Sched_ReleaseOp : Sched_SignalOp<"release"> {
   let summary = "Hands the oldest slot that this consumer holds back to the producer.";
 }
 
-def Sched_CopyOp : Sched_Op<"copy", [SameVariadicOperandSize]> {
+def Sched_CopyOp : Sched_Op<"copy", [SameVariadicOperandSize, Tile_Access]> {
   let summary = "A `tile.load` into an acquired buffer.";
   let description = [{
     `multicast` lists the cluster's axes along which CTAs want the same tile; each then fetches a share.
     Threads that copy do so in the layout of `shape`.
+
+    With `rows`, TMA makes it in pages of that many. After `cut-pages` it is one page, which goes to the buffer's
+    rows from `first` on. If it is `cut`, only the device knows the limit of its rows.
   }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
                        Tile_Value:$fill, Sched_BufferType:$buffer, TypeAttrOf<Tile_TileType>:$shape,
-                       DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$multicast);
+                       DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$multicast,
+                       DefaultValuedOptionalAttr<I32Attr, "0">:$rows, DefaultValuedOptionalAttr<I32Attr, "0">:$first,
+                       UnitAttr:$cut);
   let assemblyFormat = [{
     $view `[` $indices `]` `below` `[` $limits `]` `else` $fill `to` $buffer `as` $shape attr-dict `:`
     qualified(type($view)) `[` type($indices) `]` `,` type($fill) `,` qualified(type($buffer))
@@ -112,13 +120,14 @@ def Sched_CopyOp : Sched_Op<"copy", [SameVariadicOperandSize]> {
   let hasVerifier = 1;
 }
 
-def Sched_PrefetchOp : Sched_Op<"prefetch", [SameVariadicOperandSize]> {
+def Sched_PrefetchOp : Sched_Op<"prefetch", [SameVariadicOperandSize, Tile_Access]> {
   let summary = "Asks L2 for what a load or a copy will read. L2 is coherent, so this needs no ordering.";
   let description = [{
     `staged` marks that of a copy, which the role that loads makes. With a `buffer`, TMA makes it.
   }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits, TypeAttr:$shape,
                        UnitAttr:$staged, OptionalAttr<TypeAttrOf<Sched_BufferType>>:$buffer,
+                       OptionalAttr<StrAttr>:$producer,
                        DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$multicast);
   let assemblyFormat = [{
     $view `[` $indices `]` `below` `[` $limits `]` `as` $shape attr-dict `:`
@@ -133,7 +142,7 @@ def Sched_KeepOp : Sched_Op<"keep"> {
   let assemblyFormat = "$value `on` $shelf `[` $slot `of` $slots `]` attr-dict `:` qualified(type($value))";
 }
 
-def Sched_RecallOp : Sched_Op<"recall"> {
+def Sched_RecallOp : Sched_Op<"recall", [Tile_Computed]> {
   let summary = "Reads what `keep` put there.";
   let arguments = (ins I32:$slot, I32Attr:$shelf);
   let results = (outs Tile_TileType:$result);
@@ -146,7 +155,7 @@ def Sched_WriteOp : Sched_Op<"write"> {
   let assemblyFormat = "$value `to` $buffer attr-dict `:` qualified(type($value)) `,` qualified(type($buffer))";
 }
 
-def Sched_FetchOp : Sched_Op<"fetch", [Pure]> {
+def Sched_FetchOp : Sched_Op<"fetch", [Pure, Tile_Computed]> {
   let summary = "A tile in registers from a load that goes through a channel, and later from that load's buffer.";
   let description = [{
     The source's dense axis runs along the result's axis `columns`, and its other one along `rows`, which may
@@ -158,7 +167,7 @@ def Sched_FetchOp : Sched_Op<"fetch", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Sched_UnshiftOp : Sched_Op<"unshift", [Pure]> {
+def Sched_UnshiftOp : Sched_Op<"unshift", [Pure, Tile_Computed]> {
   let summary = "A tile in registers from a load that goes through a `shifted` buffer, and later from that buffer.";
   let description = [{
     Where a row starts in the buffer follows from its address in `view`. The tile's first element is at `corner`,
@@ -172,9 +181,9 @@ def Sched_UnshiftOp : Sched_Op<"unshift", [Pure]> {
   }];
 }
 
-def Sched_ReadOp : Sched_Op<"read"> {
+def Sched_ReadOp : Sched_Op<"read", [Tile_Computed, Tile_TeamMember]> {
   let summary = "Reads an accumulator from tensor memory, or zeros if nothing was `written`.";
-  let arguments = (ins Sched_BufferType:$buffer, I1:$written);
+  let arguments = (ins Sched_BufferType:$buffer, I1:$written, OptionalAttr<I32Attr>:$team);
   let results = (outs Tile_TileType:$result);
   let assemblyFormat = "$buffer `if` $written attr-dict `:` qualified(type($buffer)) `->` qualified(type($result))";
 }
@@ -222,9 +231,10 @@ def Sched_RoleOp : Sched_Op<"role", [RecursiveMemoryEffects, NoTerminator, Singl
   let summary = "Code that the warps from `first` on run, beside the other roles.";
   let description = [{
     With `elected`, one thread runs it. `registers` is each thread's budget, or 0 to keep that of the launch.
+    Values that cross its threads pass through shared memory at `scratch`.
   }];
   let arguments = (ins StrAttr:$title, I32Attr:$first, ConfinedAttr<I32Attr, [IntPositive]>:$warps,
-                       I32Attr:$registers, UnitAttr:$elected);
+                       I32Attr:$registers, UnitAttr:$elected, DefaultValuedOptionalAttr<I32Attr, "0">:$scratch);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$title `first` $first `warps` $warps `registers` $registers attr-dict-with-keyword $region";
   let hasVerifier = 1;
@@ -265,20 +275,20 @@ def Sched_NextTileOp : Sched_Op<"next_tile"> {
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";
 }
 
-def Sched_SavePartialOp : Sched_Op<"save_partial"> {
+def Sched_SavePartialOp : Sched_Op<"save_partial", [DeclareOpInterfaceMethods<Tile_LayoutRule>]> {
   let summary = "Writes a piece's result to a slot of the workspace, `offset` bytes into it.";
   let arguments = (ins Tile_Value:$value, I32:$slot, I32Attr:$offset);
   let assemblyFormat = "$value `to` $slot `+` $offset attr-dict `:` type($value)";
 }
 
-def Sched_LoadPartialOp : Sched_Op<"load_partial"> {
+def Sched_LoadPartialOp : Sched_Op<"load_partial", [Tile_Computed]> {
   let summary = "Reads what `save_partial` wrote.";
   let arguments = (ins I32:$slot, I32Attr:$offset);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$slot `+` $offset attr-dict `:` type($result)";
 }
 
-def Sched_ArriveOp : Sched_Op<"arrive"> {
+def Sched_ArriveOp : Sched_Op<"arrive", [Tile_Computed]> {
   let summary = "Counts a piece as saved. True for the last of `pieces`, which leaves the counter at zero.";
   let description = [{ With `only_if_last`, the piece has saved nothing, and counts only if all others have. }];
   let arguments = (ins I32:$counter, I32:$pieces, UnitAttr:$only_if_last);
@@ -293,7 +303,7 @@ def Sched_PackOp : Sched_Op<"pack", [Pure, AllTypesMatch<["value", "result"]>]> 
   let assemblyFormat = "$value `[` $m `,` $k `]` attr-dict `:` qualified(type($value))";
 }
 
-def Sched_SendOp : Sched_Op<"send"> {
+def Sched_SendOp : Sched_Op<"send", [DeclareOpInterfaceMethods<Tile_LayoutRule>]> {
   let summary = "Writes a value into one of a mailbox's `slots`, in each of the cluster's first `ctas` CTAs.";
   let description = [{
     A mailbox is filled once. `mailbox` is its number, and after `allocate-memory` its address in shared memory.
@@ -302,9 +312,9 @@ def Sched_SendOp : Sched_Op<"send"> {
   let assemblyFormat = "$value `to` $mailbox `[` $slot `of` $slots `]` `in` $ctas attr-dict `:` type($value)";
 }
 
-def Sched_ReceiveOp : Sched_Op<"receive"> {
-  let summary = "Waits until this CTA's mailbox is full, and reads one slot.";
-  let arguments = (ins I32:$slot, I32Attr:$mailbox);
+def Sched_ReceiveOp : Sched_Op<"receive", [Tile_Computed]> {
+  let summary = "Waits until this CTA's mailbox is full, unless it is known to be `full`, and reads one slot.";
+  let arguments = (ins I32:$slot, I32Attr:$mailbox, UnitAttr:$full);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$mailbox `[` $slot `]` attr-dict `:` type($result)";
 }

@@ -23,10 +23,11 @@ def Thread_KernelOp : Thread_Op<"kernel", [IsolatedFromAbove, NoTerminator, Sing
   let summary = "A CUDA kernel.";
   let description = [{
     `prelude` holds the definitions that its calls need, and `features` what the target must have. `launch` is
-    the part of the launch description that no parameter holds.
+    the part of the launch description that no parameter holds. ptxas must leave room for `ctas` CTAs on an SM.
   }];
   let arguments = (ins StrAttr:$title, StrAttr:$summary, I32Attr:$threads, I32Attr:$cluster, I32Attr:$sharedBytes,
-                       DenseI32ArrayAttr:$features, DictionaryAttr:$launch, StrArrayAttr:$prelude);
+                       DenseI32ArrayAttr:$features, DictionaryAttr:$launch, StrArrayAttr:$prelude,
+                       OptionalAttr<I32Attr>:$ctas);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$title $region attr-dict";
   let hasVerifier = 1;

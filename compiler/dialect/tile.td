@@ -2,6 +2,7 @@
 #ifndef KILN_TILE_TD
 #define KILN_TILE_TD
 
+include "compiler/dialect/interfaces.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
@@ -65,17 +66,30 @@ def Tile_Index : AnyTypeOf<[Tile_TileType, I32]>;
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
+def Tile_MemoryAttr : AttrDef<Tile_Dialect, "Memory"> {
+  let mnemonic = "memory";
+  let summary = "What `allocate-memory` has laid out. The address of tensor memory is kept at `tensorAddress`.";
+  let parameters = (ins Tile_Number<"0">:$sharedBytes, Tile_Number<"0">:$tensorColumns,
+                        Tile_Number<"0">:$tensorAddress, Tile_Number<"0">:$partialBytes);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]> {
   let summary = "A kernel. Its block's arguments are the parameters.";
   let description = [{
     The target and the plan are set before the passes that depend on them run. `schedule` is the text that the
-    plan stands for, which only the emitted code's first comment quotes.
+    plan stands for, which only the emitted code's first comment quotes. `roles` are those of the explicit level.
   }];
   let arguments = (ins StrAttr:$title, StrArrayAttr:$parameters, TypedArrayAttrBase<Tile_AxisAttr, "axes">:$axes,
                        OptionalAttr<StrAttr>:$target, OptionalAttr<StrAttr>:$schedule,
                        OptionalAttr<Tile_PhaseAttr>:$phase, OptionalAttr<Tile_TeamAttr>:$team,
-                       OptionalAttr<TypedArrayAttrBase<Tile_LoopAttr, "loops">>:$loops);
+                       OptionalAttr<TypedArrayAttrBase<Tile_LoopAttr, "loops">>:$loops,
+                       OptionalAttr<DictionaryAttr>:$roles, OptionalAttr<Tile_MemoryAttr>:$memory,
+                       OptionalAttr<StrArrayAttr>:$activities);
   let regions = (region SizedRegion<1>:$region);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$title, "::mlir::ArrayAttr":$parameters), [{
+    build($_builder, $_state, title, parameters, $_builder.getArrayAttr({}), {}, {}, {}, {}, {}, {}, {}, {});
+  }]>];
   let assemblyFormat = [{
     $title $parameters `axes` $axes (`for` $target^)? (`with` $schedule^)? attr-dict-with-keyword $region
   }];
@@ -120,7 +134,7 @@ def Tile_RangeOp : Tile_Op<"range", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_MapOp : Tile_Op<"map", [Pure]> {
+def Tile_MapOp : Tile_Op<"map", [Pure, DeclareOpInterfaceMethods<Tile_Cost>]> {
   let summary = "Elementwise math. An operand is broadcast along the result's axes that it lacks.";
   let description = [{
     `code` is the user's expression for the function `cuda`. `unpack(x, i, bits)` is the unsigned field of that
@@ -143,18 +157,20 @@ def Tile_MaskOp : Tile_Op<"mask", [Pure, AllTypesMatch<["value", "result"]>]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, Tile_Computed, DeclareOpInterfaceMethods<Tile_LayoutRule>,
+                                       DeclareOpInterfaceMethods<Tile_Cost>]> {
   let summary = "Combines a tile's elements along the axis that the result lacks.";
   let description = [{
     With `within_thread`, each thread combines only its own. With `across_threads`, each gives only its first.
   }];
-  let arguments = (ins Tile_Function:$function, Tile_TileType:$value, StrAttr:$axis);
+  let arguments = (ins Tile_Function:$function, Tile_TileType:$value, StrAttr:$axis, UnitAttr:$within_thread,
+                       UnitAttr:$across_threads);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$function $value `along` $axis attr-dict `:` qualified(type($value)) `->` type($result)";
   let hasVerifier = 1;
 }
 
-def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+def Tile_SliceOp : Tile_Op<"slice", [Pure, Tile_Computed, DeclareOpInterfaceMethods<Tile_LayoutRule>]> {
   let summary = "Reads a tile at `positions` along `axes`, counted from its corner. Outside it reads 0.";
   let description = [{ The result has the tile's other axes, and those of the positions. }];
   let arguments = (ins Tile_TileType:$value, StrArrayAttr:$axes, Variadic<Tile_Index>:$positions);
@@ -166,7 +182,7 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["acc", "result"]>]> {
+def Tile_MmaOp : Tile_Op<"mma", [Pure, Tile_Computed, Tile_TeamMember, AllTypesMatch<["acc", "result"]>]> {
   let summary = "`acc[m, n] + a[m, k] * b[k, n]`, summed over k.";
   let description = [{
     Once loads are staged, an operand may be a shared-memory buffer. A wgmma only starts here: its result may
@@ -176,7 +192,7 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["acc", "result"]>]> {
   }];
   let arguments = (ins AnyType:$a, AnyType:$b, Tile_TileType:$acc, StrAttr:$m, StrAttr:$n, StrAttr:$k,
                        OptionalAttr<Tile_Instruction>:$instruction, Variadic<AnyType>:$scales,
-                       OptionalAttr<Tile_MmaAttr>:$plan);
+                       OptionalAttr<Tile_MmaAttr>:$plan, OptionalAttr<I32Attr>:$team);
   let results = (outs Tile_TileType:$result);
   let assemblyFormat = [{
     ($instruction^)? $a `,` $b `,` $acc `[` $m `,` $n `,` $k `]` attr-dict `:`
@@ -185,15 +201,35 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let hasVerifier = 1;
 }
 
-def Tile_LoadOp : Tile_Op<"load", [SameVariadicOperandSize, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+class Tile_TransferOp<string mnemonic, list<Trait> traits, string shape>
+    : Tile_Op<mnemonic, traits # [SameVariadicOperandSize, Tile_Access]> {
+  let extraClassDeclaration = [{
+    ::mlir::Type getShape() { return }] # shape # [{.getType(); }
+    Path getPath() { return getPlanAttr() ? getPlanAttr().getPath() : Path::direct; }
+    bool isFetched() { return getPlanAttr() && getPlanAttr().getFetched(); }
+    void setPath(Path path, int rows = 0) { setPlanAttr(TransferAttr::get(getContext(), path, isFetched(), rows)); }
+  }];
+}
+
+def Tile_LoadOp : Tile_TransferOp<"load", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>], "getResult()"> {
   let summary = "Reads `view[indices]`, or `fill` where an index is not in [0, limit).";
   let description = [{
     An index is a scalar or an integer tile. `padded` means that the user asked for the fill, so the tensor's
-    sizes need not match the domain.
+    sizes need not match the domain. `prefetch` and `unchanging` are the user's marks, and a load that is `early`
+    comes before the wait for the previous kernel.
+
+    At the explicit level, the role `producer` sends it on `channel`, which has that many `slots`.
   }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
-                       Tile_Value:$fill, UnitAttr:$padded);
+                       Tile_Value:$fill, UnitAttr:$padded, OptionalAttr<Tile_TransferAttr>:$plan,
+                       OptionalAttr<StrAttr>:$channel, OptionalAttr<I32Attr>:$slots, OptionalAttr<StrAttr>:$producer,
+                       UnitAttr:$prefetch, UnitAttr:$unchanging, UnitAttr:$early);
   let results = (outs Tile_Value:$result);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$view, "::mlir::ValueRange":$indices,
+                                 "::mlir::ValueRange":$limits, "::mlir::Value":$fill, "bool":$padded,
+                                 CArg<"TransferAttr", "{}">:$plan), [{
+    build($_builder, $_state, type, view, indices, limits, fill, padded, plan, {}, {}, {});
+  }]>];
   let assemblyFormat = [{
     $view `[` $indices `]` `below` `[` $limits `]` `else` $fill attr-dict `:`
     qualified(type($view)) `[` type($indices) `]` `,` type($fill) `->` type($result)
@@ -201,12 +237,14 @@ def Tile_LoadOp : Tile_Op<"load", [SameVariadicOperandSize, DeclareOpInterfaceMe
   let hasVerifier = 1;
 }
 
-def Tile_StoreOp : Tile_Op<"store", [SameVariadicOperandSize, MemoryEffects<[MemWrite]>]> {
+def Tile_StoreOp : Tile_TransferOp<"store", [MemoryEffects<[MemWrite]>, Tile_TeamMember,
+                                             DeclareOpInterfaceMethods<Tile_LayoutRule>], "getValue()"> {
   let summary = "Writes `view[indices]` where each index is in [0, limit), or combines it atomically.";
-  let description = [{ With `tma` or `staged`, the tile goes through a staging buffer at `offset` in shared memory. }];
+  let description = [{ Unless its path is `direct`, the tile goes through a buffer at `offset` in shared memory. }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
-                       Tile_Value:$value, UnitAttr:$padded, OptionalAttr<Tile_Function>:$atomic, UnitAttr:$tma,
-                       OptionalAttr<I32Attr>:$offset, UnitAttr:$staged);
+                       Tile_Value:$value, UnitAttr:$padded, OptionalAttr<Tile_Function>:$atomic,
+                       OptionalAttr<Tile_TransferAttr>:$plan, OptionalAttr<I32Attr>:$offset,
+                       OptionalAttr<I32Attr>:$team);
   let assemblyFormat = [{
     (`atomic` $atomic^)? $value `to` $view `[` $indices `]` `below` `[` $limits `]` attr-dict `:`
     type($value) `,` qualified(type($view)) `[` type($indices) `]`
@@ -214,7 +252,7 @@ def Tile_StoreOp : Tile_Op<"store", [SameVariadicOperandSize, MemoryEffects<[Mem
   let hasVerifier = 1;
 }
 
-def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
+def Tile_ConvertOp : Tile_Op<"convert", [Pure, Tile_Computed]> {
   let summary = "The same tile in another layout.";
   let arguments = (ins Tile_TileType:$value);
   let results = (outs Tile_TileType:$result);
@@ -240,9 +278,11 @@ def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MergeOp">]> {
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
-def Tile_ReportOp : Tile_Op<"report", [MemoryEffects<[MemWrite]>]> {
+def Tile_ReportOp : Tile_Op<"report", [MemoryEffects<[MemWrite]>, Tile_TeamMember,
+                                       DeclareOpInterfaceMethods<Tile_LayoutRule>]> {
   let summary = "Prints `text` with each element of `value` where `when` holds. If `fatal`, it ends the launch.";
-  let arguments = (ins Tile_Value:$when, Variadic<Tile_Value>:$values, StrAttr:$text, UnitAttr:$fatal);
+  let arguments = (ins Tile_Value:$when, Variadic<Tile_Value>:$values, StrAttr:$text, UnitAttr:$fatal,
+                       OptionalAttr<I32Attr>:$team);
   let assemblyFormat = [{
     $text `(` $values `)` `if` $when attr-dict `:` `(` (`)`) : (type($values)^ `)`)? type($when)
   }];

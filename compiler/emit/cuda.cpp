@@ -61,7 +61,7 @@ class Printer {
   [[nodiscard]] const Names& names() const { return names_; }
 
   std::string function(const std::string& entry) {
-    const auto ctas = kernel_->getAttrOfType<mlir::IntegerAttr>("ctas");
+    const auto ctas = kernel_.getCtasAttr();
     std::string text = fmt::format("extern \"C\" __global__ void __launch_bounds__({}{})",
                                    kernel_.getThreads(), ctas ? fmt::format(", {}", ctas.getInt()) : "");
     if (kernel_.getCluster() > 1) text += fmt::format(" __cluster_dims__({}, 1, 1)", kernel_.getCluster());

@@ -58,7 +58,7 @@ struct Switch {
 };
 
 /// The names of an enumeration's values, in order.
-struct Choice {
+struct Names {
   std::span<const std::string_view> names;
 
   [[nodiscard]] std::string legal() const { return fmt::format("one of {}", fmt::join(names, ", ")); }
@@ -79,18 +79,19 @@ constexpr int most_splits = 4096;
 constexpr std::array<std::string_view, 3> mma_names{"sync", "wgmma", "tcgen05"};
 constexpr std::array<std::string_view, 5> work_names{"grid", "persistent", "clc", "splitk:N", "streamk"};
 constexpr std::array<std::string_view, 3> store_names{"tma", "direct", "staged"};
+constexpr std::array<std::string_view, 2> pages_names{"tma", "threads"};
 
 /// Calls `visit(key, field, kind of value)` in the order of printing.
 template <class Visit>
 void for_each_key(Visit visit) {
   visit("tile", &Schedule::tile, Extents{largest_tile, "128x256x64"});
   visit("stages", &Schedule::stages, Count{64});
-  visit("mma", &Schedule::mma, Choice{mma_names});
+  visit("mma", &Schedule::mma, Names{mma_names});
   visit("specialize", &Schedule::specialize, Switch{});
   visit("cluster", &Schedule::cluster, Extents{16, "2x1"});
   visit("pair", &Schedule::pair, Switch{});
-  visit("work", &Schedule::work, Choice{work_names});
-  visit("store", &Schedule::store, Choice{store_names});
+  visit("work", &Schedule::work, Names{work_names});
+  visit("store", &Schedule::store, Names{store_names});
   visit("group", &Schedule::group, Count{65536});
   visit("sms", &Schedule::sms, Count{65536});
   visit("warps", &Schedule::warps, Count{32});
@@ -104,13 +105,15 @@ void for_each_key(Visit visit) {
   visit("keep", &Schedule::keep, Count{256, 0});
   visit("stream", &Schedule::stream, Switch{});
   visit("hoist", &Schedule::hoist, Switch{});
+  visit("pages", &Schedule::pages, Names{pages_names});
+  visit("ring", &Schedule::ring, Switch{});
 }
 
 /// Calls `visit(key, field, kind of value)` for each key that takes a suffix.
 template <class Visit>
 void for_each_own_key(Visit visit) {
   visit("stages", &Schedule::own_stages, Count{64});
-  visit("mma", &Schedule::own_mma, Choice{mma_names});
+  visit("mma", &Schedule::own_mma, Names{mma_names});
   visit("swap", &Schedule::own_swap, Switch{});
   visit("expect", &Schedule::expected, Count{INT32_MAX});
 }

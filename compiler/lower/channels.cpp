@@ -1,6 +1,6 @@
 #include "compiler/lower/channels.h"
 
-#include "compiler/dialect/channels.h"
+#include "compiler/dialect/protocol.h"
 #include "compiler/lower/fences.h"
 #include "compiler/lower/tcgen05.h"
 
@@ -8,6 +8,7 @@ namespace kiln::compiler {
 namespace {
 
 using sched::Agent;
+using Signal = Protocol::Signal;
 
 const Wrapper barrier_init =
     statement("barrier_init", "int barrier, int arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;",
@@ -145,7 +146,7 @@ void lower(ThreadCode& t, sched::AcquireOp acquire) {
   if (channel.getArrivals()) {
     t.when(t.acts_for(channel.getWriter()), [&] {
       await_barrier(t, empty_barrier(t, channel, slot_of(t, at)), t.get(at.phase));
-      if (channel.getWriter() != Agent::tma && channel.getWriter() != Agent::launch_control) return;
+      if (protocol_of(channel).full != Signal::bytes) return;
       const int ctas = channel.getWriter() == Agent::tma ? t.cta_group() : 1;
       int bytes = 0;
       for (const sched::BufferType buffer : buffers_of(channel))
@@ -158,13 +159,13 @@ void lower(ThreadCode& t, sched::AcquireOp acquire) {
 }
 
 void lower_commit(ThreadCode& t, sched::ChannelOp channel, bool filled) {
-  const Agent writer = channel.getWriter();
-  if (!channel.getArrivals() && writer == Agent::cp_async) t.call(commit_copies);
+  const Signal signal = protocol_of(channel).full;
+  if (signal == Signal::copy_group) t.call(commit_copies);
   if (!filled) return;
-  if (channel.getArrivals() && written_by_threads(channel)) {
-    t.call(writer == Agent::cp_async ? arrive_after_copies : barrier_arrive, filling_barrier(t, channel));
-  } else if (writer == Agent::tcgen05) {
-    t.when(t.acts_for(writer),
+  if (signal == Signal::threads) t.call(barrier_arrive, filling_barrier(t, channel));
+  if (signal == Signal::threads_after_copies) t.call(arrive_after_copies, filling_barrier(t, channel));
+  if (signal == Signal::tensor_cores) {
+    t.when(t.acts_for(Agent::tcgen05),
            [&] { commit_tcgen05(t, filling_barrier(t, channel), channel.getClustered()); });
   }
   // The leader has been on its own.
@@ -179,7 +180,7 @@ void lower(ThreadCode& t, sched::WaitOp wait) {
     t.when(t.acts_for(channel.getReader()),
            [&] { await_barrier(t, full_barrier(t, channel, slot_of(t, at)), t.get(at.phase)); });
   } else {
-    if (channel.getWriter() == Agent::cp_async) t.call(t.use(wait_for_copies, wait.getAhead()));
+    if (protocol_of(channel).full == Signal::copy_group) t.call(t.use(wait_for_copies, wait.getAhead()));
     t.team_barrier();
   }
   bind_buffers(t, channel, at, wait.getBuffers());
@@ -187,20 +188,20 @@ void lower(ThreadCode& t, sched::WaitOp wait) {
 }
 
 void lower_release(ThreadCode& t, sched::ChannelOp channel) {
-  if (!channel.getArrivals()) return;
+  const Signal signal = protocol_of(channel).empty;
+  if (signal == Signal::team_barrier) return;
   const Cursor at = cursor(t, channel, "free");
   const Int barrier = empty_barrier(t, channel, slot_of(t, at));
   const int ctas = channel.getClustered() ? t.phase.clusterSize() : 1;
   const auto arrive = [&](const Int& cta) {
     ctas == 1 ? t.call(barrier_arrive, barrier) : t.call(barrier_arrive_at, {barrier, cta});
   };
-  if (channel.getReader() == Agent::tcgen05) {
+  if (signal == Signal::tensor_cores) {
     t.when(t.acts_for(Agent::tcgen05), [&] { commit_tcgen05(t, barrier, channel.getClustered()); });
   } else if (t.role.getElected()) {
     t.repeat(ctas, "cta", arrive);
   } else {
-    // One lane speaks for its warp. A wgmma's wait covers all its lanes, but not what they read themselves.
-    if (read_by_threads(channel)) t.call("__syncwarp");
+    if (signal == Signal::warps_after_meeting) t.call("__syncwarp");
     t.when(t.lane() < ctas, [&] { arrive(t.lane()); });
   }
   advance(t, channel, at);

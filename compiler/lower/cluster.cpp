@@ -79,7 +79,7 @@ void lower(ThreadCode& t, sched::ReceiveOp receive) {
   const Type type = receive.getType();
   const int mailbox = static_cast<int>(receive.getMailbox());
   const Value array = t.new_array(type, "received");
-  if (!receive->hasAttr("full")) await_barrier(t, t.shared + mailbox, 0, true);
+  if (!receive.getFull()) await_barrier(t, t.shared + mailbox, 0, true);
   for_each_sent(t, type, t.index(receive.getSlot()), mailbox,
                 [&](const Registers& at, const Runs& runs, const Int& from) {
                   unpack(t, array, type, at, runs,

@@ -31,6 +31,19 @@ sched::MmaWaitOp wait_after(Operation* loop) {
   return wait && llvm::any_of(wait.getValues(), is_its_sum) ? wait : nullptr;
 }
 
+/// Calls the `lower` that a family declares for this operation, if there is one.
+template <class... Ops>
+bool lower_by_overload(ThreadCode& t, Operation* op) {
+  const auto attempt = [&](auto own) {
+    if constexpr (requires { lower(t, own); }) {
+      if (own) lower(t, own);
+      return own != nullptr;
+    }
+    return false;
+  };
+  return (attempt(dyn_cast<Ops>(op)) || ...);
+}
+
 class Dispatcher {
  public:
   explicit Dispatcher(ThreadCode& t) : t_(t), wgmmas_(t) {}
@@ -60,14 +73,9 @@ class Dispatcher {
         .Case([&](scf::WhileOp loop) { lower_while(loop); })
         .Case([&](scf::IfOp branch) { lower_branch(branch); })
         .Case<tile::SizeOp, tile::RangeOp, arith::ConstantOp>([](auto) {})
-        .Case<tile::MapOp, tile::MaskOp, tile::ReportOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp,
-              tile::LoadOp, sched::MmaIntoOp, sched::ReadOp, sched::FetchOp, sched::UnshiftOp, sched::WriteOp,
-              sched::KeepOp, sched::RecallOp, sched::AcquireOp, sched::WaitOp, sched::MarkOp,
-              sched::RequestTileOp, sched::NextTileOp, sched::SavePartialOp, sched::LoadPartialOp,
-              sched::ArriveOp, sched::SendOp, sched::ReceiveOp>([&](auto each) { lower(t_, each); })
         .Case([&](tile::StoreOp store) {
-          if (store.getStaged()) return lower_staged_store(t_, store);
-          store.getTma() ? lower_tma_store(t_, store) : lower_store(t_, store);
+          if (store.getPath() == tile::Path::shifted) return lower_staged_store(t_, store);
+          store.getPath() == tile::Path::tma ? lower_tma_store(t_, store) : lower_store(t_, store);
         })
         .Case([&](tile::MmaOp mma) {
           if (mma.getInstruction() == tile::Instruction::wgmma) return wgmmas_.issue(mma);
@@ -102,6 +110,14 @@ class Dispatcher {
                                    : t_.cluster_rank() % rows);
         })
         .Default([&](Operation*) {
+          if (lower_by_overload<
+#define GET_OP_LIST
+#include "generated/tile_ops.cpp.inc"
+                  ,
+#define GET_OP_LIST
+#include "generated/sched_ops.cpp.inc"
+                  >(t_, op))
+            return;
           if (!isa<arith::ArithDialect>(op->getDialect())) {
             throw InternalError("lower-to-threads cannot lower " + op->getName().getStringRef().str());
           }
@@ -187,7 +203,7 @@ class Dispatcher {
       const mlir::OpBuilder::InsertionGuard guard(t_.builder);
       t_.builder.setInsertionPointToStart(lowered.getBody());
       // The IR's text keeps no location, and so no name, for an induction variable.
-      const auto axis = loop->getAttrOfType<StringAttr>("axis");
+      const StringAttr axis = loop_axis(loop);
       const StringRef name = axis ? axis.getValue() : name_hint(loop.getInductionVar().getLoc());
       t_.scalars[loop.getInductionVar()] = named(lowered.getInductionVar(), name);
       read_scalars(loop.getRegionIterArgs());

@@ -15,7 +15,7 @@ Int scratch_address(ThreadCode& t, Type type, const Registers& at) {
     const AxisLayout& axis = layout.at(name.strref());
     offset = offset * scratch_extent(t.kernel, type, name) + t.coordinate(axis, at);
   }
-  return t.shared + t.number("scratch") + offset * element_bytes(type);
+  return t.scratch() + offset * element_bytes(type);
 }
 
 }  // namespace
@@ -47,8 +47,8 @@ void lower(ThreadCode& t, tile::ReduceOp reduce) {
   const bool fuses = reduce.getFunction() == MathFunction::add && !element_type.isInteger() && product &&
                      product.getFunction() == MathFunction::multiply && !t.arrays.contains(product);
 
-  const bool crosses = !reduce->hasAttr("within_thread");
-  const int registers = reduce->hasAttr("across_threads") ? 1 : axis.registers();
+  const bool crosses = !reduce.getWithinThread();
+  const int registers = reduce.getAcrossThreads() ? 1 : axis.registers();
   t.for_each(kept, [&](const Registers& at) {
     const auto own = [&](const Int& r) { return element(t, reduce.getValue(), shifted(at, axis.axis, r)); };
     const auto with_own = [&](Value total, const Int& r) {

@@ -38,7 +38,7 @@ void sync_all(ThreadCode& t, bool cluster) { t.call(cluster ? t.use(cluster_barr
 
 void begin_kernel(ThreadCode& t) {
   const Type word = t.i32();
-  if (t.number("shared_bytes") > 0)
+  if (t.memory.getSharedBytes() > 0)
     t.shared = t.integer(t.apply(word, t.use(shared_base), {})).named("shared");
   t.thread = t.integer(t.expression(word, "(int)threadIdx.x")).named("thread");
   // The shuffle tells the compiler that a warp agrees on this value.
@@ -51,7 +51,7 @@ void begin_kernel(ThreadCode& t) {
   if (has_barriers || t.phase.getSpread() > 1) {
     if (has_barriers) initialize_barriers(t);
     open_mailboxes(t);
-    const bool uses_tensor_memory = t.number("tensor_columns") > 0;
+    const bool uses_tensor_memory = t.memory.getTensorColumns() > 0;
     // A pair allocates together, so each CTA must know that the other has started.
     if (uses_tensor_memory && t.cta_group() == 2) t.call(cluster_barrier);
     if (uses_tensor_memory) allocate_tensor_memory(t);
@@ -59,13 +59,13 @@ void begin_kernel(ThreadCode& t) {
     if (uses_tensor_memory) {
       fence(t, sched::FenceKind::tcgen05_after);
       t.tensor_memory =
-          t.integer(load_shared(t, word, t.shared + t.number("tensor_address"))).named("tensor_memory");
+          t.integer(load_shared(t, word, t.shared + t.memory.getTensorAddress())).named("tensor_memory");
     }
   }
 }
 
 void end_kernel(ThreadCode& t) {
-  const bool uses_tensor_memory = t.number("tensor_columns") > 0;
+  const bool uses_tensor_memory = t.memory.getTensorColumns() > 0;
   const bool clustered = llvm::any_of(collect<sched::ChannelOp>(t.kernel),
                                       [](sched::ChannelOp channel) { return channel.getClustered(); });
   if (uses_tensor_memory) {
@@ -121,14 +121,14 @@ void lower_warpgroups(ThreadCode& t, ArrayRef<sched::RoleOp> roles) {
 /// How many CTAs ptxas must leave room for on an SM, since it takes all the registers that it may; 0 to let
 /// it choose.
 int least_ctas(ThreadCode& t) {
-  const int room = ctas_by_memory(t.chip, t.number("shared_bytes"));
+  const int room = ctas_by_memory(t.chip, t.memory.getSharedBytes());
   const auto mmas = collect<tile::MmaOp>(t.kernel);
   if (const auto kept = collect<sched::KeepOp>(t.kernel); !kept.empty() && mmas.empty()) {
     const int registers = 32 + (layout_of(sched::KeepOp(kept[0]).getValue().getType()).registers() * 3 / 2);
     return room * t.threads * registers <= registers_per_sm ? room : 0;
   }
   const auto is_wgmma = [](tile::MmaOp mma) { return mma.getInstruction() == tile::Instruction::wgmma; };
-  if (t.roles.size() == 1 && llvm::none_of(mmas, is_wgmma) && t.number("tensor_columns") == 0) return 0;
+  if (t.roles.size() == 1 && llvm::none_of(mmas, is_wgmma) && t.memory.getTensorColumns() == 0) return 0;
   const bool small = mmas.size() == 1 && t.threads == warp_size * (warpgroup_warps + 1) &&
                      can_share_sm(warpgroup_warps, layout_of(tile::MmaOp(mmas[0]).getType()).registers());
   return small && room > 1 ? 2 : 1;
@@ -142,8 +142,8 @@ thread::KernelOp lower_kernel(tile::KernelOp kernel) {
   lower_warpgroups(t, t.roles);
   t.builder.setLoc(t.builder.getUnknownLoc());
   end_kernel(t);
-  const thread::KernelOp lowered = t.finish();
-  if (const int ctas = least_ctas(t); ctas > 0) lowered->setAttr("ctas", t.builder.getI32IntegerAttr(ctas));
+  thread::KernelOp lowered = t.finish();
+  if (const int ctas = least_ctas(t); ctas > 0) lowered.setCtas(ctas);
   return lowered;
 }
 

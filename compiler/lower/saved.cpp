@@ -28,7 +28,7 @@ __device__ __forceinline__ int claim_pieces(unsigned* counter, int pieces) {
 
 Value partial(ThreadCode& t, Value slot, int offset) {
   const Value partials = t.workspace(KernelParameter::Kind::partials);
-  const Int start = t.index(slot).widened() * t.number("slot_bytes") + offset;
+  const Int start = t.index(slot).widened() * t.memory.getPartialBytes() + offset;
   return named(t.offset(partials, start), "partial");
 }
 
@@ -94,7 +94,7 @@ void lower(ThreadCode& t, sched::LoadPartialOp load) {
 
 void lower(ThreadCode& t, sched::ArriveOp arrive) {
   const Type bits = t.i32();
-  const Int flag = t.shared + t.number("scratch");
+  const Int flag = t.scratch();
   t.team_barrier();
   t.when(t.is_leader(), [&] {
     const Value counters = t.workspace(KernelParameter::Kind::counters);

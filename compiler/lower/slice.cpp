@@ -172,8 +172,7 @@ void pass_through_scratch(ThreadCode& t, tile::SliceOp slice, Value array) {
       const Int place = t.integer(element(t, slice.getPositions()[moved - slice.getAxes().begin()], at));
       offset = offset * room + pick(within(place, size_of_axis(t.kernel, axis)), place, 0);
     }
-    const Value read =
-        load_shared(t, from.getElement(), t.shared + t.number("scratch") + offset * element_bytes(from));
+    const Value read = load_shared(t, from.getElement(), t.scratch() + offset * element_bytes(from));
     t.set(array, position(slice.getType(), at), zero_outside(t, slice, at, read));
   });
   t.team_barrier();

@@ -118,7 +118,7 @@ void copy_scales(ThreadCode& t, sched::MmaIntoOp mma) {
 void allocate_tensor_memory(ThreadCode& t) {
   t.call("__syncwarp");
   t.when(t.warp == 0, [&] {
-    t.call(allocate(t.cta_group()), {t.shared + t.number("tensor_address"), t.number("tensor_columns")});
+    t.call(allocate(t.cta_group()), {t.shared + t.memory.getTensorAddress(), t.memory.getTensorColumns()});
   });
   fence(t, sched::FenceKind::tcgen05_before);
 }
@@ -126,7 +126,7 @@ void allocate_tensor_memory(ThreadCode& t) {
 void free_tensor_memory(ThreadCode& t) {
   t.when(t.warp == 0, [&] {
     fence(t, sched::FenceKind::tcgen05_after);
-    t.call(deallocate(t.cta_group()), {t.tensor_memory, t.number("tensor_columns")});
+    t.call(deallocate(t.cta_group()), {t.tensor_memory, t.memory.getTensorColumns()});
   });
 }
 

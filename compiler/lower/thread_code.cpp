@@ -42,6 +42,7 @@ ThreadCode::ThreadCode(tile::KernelOp source)
     : Code(source),
       kernel(source),
       phase(phase_of(source)),
+      memory(memory_of(source)),
       chip(chip_of(source)),
       roles(collect<sched::RoleOp>(source)) {
   if (roles.empty()) refuse(kernel.getLoc(), "lower-to-threads needs a kernel that has roles");
@@ -51,9 +52,10 @@ ThreadCode::ThreadCode(tile::KernelOp source)
       static_cast<int>(llvm::alignTo(roles.back().getFirst() + roles.back().getWarps(), unit)) * warp_size;
   const std::string summary =
       fmt::format("for {} with {}", chip.name, kernel.getSchedule().value_or("").str());
-  target_ = thread::KernelOp::create(
-      builder, kernel.getTitle(), summary, threads, phase.clusterSize(), number("shared_bytes"),
-      ArrayRef<int>(), encode(builder.getContext(), launch_of(kernel)), builder.getArrayAttr({}));
+  target_ = thread::KernelOp::create(builder, kernel.getTitle(), summary, threads, phase.clusterSize(),
+                                     memory.getSharedBytes(), ArrayRef<int>(),
+                                     encode(builder.getContext(), launch_of(kernel)),
+                                     builder.getArrayAttr({}), mlir::IntegerAttr());
   builder.setInsertionPointToEnd(&target_.getRegion().emplaceBlock());
   builder.setLoc(builder.getUnknownLoc());
 }
@@ -116,11 +118,6 @@ Int ThreadCode::from_thread(const std::string& key, llvm::function_ref<Int(const
 void ThreadCode::bind(Value value, Value array) {
   arrays[value] = array;
   if (!is_tile(value)) scalars[value] = get(array);
-}
-
-int ThreadCode::number(StringRef attribute) {
-  const auto value = kernel->getAttrOfType<mlir::IntegerAttr>(attribute);
-  return value ? static_cast<int>(value.getInt()) : 0;
 }
 
 Value ThreadCode::parameter(StringRef name, Type type, mlir::DictionaryAttr source, int order) {

@@ -28,8 +28,6 @@ class ThreadCode : public Code {
   explicit ThreadCode(tile::KernelOp source);
   /// Sorts the parameters and adds the prelude.
   thread::KernelOp finish();
-  /// An attribute of the kernel, or 0.
-  int number(StringRef attribute);
   int cta_group() { return phase.getPair() ? 2 : 1; }
 
   // Each parameter is declared when it is first asked for.
@@ -53,6 +51,8 @@ class ThreadCode : public Code {
   /// Whether this thread acts for `agent`, on either side of a channel.
   Int acts_for(sched::Agent agent);
   void team_barrier();
+  /// The shared memory through which values cross the role's threads.
+  Int scratch() { return shared + static_cast<int>(role.getScratch()); }
 
   Value scalar(Value value);
   Int index(Value value) { return integer(scalar(value)); }
@@ -67,6 +67,7 @@ class ThreadCode : public Code {
 
   tile::KernelOp kernel;
   tile::PhaseAttr phase;
+  tile::MemoryAttr memory;
   const Chip& chip;
   SmallVector<sched::RoleOp> roles;
   int threads = 0;

@@ -97,6 +97,36 @@ Wrapper tma_load(int rank, LoadKind kind) {
           paired ? Feature::tcgen05 : Feature::tma};
 }
 
+/// `row` is the coordinate that runs down a box's rows.
+Wrapper tma_load_below(int rank, int row) {
+  std::string place;
+  for (int i = 0; i < rank; ++i) place += fmt::format(", c{}", i);
+  const std::string name = fmt::format("tma_load_below{}", row);
+  return {
+      name,
+      fmt::format(
+          R"(// A box with zeros from row `limit` on. One that this cuts goes by eight rows, and around the cut by one.
+template <int Rows>
+__device__ __forceinline__ void {0}(int to, int barrier, const TensorMap& map, const TensorMap& eight,
+                                                const TensorMap& one, int limit{1}) {{
+  const int first = c{2};
+  if (first >= limit) c{2} = -Rows;
+  if (first >= limit || limit - first >= Rows) return tma_load(to, barrier, map{3});
+#pragma unroll 1
+  for (int row = 0; row < Rows; ++row) {{
+    const int left = limit - first - row;
+    c{2} = left > 0 ? first + row : -8;
+    if (row % 8 == 0 && (left <= 0 || left >= 8)) {{
+      tma_load(to + row * 128, barrier, eight{3});
+      row += 7;
+    }} else {{
+      tma_load(to + row * 128, barrier, one{3});
+    }}
+  }}
+}})",
+          name, coordinates(rank, 0).parameters, row, place)};
+}
+
 /// Moves arithmetic out of `loop` if it can. NVRTC would not move a division past a barrier's wait.
 bool hoist(Value value, Operation* loop) {
   if (!loop->isAncestor(value.getParentBlock()->getParentOp())) return true;
@@ -136,14 +166,18 @@ SmallVector<int> map_order(const TensorAccess& access) {
   return order;
 }
 
-Value tensor_map(ThreadCode& t, const TensorAccess& access, StringRef rows, const SharedLayout& box) {
+/// With `cut`, the kernel applies the limit of the rows itself.
+Value tensor_map(ThreadCode& t, const TensorAccess& access, StringRef rows, const SharedLayout& box,
+                 bool cut = false) {
   const int argument = static_cast<int>(llvm::cast<BlockArgument>(access.view).getArgNumber());
   TensorMapDescription map{.argument = argument,
                            .swizzle_bytes = box.swizzle_bytes == 16 ? 0 : box.swizzle_bytes};
   for (const int dimension : map_order(access)) {
     const StringAttr axis = range_axis(access.indices[dimension]);
     const int extent = map.dimensions.empty() ? box.columns : axis && axis == rows ? box.rows : 1;
-    map.dimensions.push_back({formula_of(access.limits[dimension]).value_or(Formula()),
+    map.dimensions.push_back({cut && axis && axis == rows
+                                  ? formula(Formula::Op::size, argument, dimension)
+                                  : formula_of(access.limits[dimension]).value_or(Formula()),
                               formula(Formula::Op::stride, argument, dimension), extent});
   }
   if (const auto im2col = Im2col::of(access)) {
@@ -191,11 +225,16 @@ SmallVector<Input> first_pixel(ThreadCode& t, const TensorAccess& access, const 
   return inputs;
 }
 
-/// Calls `body` with the place in the buffer, the map and the corner of each box that this CTA fetches, and
-/// then the mask of the CTAs that get it, if there are several.
-void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType buffer,
-                  ArrayRef<int> multicast,
-                  llvm::function_ref<void(const Int&, ArrayRef<Input>, std::optional<Int>)> body) {
+struct Box {
+  SharedLayout shape;
+  Int offset;  ///< In the buffer.
+  SmallVector<Input> corner;
+  std::optional<Int> sharers;  ///< The mask of the CTAs that get it, if there are several.
+};
+
+/// Calls `body` for each box that this CTA fetches of the buffer's first `rows`, or with 0 of all.
+void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType buffer, int rows,
+                  ArrayRef<int> multicast, llvm::function_ref<void(const Box&)> body) {
   const SharedLayout layout = shared_layout_of(buffer);
 
   // The CTAs that want this tile each fetch a share of its rows for all of them.
@@ -213,12 +252,10 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
     lowest = lowest - place * spacing;
     shares *= ctas;
   }
-  const int share_rows = layout.rows / shares;
+  const int share_rows = (rows > 0 ? rows : layout.rows) / shares;
   int box_rows = std::min(share_rows, 256);
   while (share_rows % box_rows != 0) box_rows -= 8;
-  const Value map =
-      tensor_map(t, access, buffer.getRowAxis(),
-                 {box_rows, layout.panel_columns(), layout.element_bytes, layout.swizzle_bytes});
+  const SharedLayout shape{box_rows, layout.panel_columns(), layout.element_bytes, layout.swizzle_bytes};
   // A pair's CTAs each hold half of the right operand.
   const auto half = [&](StringAttr axis, int extent) {
     return extent < size_of_axis(t.kernel, axis) ? t.cluster_rank() * extent : Int(0);
@@ -230,16 +267,15 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
     t.repeat(layout.columns / layout.panel_columns(), "panel", [&](const Int& panel) {
       t.repeat(share_rows / box_rows, "box", [&](const Int& box) {
         const Int row = share * share_rows + box * box_rows;
-        SmallVector<Input> inputs{map};
         const Int down = row + half(buffer.getRowAxis(), layout.rows);
         const Int across = panel * layout.panel_columns() + half(buffer.getColumnAxis(), layout.columns);
         const bool im2col = Im2col::of(access).has_value();
-        llvm::append_range(inputs, im2col ? first_pixel(t, access, down, across, loop)
-                                          : corner(t, access,
-                                                   {{buffer.getRowAxis().str(), down},
-                                                    {buffer.getColumnAxis().str(), across}}));
-        body(panel * layout.panel_bytes() + row * layout.swizzle_bytes, inputs,
-             shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt);
+        const SmallVector<Input> at =
+            im2col ? first_pixel(t, access, down, across, loop)
+                   : corner(t, access,
+                            {{buffer.getRowAxis().str(), down}, {buffer.getColumnAxis().str(), across}});
+        body({shape, panel * layout.panel_bytes() + row * layout.swizzle_bytes, at,
+              shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt});
       });
     });
   });
@@ -250,27 +286,43 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
 void lower_tma_prefetch(ThreadCode& t, sched::PrefetchOp prefetch) {
   const auto buffer = llvm::cast<sched::BufferType>(prefetch.getBufferAttr().getValue());
   const TensorAccess access = TensorAccess::of(prefetch);
-  for_each_box(t, access, buffer, prefetch.getMulticast(), [&](const Int&, ArrayRef<Input> box, const auto&) {
-    t.call(tma_prefetch(access.type().getRank()), box);
+  for_each_box(t, access, buffer, 0, prefetch.getMulticast(), [&](const Box& box) {
+    SmallVector<Input> inputs{tensor_map(t, access, buffer.getRowAxis(), box.shape)};
+    llvm::append_range(inputs, box.corner);
+    t.call(tma_prefetch(access.type().getRank()), inputs);
   });
 }
 
 void lower_tma_copy(ThreadCode& t, sched::CopyOp copy, sched::ChannelOp channel) {
   const TensorAccess access = TensorAccess::of(copy);
-  // On GeForce Blackwell, ptxas makes a call, with a stack frame, of a load to `.shared::cluster`.
-  const bool local = !t.chip.has(Feature::multicast);
-  const auto load = [&](const Int& offset, ArrayRef<Input> box, const std::optional<Int>& sharers) {
-    SmallVector<Input> inputs{t.index(copy.getBuffer()) + offset, filling_barrier(t, channel)};
-    llvm::append_range(inputs, box);
-    if (sharers) inputs.push_back(*sharers);
-    t.call(tma_load(access.type().getRank(), {.multicast = sharers.has_value(),
-                                              .paired = t.cta_group() == 2,
-                                              .im2col = Im2col::of(access).has_value(),
-                                              .streamed = t.phase.getStream(),
-                                              .local = local}),
-           inputs);
+  const int rank = access.type().getRank();
+  const StringAttr rows = copy.getBuffer().getType().getRowAxis();
+  const auto load = [&](const Box& box) {
+    const int page = static_cast<int>(copy.getFirst()) * box.shape.swizzle_bytes;
+    const Value map = tensor_map(t, access, rows, box.shape, copy.getCut());
+    SmallVector<Input> inputs{t.index(copy.getBuffer()) + (box.offset + page), filling_barrier(t, channel), map};
+    // On GeForce Blackwell, ptxas makes a call, with a stack frame, of a load to `.shared::cluster`.
+    std::string function = t.use(tma_load(rank, {.multicast = box.sharers.has_value(),
+                                                 .paired = t.cta_group() == 2,
+                                                 .im2col = Im2col::of(access).has_value(),
+                                                 .streamed = t.phase.getStream(),
+                                                 .local = !t.chip.has(Feature::multicast)}));
+    if (copy.getCut()) {
+      const SmallVector<int> order = map_order(access);
+      const auto* down = llvm::find_if(order, [&](int i) { return range_axis(access.indices[i]) == rows; });
+      for (SharedLayout part = box.shape; const int count : {8, 1}) {
+        part.rows = count;
+        inputs.push_back(tensor_map(t, access, rows, part, true));
+      }
+      inputs.push_back(t.index(access.limits[*down]));
+      function = t.use(tma_load_below(rank, static_cast<int>(down - order.begin())), box.shape.rows);
+    }
+    llvm::append_range(inputs, box.corner);
+    if (box.sharers) inputs.push_back(*box.sharers);
+    t.call(function, inputs);
   };
-  for_each_box(t, access, copy.getBuffer().getType(), copy.getMulticast(), load);
+  for_each_box(t, access, copy.getBuffer().getType(), static_cast<int>(copy.getRows()), copy.getMulticast(),
+               load);
 }
 
 void lower_tma_store(ThreadCode& t, tile::StoreOp store) {

@@ -3,7 +3,7 @@
 // tile's loads in flight during an epilogue.
 //
 //   sched.channel "a_b" 4 x [...]        sched.channel "a_b" 4 x [...] {offset = 0, barriers = 229376}
-//   tile.store ... {tma}                 tile.store ... {tma, offset = 196608}
+//   tile.store ... by tma                tile.store ... by tma {offset = 196608}
 #include <fmt/format.h>
 
 #include <map>
@@ -16,10 +16,6 @@
 
 namespace kiln::compiler {
 namespace {
-
-void set_number(tile::KernelOp kernel, StringRef name, int number) {
-  kernel->setAttr(name, mlir::Builder(kernel.getContext()).getI32IntegerAttr(number));
-}
 
 int allocate_tensor_memory(tile::KernelOp kernel) {
   int columns = 0;
@@ -37,19 +33,19 @@ int allocate_tensor_memory(tile::KernelOp kernel) {
   return columns == 0 ? 0 : static_cast<int>(llvm::PowerOf2Ceil(std::max(columns, 32)));
 }
 
-/// Turns the position of each saved value into its offset in bytes.
-void allocate_partials(tile::KernelOp kernel) {
+/// Turns the position of each saved value into its offset in bytes, and gives the size of all.
+int allocate_partials(tile::KernelOp kernel) {
   SmallVector<int> offsets{0};
   for (auto save : collect<sched::SavePartialOp>(kernel)) {
     save.setOffset(offsets.back());
     offsets.push_back(offsets.back() + held_bytes(save.getValue(), role_of(save)));
   }
-  if (offsets.size() == 1) return;
+  if (offsets.size() == 1) return 0;
   for (auto load : collect<sched::LoadPartialOp>(kernel)) load.setOffset(offsets[load.getOffset()]);
-  set_number(kernel, "slot_bytes", offsets.back());
   LaunchDescription launch = launch_of(kernel);
   launch.partial_bytes = formula(Formula::Op::multiply, launch.partial_bytes, formula(offsets.back()));
   kernel->setAttr("launch", encode(kernel.getContext(), launch));
+  return offsets.back();
 }
 
 }  // namespace
@@ -75,16 +71,17 @@ void allocate_memory(tile::KernelOp kernel) {
     channel.setOffset(pool + *offset);
     used = std::max(used, pool + static_cast<int>(*offset) + slot_size(channel));
   }
-  std::optional<int> staging;
-  for (auto store : collect<tile::StoreOp>(kernel)) {
-    const int warps = static_cast<int>(role_of(store).getWarps());
-    if (!boxed_store(store, warps * warp_size)) {
-      store.setTma(false);
-      store.setStaged(false);
+  for (auto role : collect<sched::RoleOp>(kernel)) {
+    const int warps = static_cast<int>(role.getWarps());
+    std::optional<int> staging;
+    for (auto store : collect<tile::StoreOp>(role)) {
+      if (store.getPath() == tile::Path::direct || !boxed_store(store, warps * warp_size)) {
+        store.removePlanAttr();
+        continue;
+      }
+      if (!staging) staging = take(staging_bytes(warps, store.getPath() == tile::Path::tma));
+      store.setOffset(staging);
     }
-    if (!store.getTma() && !store.getStaged()) continue;
-    if (!staging) staging = take(staging_bytes(warps, store.getTma()));
-    store.setOffset(staging);
   }
   take_slots(sched::Space::response);
   for (auto channel : channels) {
@@ -106,23 +103,25 @@ void allocate_memory(tile::KernelOp kernel) {
   }
   for (auto recall : collect<sched::RecallOp>(kernel))
     recall.setShelf(shelves[static_cast<int>(recall.getShelf())]);
-  int scratch = 0;
-  for (Operation* op : collect<Operation*>(kernel)) scratch = std::max(scratch, scratch_bytes(op));
-  if (scratch > 0) set_number(kernel, "scratch", take(scratch));
-  if (const int columns = allocate_tensor_memory(kernel)) {
-    set_number(kernel, "tensor_columns", columns);
-    set_number(kernel, "tensor_address", take(4));
+  for (auto role : collect<sched::RoleOp>(kernel)) {
+    int scratch = 0;
+    for (Operation* op : collect<Operation*>(role)) scratch = std::max(scratch, scratch_bytes(op));
+    if (scratch > 0) role.setScratch(take(scratch));
+  }
+  const int columns = allocate_tensor_memory(kernel);
+  const int tensor_address = columns > 0 ? take(4) : 0;
+  if (columns > 0) {
     LaunchDescription launch = launch_of(kernel);
     launch.ctas_per_sm = tensor_columns_per_sm / columns;
     kernel->setAttr("launch", encode(kernel.getContext(), launch));
   }
-  set_number(kernel, "shared_bytes", used);
+  kernel.setMemoryAttr(
+      tile::MemoryAttr::get(kernel.getContext(), used, columns, tensor_address, allocate_partials(kernel)));
   if (const Chip& chip = chip_of(kernel); used > chip.shared_bytes) {
     refuse(kernel.getLoc(), fmt::format("this schedule needs {} bytes of shared memory, but {} has {}; "
                                         "use fewer stages or a smaller tile",
                                         used, chip.name, chip.shared_bytes));
   }
-  allocate_partials(kernel);
 }
 
 }  // namespace kiln::compiler

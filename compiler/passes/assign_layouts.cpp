@@ -118,7 +118,7 @@ class Assigner {
           if (staged_load(operand)) staged_.insert(operand);
         }
       }
-      if (isa<tile::LoadOp, tile::StoreOp>(op)) accesses.push_back(TensorAccess::of(op));
+      if (isa<tile::AccessOpInterface>(op)) accesses.push_back(TensorAccess::of(op));
     }
     // The largest tile decides. Among equals, the narrowest elements do, since they need the longest vectors.
     const auto weight = [&](const TensorAccess& access) {
@@ -191,9 +191,15 @@ class Assigner {
       copy = op->getResult(0);
       set_layout(copy, layout);
       for (OpOperand& operand : op->getOpOperands())
-        demand(operand, isa<sched::FetchOp>(op) ? in_vectors(operand.get(), 16) : layout);
+        demand(operand, isa<sched::FetchOp>(op) ? fetched(operand.get()) : layout);
     }
     return copy;
+  }
+
+  /// In which threads copy a load that the math fetches. An MMA's operand is copied only once.
+  [[nodiscard]] Layout fetched(Value load) const {
+    if (!staged_.contains(load)) return in_vectors(load, 16);
+    return coalesced(TensorAccess::of(load.getDefiningOp()), loading_threads());
   }
 
   void demand(OpOperand& operand, const Layout& layout, bool exact = false) {
@@ -205,14 +211,15 @@ class Assigner {
     demand(mma.getAccMutable(), result, true);
     for (OpOperand* operand : {&mma.getAMutable(), &mma.getBMutable()}) {
       const Value value = operand->get();
+      const StringAttr side = operand == &mma.getAMutable() ? mma.getMAttr() : mma.getNAttr();
       if (staged_.contains(value)) {
-        demand(*operand, copied(value, operand == &mma.getAMutable() ? mma.getM() : mma.getN(), mma.getK()));
+        demand(*operand, copied(value, side, mma.getK()));
       } else if (takes_registers(mma) && operand == &mma.getAMutable()) {
         demand(*operand,
                left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
-      } else if (free_.contains(value) && depends_on(value, is_computed)) {
-        demand(*operand, blocked(value.getType(), mma.getKAttr(), warps_ * warp_size,
-                                 16 / element_bytes(value.getType())));
+      } else if (is_turned(*operand) || (free_.contains(value) && depends_on(value, is_computed))) {
+        demand(*operand, blocked(value.getType(), is_turned(*operand) ? side : mma.getKAttr(),
+                                 warps_ * warp_size, 16 / element_bytes(value.getType())));
       } else {
         demand(*operand, at_hand(value));
       }
@@ -226,16 +233,10 @@ class Assigner {
       if (!is_tile(operand.get())) continue;
       if (isa<scf::ForOp, scf::YieldOp>(op)) {
         demand(operand, carried_in(operand), true);
-      } else if (isa<sched::SavePartialOp, sched::SendOp>(op)) {
-        demand(operand, preferred(operand.get().getType()), true);
-      } else if (auto store = dyn_cast<tile::StoreOp>(op)) {
-        demand(operand, at_hand(store.getValue()));
-      } else if (isa<tile::ReduceOp, tile::ReportOp>(op) ||
-                 (isa<tile::SliceOp>(op) && operand.getOperandNumber() == 0)) {
-        demand(operand, at_hand(op->getOperand(0)));
+      } else if (const Value model = model_of(operand)) {
+        demand(operand, at_hand(model), isa<tile::MaskOp>(op) && operand.getOperandNumber() == 0);
       } else {
-        demand(operand, layout_of(op->getResult(0).getType()),
-               isa<tile::MaskOp>(op) && operand.getOperandNumber() == 0);
+        demand(operand, preferred(operand.get().getType()), true);
       }
     }
   }

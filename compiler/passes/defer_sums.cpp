@@ -15,7 +15,7 @@ bool gather_terms(Value value, BlockArgument total, SmallVector<Value>& terms) {
   if (!value.hasOneUse() || value.getParentBlock() != total.getOwner() || value.getType() != total.getType())
     return false;
   auto sum = value.getDefiningOp<tile::ReduceOp>();
-  if (value == total || (sum && sum.getFunction() == MathFunction::add && !sum->hasAttr("across_threads"))) {
+  if (value == total || (sum && sum.getFunction() == MathFunction::add && !sum.getAcrossThreads())) {
     terms.push_back(value);
     return true;
   }
@@ -48,8 +48,8 @@ void defer(scf::ForOp loop, BlockArgument total) {
       tile::MapOp::create(builder, sum.getValue().getType(), MathFunction::broadcast, parts, StringAttr());
   auto whole = tile::ReduceOp::create(builder, sum.getType(), MathFunction::add, spread, sum.getAxisAttr());
   parts.replaceAllUsesExcept(whole, spread);
-  sum->setAttr("within_thread", builder.getUnitAttr());
-  whole->setAttr("across_threads", builder.getUnitAttr());
+  sum.setWithinThread(true);
+  whole.setAcrossThreads(true);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class Limiter {
 
   void run() {
     for (auto loop : collect<scf::ForOp>(kernel_)) {
-      const auto axis = loop->getAttrOfType<StringAttr>("axis");
+      const StringAttr axis = loop_axis(loop);
       if (!axis) continue;
       const auto end =
           loop->hasAttr("extent") ? formula_in(loop, "extent") : formula_of(loop.getUpperBound());
@@ -108,7 +108,8 @@ class Limiter {
     }
     tile::ReportOp::create(
         builder, (count > max_size).value(builder, builder.getI1Type()), ValueRange(),
-        fmt::format("there are more of these tiles than 32 bits leave room for, {}", max_size), true);
+        fmt::format("there are more of these tiles than 32 bits leave room for, {}", max_size), true,
+        mlir::IntegerAttr());
   }
 
   /// The steps of all tiles that are cut are counted together, with some more for each piece.

@@ -85,8 +85,8 @@ void mark_activities(tile::KernelOp kernel) {
     marker.mark(Builder::atBlockBegin(role.getLoc(), role.getBody()), "start");
     marker.mark(Builder::atBlockEnd(role.getLoc(), role.getBody()), "end");
   }
-  kernel->setAttr("activities", attributes.getStrArrayAttr(SmallVector<StringRef>(marker.activities.begin(),
-                                                                                  marker.activities.end())));
+  kernel.setActivitiesAttr(
+      attributes.getStrArrayAttr(SmallVector<StringRef>(marker.activities.begin(), marker.activities.end())));
 }
 
 }  // namespace kiln::compiler

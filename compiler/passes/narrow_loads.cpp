@@ -1,10 +1,9 @@
-// Loads each element once where neighbours share it, and marks the loads of an MMA's loop that feed math, for
-// `stage-operands` to bring through a ring. With k of size 256:
+// Loads each element once where neighbours share it. The math takes a load that the plan fetches through
+// `sched.fetch`, for `stage-operands` to bring through a ring. With k of size 256:
 //
-//   %w = tile.load %W[range(%k) / 2, %n] -> [n, k]      %bytes = tile.load %W[range(%k / 2), %n] -> [n,
-//   k_by2]
-//                                                       %w = sched.fetch %bytes ["n", "k"] -> [n, k]
-//   %s = tile.load %S[range(%k) / 512] -> [k]           %s = broadcast(tile.load %S[%k / 512]) -> [k]
+//   %w = tile.load %W[range(%k) / 2, %n]         %bytes = tile.load %W[range(%k / 2), %n] -> [n, k_by2]
+//                                                %w = sched.fetch %bytes ["n", "k"] -> [n, k]
+//   %s = tile.load %S[range(%k) / 512]           %s = broadcast(tile.load %S[%k / 512])
 #include <fmt/format.h>
 
 #include "compiler/analysis/access.h"
@@ -37,22 +36,40 @@ class Narrower {
   bool fetch() {
     const int bytes = element_bytes(load_.getType());
     const Value dense = load_.getIndices()[load_.getView().getType().getDense()];
-    const auto* other =
-        llvm::find_if(indices_, [&](Value index) { return is_tile(index) && index != dense; });
-    const int rows = other == indices_.end() ? 1 : distinct(*other);
-    const int columns = distinct(dense);
     const Quotient along = quotient_of(dense).value_or(Quotient());
-    // Rows that are no multiple of the swizzle's period must be a single box.
+    const ArrayRef<StringAttr> axes = axes_of(load_.getType());
+    const StringRef row_axis = axes.size() == 1 ? "" : axes[axes[0] == along.axis ? 1 : 0].strref();
+    const bool gathers = is_gather(load_);
+    const auto* other =
+        llvm::find_if(indices_, [&](Value index) { return has_axis(index.getType(), row_axis); });
+    const int rows = other == indices_.end() ? 1
+                     : gathers               ? size_of_axis(kernel_, row_axis)
+                                             : distinct(*other);
+    const int columns = distinct(dense);
+    // For TMA, rows that are no multiple of the swizzle's period must be a single box.
     constexpr int largest_box = 256;
     if (rows == 0 || columns == 0 || columns * bytes % 16 != 0 ||
         known_divisor(along.start) / along.divisor * bytes < 16 ||
-        (rows % 8 != 0 && std::max(rows, columns) > largest_box)) {
+        (load_.getPath() == tile::Path::tma && rows % 8 != 0 && std::max(rows, columns) > largest_box)) {
       return false;
     }
-    const Value source = reload(llvm::map_to_vector(indices_, [&](Value i) { return narrowed(i); }), 2);
-    const StringRef row_axis = other == indices_.end() ? "" : axes_of(other->getType())[0].strref();
-    load_.replaceAllUsesWith(
-        sched::FetchOp::create(builder_, load_.getType(), source, row_axis, along.axis.strref()).getResult());
+    const auto is_math = [](OpOperand& use) { return !isa<tile::MmaOp, sched::FetchOp>(use.getOwner()); };
+    Value source = load_;
+    if (llvm::all_of(load_->getUses(), is_math)) {
+      const auto narrow = [&](Value index) { return gathers && index != dense ? index : narrowed(index); };
+      source = reload(llvm::map_to_vector(indices_, narrow), 2, load_.getPlanAttr());
+    } else {
+      // An operand stays in its slot anyway, so its registers are taken only when the math begins.
+      Operation* first = load_->getBlock()->getTerminator();
+      for (OpOperand& use : llvm::make_filter_range(load_->getUses(), is_math)) {
+        Operation* user = load_->getBlock()->findAncestorOpInBlock(*use.getOwner());
+        if (user->isBeforeInBlock(first)) first = user;
+      }
+      builder_.setInsertionPoint(first);
+    }
+    const Value fetched =
+        sched::FetchOp::create(builder_, load_.getType(), source, row_axis, along.axis.strref());
+    load_.getResult().replaceUsesWithIf(fetched, is_math);
     return true;
   }
 
@@ -62,7 +79,7 @@ class Narrower {
       return is_tile(index) && !range_axis(index) && distinct(index) == 1;
     };
     if (llvm::none_of(indices_, uniform) || llvm::any_of(load_->getUsers(), llvm::IsaPred<tile::MmaOp>) ||
-        load_->hasAttr("channel")) {
+        load_.getChannel()) {
       return;
     }
     const Value fewer = reload(llvm::map_to_vector(indices_, [&](Value index) {
@@ -114,7 +131,7 @@ class Narrower {
   }
 
   /// The load at other indices, with at least `rank` axes.
-  Value reload(ArrayRef<Value> indices, std::size_t rank = 0) {
+  Value reload(ArrayRef<Value> indices, std::size_t rank = 0, tile::TransferAttr plan = {}) {
     SmallVector<StringAttr> axes;
     for (const auto axis : kernel_.getAxes().getAsRange<tile::AxisAttr>()) {
       if (llvm::any_of(indices, [&](Value index) { return has_axis(index.getType(), axis.getName()); }))
@@ -125,7 +142,7 @@ class Narrower {
     const Type type =
         axes.empty() ? element : tile::TileType::get(kernel_.getContext(), axes, element, Layout());
     return tile::LoadOp::create(builder_, type, load_.getView(), indices, load_.getLimits(), load_.getFill(),
-                                load_.getPadded());
+                                load_.getPadded(), plan);
   }
 
   tile::LoadOp load_;
@@ -137,14 +154,10 @@ class Narrower {
 }  // namespace
 
 void narrow_loads(tile::KernelOp kernel) {
-  // A pair's loads all signal the leader, which the other CTA's threads would never learn.
-  const bool paired = phase_of(kernel).getPair();
-  const auto loads = collect<tile::LoadOp>(kernel);
-  const auto fetched = llvm::filter_to_vector(loads, is_worth_fetching);
-  for (auto load : loads) {
+  for (auto load : collect<tile::LoadOp>(kernel)) {
     Narrower narrower(load);
     if (is_scales(load)) narrower.narrow_scales();
-    if (paired || !llvm::is_contained(fetched, load) || !narrower.fetch()) narrower.drop_uniform_axes();
+    if (!load.isFetched() || !narrower.fetch()) narrower.drop_uniform_axes();
   }
   canonicalize(kernel);
 }

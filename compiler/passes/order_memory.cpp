@@ -45,11 +45,9 @@ void order_memory(tile::KernelOp kernel) {
     const auto view = dyn_cast<tile::ViewType>(output.getType());
     if (!view || !view.getWritable()) continue;
     const auto accesses = accesses_of(output);
-    if (accesses.size() > 1) {
-      for (Operation* access : accesses) {
-        Builder builder(access->getLoc(), access);
-        sched::FenceOp::create(builder, sched::FenceKind::team);
-      }
+    for (Operation* access : accesses) {
+      Builder builder(access->getLoc(), access);
+      if (!is_only_access(access)) sched::FenceOp::create(builder, sched::FenceKind::team);
     }
     auto store = accesses.size() == 1 ? dyn_cast<tile::StoreOp>(accesses[0]) : tile::StoreOp();
     for (const BlockArgument input : kernel.getBody()->getArguments()) {

@@ -32,17 +32,15 @@ void guard_masks(tile::KernelOp kernel);
 void assign_layouts(tile::KernelOp kernel);
 void defer_sums(tile::KernelOp kernel);
 void stage_operands(tile::KernelOp kernel);
+void cut_pages(tile::KernelOp kernel);
 void prefetch_loads(tile::KernelOp kernel);
 void keep_loads(tile::KernelOp kernel);
 void place_accumulators(tile::KernelOp kernel);
-void skew_loops(tile::KernelOp kernel);
 void specialize_warps(tile::KernelOp kernel);
-void overlap_mmas(tile::KernelOp kernel);
-void stagger_warpgroups(tile::KernelOp kernel);
+void pipeline_loops(tile::KernelOp kernel);
 void place_mma_waits(tile::KernelOp kernel);
-void count_arrivals(tile::KernelOp kernel);
+void synchronize_channels(tile::KernelOp kernel);
 void allocate_memory(tile::KernelOp kernel);
-void insert_fences(tile::KernelOp kernel);
 /// Runs only for a timeline, before the lowering passes.
 void mark_activities(tile::KernelOp kernel);
 /// Replaces the kernel by a `thread.kernel`.
@@ -68,22 +66,31 @@ inline constexpr std::array refining_passes{
 
 /// These carry out the plan.
 inline constexpr std::array scheduling_passes{
-    Pass{"fuse-products", fuse_products},     Pass{"relax-functions", relax_functions},
-    Pass{"size-tiles", size_tiles},           Pass{"limit-counts", limit_counts},
-    Pass{"cut-chains", cut_chains},           Pass{"select-instructions", select_instructions},
-    Pass{"narrow-loads", narrow_loads},       Pass{"guard-masks", guard_masks},
-    Pass{"spread-tiles", spread_tiles},       Pass{"distribute-work", distribute_work},
-    Pass{"assign-layouts", assign_layouts},   Pass{"defer-sums", defer_sums},
-    Pass{"stage-operands", stage_operands},   Pass{"prefetch-loads", prefetch_loads},
-    Pass{"keep-loads", keep_loads},           Pass{"place-accumulators", place_accumulators},
-    Pass{"skew-loops", skew_loops},           Pass{"specialize-warps", specialize_warps},
-    Pass{"overlap-mmas", overlap_mmas},       Pass{"stagger-warpgroups", stagger_warpgroups},
-    Pass{"place-mma-waits", place_mma_waits}, Pass{"count-arrivals", count_arrivals},
+    Pass{"fuse-products", fuse_products},
+    Pass{"relax-functions", relax_functions},
+    Pass{"size-tiles", size_tiles},
+    Pass{"limit-counts", limit_counts},
+    Pass{"cut-chains", cut_chains},
+    Pass{"narrow-loads", narrow_loads},
+    Pass{"select-instructions", select_instructions},
+    Pass{"guard-masks", guard_masks},
+    Pass{"spread-tiles", spread_tiles},
+    Pass{"distribute-work", distribute_work},
+    Pass{"assign-layouts", assign_layouts},
+    Pass{"defer-sums", defer_sums},
+    Pass{"stage-operands", stage_operands},
+    Pass{"cut-pages", cut_pages},
+    Pass{"prefetch-loads", prefetch_loads},
+    Pass{"keep-loads", keep_loads},
+    Pass{"place-accumulators", place_accumulators},
+    Pass{"specialize-warps", specialize_warps},
+    Pass{"pipeline-loops", pipeline_loops},
+    Pass{"place-mma-waits", place_mma_waits},
+    Pass{"synchronize-channels", synchronize_channels},
     Pass{"allocate-memory", allocate_memory},
 };
 
 inline constexpr std::array lowering_passes{
-    Pass{"insert-fences", insert_fences},
     Pass{"lower-to-threads", lower_to_threads},
 };
 

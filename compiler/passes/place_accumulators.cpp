@@ -25,8 +25,10 @@ bool is_tcgen05(tile::MmaOp mma) { return mma && mma.getInstruction() == tile::I
 /// `scope` is a loop, or the one MMA of the one sum.
 void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
   SmallVector<Type> buffers;
+  unsigned teams = 0;
   for (const Sum& sum : sums) {
     tile::MmaOp mma = sum.products[0];
+    teams |= team_bit(mma);
     buffers.push_back(sched::BufferType::get(kernel.getContext(), sched::Space::tensor, mma.getMAttr(),
                                              size_of_axis(kernel, mma.getM()), mma.getNAttr(),
                                              size_of_axis(kernel, mma.getN()), element_of(mma.getType())));
@@ -47,8 +49,9 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
                                              types.getStringAttr(""), 128, types.getStringAttr(""),
                                              for_scales, types.getI32Type()));
   }
-  const Value channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05,
-                                       sched::Agent::threads, phase_of(kernel).getPair());
+  auto channel = create_channel(kernel, "sums", 1, buffers, sched::Agent::tcgen05, sched::Agent::threads,
+                                phase_of(kernel).getPair());
+  channel.setTeams(teams);
   auto loop = dyn_cast<scf::ForOp>(scope);
   Builder builder(scope->getLoc(), scope);
   auto acquire = sched::AcquireOp::create(builder, buffers, channel);
@@ -63,7 +66,8 @@ void place(tile::KernelOp kernel, Operation* scope, ArrayRef<Sum> sums) {
   SmallVector<Value> values;
   for (const auto& [sum, buffer] : llvm::zip(sums, wait.getBuffers())) {
     values.push_back(sched::ReadOp::create(builder, sum.result.getType(), buffer,
-                                           written.value(builder, builder.getI1Type())));
+                                           written.value(builder, builder.getI1Type()),
+                                           tile::MmaOp(sum.products[0]).getTeamAttr()));
   }
   sched::ReleaseOp::create(builder, channel);
   for (auto [sum, value] : llvm::zip(sums, values)) {

@@ -55,13 +55,14 @@ class Cloner {
     const auto mapped = [&](ArrayRef<Value> values) {
       return llvm::map_to_vector(values, [&](Value value) { return (*this)[value]; });
     };
-    auto prefetch = sched::PrefetchOp::create(builder_, load->getLoc(), access.view, mapped(access.indices),
-                                              mapped(access.limits), access.shape, false, mlir::TypeAttr());
+    auto prefetch =
+        sched::PrefetchOp::create(builder_, load->getLoc(), access.view, mapped(access.indices),
+                                  mapped(access.limits), access.shape, false, mlir::TypeAttr(), StringAttr());
     auto copy = dyn_cast<sched::CopyOp>(load);
     if (!copy) return;
     sched::ChannelOp channel = channel_of(copy.getBuffer().getDefiningOp());
     prefetch.setStaged(true);
-    if (const auto producer = channel->getAttr("producer")) prefetch->setAttr("producer", producer);
+    prefetch.setProducer(channel.getProducer());
     if (channel.getWriter() != sched::Agent::tma) return;
     prefetch.setBuffer(copy.getBuffer().getType());
     prefetch.setMulticast(copy.getMulticast());
@@ -145,7 +146,7 @@ class Prefetcher {
     const Int from = number(cloner, loop.getLowerBound());
     const Int to = number(cloner, loop.getUpperBound());
     const Int step = number(cloner, loop.getStep());
-    if (!loop->hasAttr("axis") || collect<scf::ForOp>(loop).size() > 1) {
+    if (!loop_axis(loop) || collect<scf::ForOp>(loop).size() > 1) {
       cloner.map(loop.getInductionVar(), from.value(builder_));
       return under(from < to, [&] { visit(*loop.getBody(), cloner); });
     }
@@ -171,9 +172,10 @@ class Prefetcher {
   bool is_wanted(Operation* load) {
     // A second pass over a tensor finds it in the caches.
     Block* first_pass = passes_.try_emplace(TensorAccess::of(load).view, load->getBlock()).first->second;
-    if (load->hasAttr("early")) return false;
-    return first_pass == load->getBlock() &&
-           (trips_ > 0 || load->hasAttr("prefetch") || load->hasAttr("unchanging"));
+    if (first_pass != load->getBlock()) return false;
+    if (auto copy = dyn_cast<sched::CopyOp>(load)) return trips_ > 0 && copy.getRows() == 0;
+    auto direct = llvm::cast<tile::LoadOp>(load);
+    return !direct.getEarly() && (trips_ > 0 || direct.getPrefetch() || direct.getUnchanging());
   }
 
   tile::KernelOp kernel_;
@@ -192,10 +194,10 @@ void load_early(tile::KernelOp kernel) {
       Builder builder(load.getLoc(), fence);
       Cloner cloner(builder, fence->getParentOp());
       for (const Value argument : fence->getBlock()->getArguments()) cloner.map(argument, argument);
-      if (!load->hasAttr("unchanging") || !cloner.clone(load->getOperands())) continue;
+      if (!load.getUnchanging() || !cloner.clone(load->getOperands())) continue;
       for (OpOperand& operand : load->getOpOperands()) operand.set(cloner[operand.get()]);
       load->moveBefore(fence);
-      load->setAttr("early", builder.getUnitAttr());
+      load.setEarly(true);
       launch.unchanging.push_back(static_cast<int>(llvm::cast<BlockArgument>(load.getView()).getArgNumber()));
     }
   }

@@ -1,9 +1,9 @@
-// Turns each MMA the way that its plan says, and marks the stores that go through shared memory. With `swap`
-// and `store = tma`:
+// Turns each MMA the way that its plan says, and fits what goes by TMA to the tile's real sizes. With `swap`:
 //
 //   tile.mma wgmma %a, %b, %acc ["m", "n", "k"]      tile.mma wgmma %b, %a, %acc ["n", "m", "k"]
-//   tile.store %y to %c[...]                         tile.store %y to %c[...] {tma}
+//   tile.store %y to %c[...] by tma                  if (inside) tile.store %y by tma else tile.store %y
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/pages.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
@@ -20,7 +20,8 @@ void swap_operands(tile::MmaOp mma) {
   mma.setNAttr(rows);
   const tile::MmaAttr own = mma.getPlanAttr();
   mma.setPlanAttr(tile::MmaAttr::get(mma.getContext(), own.getRows(), own.getColumns(), false,
-                                     own.getLeftOffset(), own.getRightOffset()));
+                                     own.getLeftOffset(), own.getRightOffset(), own.getLeftTurned(),
+                                     own.getRightTurned(), own.getShifted()));
 }
 
 /// The wide value is there anyway, and a narrow copy would need registers of its own.
@@ -31,15 +32,11 @@ tile::StoreOp clone_with_rounding(Builder& builder, tile::StoreOp store) {
   return llvm::cast<tile::StoreOp>(builder.clone(*store, mapping));
 }
 
-/// TMA writes whole 16-byte units, takes no negative corner, knows only the host's limits, and finishes in no
-/// order with other accesses. Tiles that it cannot write are stored directly.
+/// TMA writes whole 16-byte units, takes no negative corner, and knows only the host's limits. Tiles that it
+/// cannot write are stored directly.
 void store_by_tma(tile::StoreOp store) {
-  const auto touches = [](Operation* user) { return isa<tile::LoadOp, tile::StoreOp>(user); };
   const TensorAccess access = TensorAccess::of(store);
-  if (store.getAtomic() || !access.is_aligned_box() ||
-      llvm::count_if(store.getView().getUsers(), touches) != 1 || !isa<tile::TilesOp>(store->getParentOp())) {
-    return;
-  }
+  if (!access.is_aligned_box()) return store.setPath(tile::Path::direct);
   Builder builder(store.getLoc(), store);
   Int inside = 1;
   SmallVector<Value> limits = store.getLimits();
@@ -54,28 +51,35 @@ void store_by_tma(tile::StoreOp store) {
   if (!inside.is(1)) {
     auto branch = scf::IfOp::create(builder, inside.value(builder, builder.getI1Type()), true);
     builder.setInsertionPointToStart(branch.elseBlock());
-    clone_with_rounding(builder, store);
+    clone_with_rounding(builder, store).removePlanAttr();
     builder.setInsertionPointToStart(branch.thenBlock());
     std::exchange(store, clone_with_rounding(builder, store)).erase();
   }
   store.getLimitsMutable().assign(limits);
-  store.setTma(true);
+}
+
+/// The planner took each tile size for a multiple of 16. Where a smaller one moves a load's corner, threads
+/// copy it.
+void load_by_tma(tile::LoadOp load) {
+  const TensorAccess access = TensorAccess::of(load);
+  const StringAttr dense = access.dense_axis();
+  if (dense && fits_tma(load, dense)) return;
+  const auto pages = dense && fits_pages(load, dense) ? Pages::of(access) : std::nullopt;
+  const auto size = [&](StringAttr axis) { return size_of_axis(kernel_of(load), axis); };
+  const bool fits = pages && (!pages->is_cut || can_cut_rows(size(dense) * element_bytes(access.type())));
+  const int rows = fits ? pages->rows_in(size(pages->axis)) : 0;
+  load.setPath(rows > 0 ? tile::Path::tma : tile::Path::threads, rows);
 }
 
 }  // namespace
 
 void select_instructions(tile::KernelOp kernel) {
-  const tile::StorePath path = phase_of(kernel).getStore();
-  for (auto mma : collect<tile::MmaOp>(kernel)) {
+  for (auto mma : collect<tile::MmaOp>(kernel))
     if (mma.getPlanAttr() && mma.getPlanAttr().getSwap()) swap_operands(mma);
-    if (takes_registers(mma) && !pipeline_of(mma->getParentOp()).getOverlap() &&
-        is_shiftable(mma.getA(), mma.getK()))
-      mma->setAttr("shifted", mlir::UnitAttr::get(kernel.getContext()));
-  }
-  for (auto store : collect<tile::StoreOp>(kernel)) {
-    if (path == tile::StorePath::tma) store_by_tma(store);
-    if (path == tile::StorePath::staged) store.setStaged(is_stageable(store));
-  }
+  for (auto load : collect<tile::LoadOp>(kernel))
+    if (load.getPath() == tile::Path::tma) load_by_tma(load);
+  for (auto store : collect<tile::StoreOp>(kernel))
+    if (store.getPath() == tile::Path::tma) store_by_tma(store);
 }
 
 }  // namespace kiln::compiler

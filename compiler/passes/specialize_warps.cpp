@@ -46,8 +46,14 @@ bool has_effect(Operation* op) {
 
 /// The channel that a producer's operation fills.
 sched::ChannelOp filled_by(Operation* op) {
-  if (!isa<sched::CopyOp, sched::RequestTileOp>(op)) return channel_of(op);
+  if (!isa<sched::CopyOp, sched::WriteOp, sched::RequestTileOp>(op)) return channel_of(op);
   return channel_of(op->getOperands().back().getDefiningOp());
+}
+
+/// The teams that run an operation of those that compute. Each has barriers of its own.
+unsigned teams_of(Operation* op) {
+  if (sched::ChannelOp channel = filled_by(op)) return channel.getTeams();
+  return isa<sched::FenceOp>(op) ? ~0U : team_bit(op);
 }
 
 /// Drops the effects that `owns` does not claim, and with them what only they need.
@@ -133,11 +139,11 @@ void apply_budgets(ArrayRef<sched::RoleOp> roles, ArrayRef<DeclaredRole> declare
 }
 
 /// The next kernel prefetches as it starts, which is best done as this one's last loads are under way.
-void admit_next_kernel(ArrayRef<sched::RoleOp> roles, tile::PhaseAttr phase) {
+void admit_next_kernel(ArrayRef<sched::RoleOp> roles, std::size_t teams, tile::PhaseAttr phase) {
   if (!phase.getDependent()) return;
-  sched::RoleOp role = roles[roles.size() > 1 ? 1 : 0];
-  Builder builder = roles.size() > 1 ? Builder::atBlockEnd(role.getLoc(), role.getBody())
-                                     : Builder::atBlockBegin(role.getLoc(), role.getBody());
+  sched::RoleOp role = roles[roles.size() > teams ? teams : 0];
+  Builder builder = roles.size() > teams ? Builder::atBlockEnd(role.getLoc(), role.getBody())
+                                         : Builder::atBlockBegin(role.getLoc(), role.getBody());
   sched::FenceOp::create(builder, builder.getUnknownLoc(), sched::FenceKind::next_kernel);
 }
 
@@ -152,34 +158,33 @@ void specialize_warps(tile::KernelOp kernel) {
   for (Operation& op : llvm::make_early_inc_range(*kernel.getBody())) {
     if (!isa<sched::ChannelOp, sched::RoleOp>(op)) op.moveBefore(&body, body.end());
   }
-  if (!team_of(kernel).getSpecialize()) return admit_next_kernel({compute}, phase);
+  if (!team_of(kernel).getSpecialize()) return admit_next_kernel({compute}, 1, phase);
 
   const SmallVector<DeclaredRole> declared = declared_roles(kernel);
-  SmallVector<StringRef> loaders;
-  for (const DeclaredRole& role : declared) {
-    if (role.computes) {
-      compute.setTitle(role.name);
-    } else {
-      loaders.push_back(role.name);
-    }
+  const int teams = team_of(kernel).getCount();
+  SmallVector<sched::RoleOp> roles{compute};
+  for (int team = 1; team < teams; ++team) {
+    roles.push_back(llvm::cast<sched::RoleOp>(builder.clone(*compute)));
+    roles.back().setFirst(team * warps);
   }
+  SmallVector<StringRef> loaders;
+  for (const auto& [index, role] : llvm::enumerate(declared))
+    role.computes ? roles[index].setTitle(role.name) : loaders.push_back(role.name);
   if (loaders.empty()) loaders.push_back("load");
 
   const auto all = collect<Operation*>(compute);
-  SmallVector<sched::RoleOp> roles{compute};
-  int first = warps;
+  int first = teams * warps;
   const auto add_role = [&](StringRef title, Job job) {
     const auto owns = [&](Operation* op) {
       if (job_of(op) != job || job != Job::load) return job_of(op) == job;
-      const auto producer =
-          (isa<sched::PrefetchOp>(op) ? op : filled_by(op))->getAttrOfType<StringAttr>("producer");
-      return title == (producer ? producer.getValue() : loaders[0]);
+      auto prefetch = dyn_cast<sched::PrefetchOp>(op);
+      return title == (prefetch ? prefetch.getProducer() : filled_by(op).getProducer()).value_or(loaders[0]);
     };
     if (llvm::none_of(all, owns)) return;
     const bool elected = llvm::none_of(all, [&](Operation* op) {
       return isa<sched::CopyOp>(op) && owns(op) && written_by_threads(filled_by(op));
     });
-    if (job == Job::load || roles.size() == 1)
+    if (job == Job::load || std::ssize(roles) == teams)
       first = static_cast<int>(llvm::alignTo(first, warpgroup_warps));
     auto role = llvm::cast<sched::RoleOp>(builder.clone(*compute));
     role.setTitle(title);
@@ -192,13 +197,16 @@ void specialize_warps(tile::KernelOp kernel) {
   };
   for (const StringRef loader : loaders) add_role(loader, Job::load);
   add_role("mma", Job::mma);
-  keep_only(compute, Job::compute, [](Operation* op) { return job_of(op) == Job::compute; });
+  for (int team = 0; team < teams; ++team) {
+    keep_only(roles[team], Job::compute,
+              [&](Operation* op) { return job_of(op) == Job::compute && (teams_of(op) >> team & 1) != 0; });
+  }
   if (declared.empty()) {
     share_registers(roles, chip_of(kernel), phase.splitsLoop());
   } else {
     apply_budgets(roles, declared, kernel);
   }
-  admit_next_kernel(roles, phase);
+  admit_next_kernel(roles, teams, phase);
   canonicalize(kernel);
 }
 

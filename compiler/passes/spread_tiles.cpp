@@ -34,9 +34,8 @@ void join_shares(const SplittableLoop& reduction, Value rank, int ctas, bool all
   const auto receive = [&](const Int& slot, bool known_full) {
     SmallVector<Value> values;
     for (const auto& [index, value] : llvm::enumerate(joint.own())) {
-      values.push_back(
-          sched::ReceiveOp::create(builder, value.getType(), slot.value(builder), mailbox + index));
-      if (known_full) values.back().getDefiningOp()->setAttr("full", builder.getUnitAttr());
+      values.push_back(sched::ReceiveOp::create(builder, value.getType(), slot.value(builder),
+                                                mailbox + index, known_full));
     }
     return values;
   };

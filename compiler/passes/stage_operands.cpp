@@ -59,7 +59,7 @@ class Stager {
 
   void run() {
     for (auto mma : collect<tile::MmaOp>(kernel_)) {
-      if (mma->hasAttr("shifted")) {
+      if (mma.getPlanAttr() && mma.getPlanAttr().getShifted()) {
         add_shifted(mma);
       } else if (!takes_registers(mma) || staged_load(mma.getA())) {
         add(mma, mma.getAMutable(), mma.getM());
@@ -68,16 +68,15 @@ class Stager {
       for (auto [scales, mn] : llvm::zip(mma.getScalesMutable(), std::array{mma.getMAttr(), mma.getNAttr()}))
         add_scales(mma, scales, mn);
     }
-    for (auto fetch : collect<sched::FetchOp>(kernel_)) add_fetched(fetch);
+    for (auto fetch : collect<sched::FetchOp>(kernel_))
+      if (!joins_same_load(fetch)) add_fetched(fetch);
     for (Ring& ring : rings_) build(ring);
   }
 
  private:
-  Agent writer_of(tile::LoadOp load, StringRef contiguous, Agent reader) {
+  static Agent writer_of(tile::LoadOp load, StringRef contiguous) {
     if (!load) return Agent::threads;
-    const bool wanted = reader != Agent::threads || team_of(kernel_).getSpecialize();
-    if (wanted && chip_of(kernel_).has(Feature::tma) && fits_tma(load, contiguous)) return Agent::tma;
-    return copier_of(load, contiguous);
+    return load.getPath() == tile::Path::tma ? Agent::tma : copier_of(load, contiguous);
   }
 
   static Agent copier_of(tile::LoadOp load, StringRef contiguous) {
@@ -93,7 +92,8 @@ class Stager {
     const auto is_rank = [](Value value) { return value.getDefiningOp<sched::RankOp>() != nullptr; };
     SmallVector<int> axes;
     int rows = buffer.getRows();
-    for (int axis = 0; axis < 2 && !controlled_by(load, is_rank); ++axis) {
+    for (int axis = 0; axis < 2 && load.getPlanAttr().getRows() == 0 && !controlled_by(load, is_rank);
+         ++axis) {
       const int ctas = phase_.clusterSide(axis);
       const auto along = [&](Value value) {
         return is_rank(value) && std::cmp_equal(value.getDefiningOp<sched::RankOp>().getAxis(), axis);
@@ -107,10 +107,10 @@ class Stager {
 
   void add(tile::MmaOp mma, OpOperand& use, StringRef mn) {
     Staged staged{use.get(), staged_load(use.get())};
-    const StringRef columns = contiguous_axis(use.get(), mn, mma.getK());
+    const StringRef columns = is_turned(use) ? mn : contiguous_axis(use.get(), mn, mma.getK());
     const StringRef rows = columns == mn ? mma.getK() : mn;
     const Agent reader = reader_of(mma);
-    const Agent writer = writer_of(staged.load, columns, reader);
+    const Agent writer = writer_of(staged.load, columns);
     const bool halved = phase_.getPair() && &use == &mma.getBMutable();
     const auto size = [&](StringRef axis) {
       return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1);
@@ -160,7 +160,23 @@ class Stager {
           copier_of(load, blocks), Agent::tcgen05);
   }
 
-  /// A fetched load shares the ring of its block's first MMA, or of the fetch before it, to save barriers.
+  /// Whether a ring holds this load already, for an MMA or another fetch. `fetch` then reads it there.
+  bool joins_same_load(sched::FetchOp fetch) {
+    for (Ring& ring : rings_) {
+      const auto same =
+          llvm::find_if(ring.operands, [&](const Staged& other) { return other.value == fetch.getSource(); });
+      const auto is_ready = [&](const Staged& other) { return can_move_up(other, fetch); };
+      if (same == ring.operands.end() || ring.reader == Agent::tcgen05 ||
+          !llvm::all_of(ring.operands, is_ready))
+        continue;
+      same->uses.push_back(&fetch.getSourceMutable());
+      if (ring.last_reader->isBeforeInBlock(fetch)) ring.last_reader = fetch;
+      return true;
+    }
+    return false;
+  }
+
+  /// Any other shares the ring of its block's first MMA, or of the fetch before it, to save barriers.
   void add_fetched(sched::FetchOp fetch) {
     OpOperand& use = fetch.getSourceMutable();
     auto load = use.get().getDefiningOp<tile::LoadOp>();
@@ -169,21 +185,20 @@ class Stager {
     const auto arrangement =
         size_of_axis(kernel_, rows) % 8 == 0 ? sched::Arrangement::swizzled : sched::Arrangement::plain;
     Staged staged{load, load, buffer_for(load, rows, columns, arrangement)};
-    Operation* first_mma = *fetch->getBlock()->getOps<tile::MmaOp>().begin();
+    const Agent writer = writer_of(load, columns);
+    const bool is_early = std::none_of(fetch->getBlock()->begin(), fetch->getIterator(),
+                                       [](Operation& op) { return isa<tile::MmaOp>(op); });
     auto ring = llvm::find_if(rings_, [&](const Ring& other) {
       return other.block == fetch->getBlock() && other.operands[0].load && other.reader != Agent::tcgen05 &&
-             other.writer == writer_of(load, columns, other.reader) && adjoins(first_reader(other), fetch) &&
-             (isa<sched::FetchOp>(other.last_reader) || fetch->isBeforeInBlock(first_mma));
+             other.writer == writer && adjoins(first_reader(other), fetch) &&
+             (isa<sched::FetchOp>(other.last_reader) || is_early);
     });
     if (ring == rings_.end())
-      ring = rings_.insert(
-          ring, {fetch->getBlock(), writer_of(load, columns, Agent::threads), Agent::threads, fetch, {}});
+      ring = rings_.insert(ring, {fetch->getBlock(), writer, Agent::threads, fetch, {}});
     if (ring->last_reader->isBeforeInBlock(fetch)) ring->last_reader = fetch;
     if (ring->writer == Agent::tma) staged.multicast = sharing_axes(load, staged.buffer);
-    auto same =
-        llvm::find_if(ring->operands, [&](const Staged& other) { return other.value == staged.value; });
-    if (same == ring->operands.end()) same = ring->operands.insert(same, std::move(staged));
-    same->uses.push_back(&use);
+    staged.uses.push_back(&use);
+    ring->operands.push_back(std::move(staged));
   }
 
   /// Whether no MMA, loop or branch stands between two operations of a block.
@@ -209,7 +224,7 @@ class Stager {
     staged.uses.push_back(&use);
     for (Ring& ring : rings_) {
       if (staged.load && ring.operands[0].load && ring.writer == writer && ring.reader == reader &&
-          belongs_to(ring, staged, user) && can_join(ring, staged)) {
+          belongs_to(ring, staged, user) && can_move_up(staged, first_reader(ring))) {
         ring.last_reader = user;
         ring.operands.push_back(std::move(staged));
         return;
@@ -222,24 +237,25 @@ class Stager {
     const auto own = declared_channel(staged.load);
     const auto theirs = declared_channel(ring.operands[0].load);
     if (!own && !theirs) return in_one_run(ring.last_reader, user);
-    return own && theirs && own->name == theirs->name && user->getBlock() == ring.block;
+    return own == theirs && user->getBlock() == ring.block;
   }
 
   static Operation* first_reader(const Ring& ring) {
     Operation* first = ring.last_reader;
     for (const Staged& staged : ring.operands) {
-      Operation* reader = ring.block->findAncestorOpInBlock(*staged.uses[0]->getOwner());
-      if (reader->isBeforeInBlock(first)) first = reader;
+      for (OpOperand* use : staged.uses) {
+        Operation* reader = ring.block->findAncestorOpInBlock(*use->getOwner());
+        if (reader->isBeforeInBlock(first)) first = reader;
+      }
     }
     return first;
   }
 
   /// A ring is filled before its first MMA, so a later load's addresses must move up there.
-  static bool can_join(const Ring& ring, const Staged& staged) {
-    Operation* first = first_reader(ring);
+  static bool can_move_up(const Staged& staged, Operation* first) {
     return !depends_on(staged.value, [&](Value value) {
       Operation* op = value.getDefiningOp();
-      return op != nullptr && op->getBlock() == ring.block && op->getNumRegions() > 0 &&
+      return op != nullptr && op->getBlock() == first->getBlock() && op->getNumRegions() > 0 &&
              !op->isBeforeInBlock(first);
     });
   }
@@ -252,10 +268,11 @@ class Stager {
   }
 
   static int slots_for(const Ring& ring) {
-    if (const auto declared = declared_channel(ring.operands[0].load)) return declared->slots;
+    tile::LoadOp load = ring.operands[0].load;
+    if (declared_channel(load)) return static_cast<int>(load.getSlots().value_or(1));
     Operation* owner = ring.block->getParentOp();
     while (isa<scf::IfOp>(owner)) owner = owner->getParentOp();
-    return ring.operands[0].load ? pipeline_of(owner).getStages() : 1;
+    return load ? pipeline_of(owner).getStages() : 1;
   }
 
   void build(Ring& ring) {
@@ -263,16 +280,19 @@ class Stager {
     std::string title;
     SmallVector<Type> buffers;
     bool clustered = phase_.getPair();
+    unsigned teams = 0;
     for (Staged& staged : ring.operands) {
       title += (title.empty() ? "" : "_") + (staged.load ? parameter_name(staged.load.getView()) : "operand");
       buffers.push_back(staged.buffer);
       clustered |= !staged.multicast.empty();
+      for (OpOperand* use : staged.uses) teams |= team_bit(use->getOwner());
       move_up(staged.value, first);
     }
-    const auto declared = declared_channel(ring.operands[0].load);
-    auto channel = create_channel(kernel_, declared ? declared->name : title, slots_for(ring), buffers,
-                                  ring.writer, ring.reader, clustered);
-    if (declared) channel->setAttr("producer", declared->producer);
+    const StringAttr declared = declared_channel(ring.operands[0].load);
+    auto channel = create_channel(kernel_, declared ? declared.strref() : StringRef(title), slots_for(ring),
+                                  buffers, ring.writer, ring.reader, clustered);
+    if (declared) channel.setProducer(ring.operands[0].load.getProducer());
+    channel.setTeams(teams);
     if (ring.operands[0].pooled >= 0) channel.setPooled(ring.operands[0].pooled);
 
     Builder builder(first->getLoc(), first);
@@ -281,7 +301,7 @@ class Stager {
       if (tile::LoadOp load = staged.load) {
         sched::CopyOp::create(builder, load.getLoc(), load.getView(), load.getIndices(), load.getLimits(),
                               load.getFill(), buffer, llvm::cast<tile::TileType>(load.getType()),
-                              staged.multicast);
+                              staged.multicast, load.getPlanAttr() ? load.getPlanAttr().getRows() : 0);
       } else {
         sched::WriteOp::create(builder, staged.value, buffer);
       }

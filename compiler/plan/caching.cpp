@@ -31,7 +31,7 @@ int usual_prefetch(const Problem& problem, const Plan& plan) {
   if (cluster_tiles(problem, plan) * plan.ctas() > 3 * problem.sms) return 0;
   double bytes = 1;
   for (const TransferFacts& transfer : facts.transfers) {
-    if (transfer.contiguous < 0 || transfer.loops.empty()) continue;
+    if (!plan.stages_load(transfer) || transfer.loops.empty()) continue;
     if (!transfer.box) return 0;
     bytes += plan.elements(transfer) * transfer.element_bytes /
              std::min<double>(readers(problem, plan, transfer), most_trips);

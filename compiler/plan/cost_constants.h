@@ -61,6 +61,7 @@ inline double unshift_passes = 1.5;        // of shared memory, for a warp's rea
 inline double shifted_line = 3.8;          // that it takes to ask for each line of such rows
 inline double cold_shifts = 1.4;           // of that, unless a loading role runs on from tile to tile
 inline double batch_latency = 1350;        // of the vectors that a thread has on their way to a slot
+inline double page_box = 24;               // of TMA, to start the box of one page and panel
 inline double unspecialized_fetch = 1.5;   // of math on fetched loads, in warps that also load them
 
 // L2 and memory.

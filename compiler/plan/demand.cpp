@@ -99,7 +99,9 @@ class Tally {
     const double threads = warp_size * plan_.warps;
     // A tile with fewer elements than threads still costs each warp its instructions.
     const bool fetches =
-        !math.loops.empty() && std::ranges::any_of(facts_.transfers, &TransferFacts::fetched);
+        !math.loops.empty() && std::ranges::any_of(facts_.transfers, [&](const TransferFacts& transfer) {
+          return transfer.scales || plan_.fetches(transfer);
+        });
     const double elements = plan_.elements(math.axes);
     demand.math += count * std::max(elements * copies_of(problem_, plan_, elements), threads) *
                    math.instructions / lanes * (fetches && !plan_.specialize ? unspecialized_fetch : 1);
@@ -119,7 +121,7 @@ class Tally {
   };
 
   [[nodiscard]] Movement movement_of(const TransferFacts& transfer, double count) const {
-    const bool tma = goes_by_tma(problem_, plan_, transfer);
+    const bool tma = goes_by_tma(problem_.chip, plan_, transfer);
     const int run =
         (transfer.dense < 0 ? 1 : plan_.elements(transfer, transfer.dense)) * transfer.element_bytes;
     const double bytes = count * plan_.elements(transfer) * transfer.element_bytes;
@@ -147,7 +149,7 @@ class Tally {
         })) {
       demands_.dram_bytes +=
           touched(movement) * passes_over(movement) * (movement.run < line_bytes ? 1.1 : 1);
-    } else if (transfer.contiguous < 0 && !transfer.loops.empty()) {
+    } else if (!plan_.stages_load(transfer) && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
       const double in_use = std::min<double>(tiles_, workers_) * plan_.spread * movement.moved;
       demands_.dram_bytes += touched(movement) * (1 - kept) * std::min(1.0, std::pow(in_use / l2_bytes(), 2));
@@ -178,15 +180,15 @@ class Tally {
     const double lines = (movement.moved / line_bytes) + (movement.bytes / movement.run);
     const double asking =
         lines * shifted_line * (plan_.work == Schedule::Work::grid || !plan_.specialize ? cold_shifts : 1);
-    if (goes_shifted(problem_, plan_, transfer)) {
+    if (goes_shifted(facts_, plan_, transfer)) {
       const double elements = movement.count * plan_.elements(transfer);
       demand.math += ((movement.bytes / 16 * chunk_instructions) + (elements * 1.5)) / lanes;
       demand.shared += elements * unshift_passes / warp_size;
       if (!transfer.store) demand.asking += asking;
       return;
     }
-    const bool staged = transfer.contiguous >= 0;
-    const bool transposed = staged && transfer.dense != transfer.contiguous;
+    const bool staged = plan_.stages_load(transfer);
+    const bool transposed = transfer.contiguous >= 0 && transfer.dense != transfer.contiguous;
     const int alignment = transposed ? transfer.element_bytes : transfer.alignment;
     const int vector = std::min(alignment, movement.run);
     // Unaligned 16-bit rows are read as words and shifted.
@@ -205,18 +207,20 @@ class Tally {
     Demand& demand = part(transfer.loops);
     const int share = sharers(problem_, plan_, transfer);
     const int parts = plan_.pair ? share : 1;
-    const bool staged = transfer.contiguous >= 0;
+    const bool staged = plan_.stages_load(transfer);
     demand.port += load.moved * copies_of(problem_, plan_, plan_.elements(transfer)) / parts /
                    (load.tma ? port_rate : l1_rate);
     if (load.tma) {
       demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
       demand.asking += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
+      if (const int rows = plan_.page_rows(transfer))
+        demand.asking += load.bytes / rows / std::min(load.run, line_bytes) * page_box;
     }
     if (staged) demand.shared += slot_write_share * load.bytes / parts / shared_rate;
     if (staged && !transfer.loops.empty()) {
       demand.fills = std::max(demand.fills, load.count);
     } else if (is_first(index, [&](const TransferFacts& other) {
-                 return other.loops == transfer.loops && !other.store && other.contiguous < 0;
+                 return other.loops == transfer.loops && !other.store && !plan_.stages_load(other);
                })) {
       // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
       const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() && plan_.elements(transfer) == 1;
@@ -230,7 +234,7 @@ class Tally {
     const double own = movement.moved / sharers(problem_, plan_, transfer);
     const double lines = 1 + (movement.straddling * (straddled_lines - 1));
     demands_.fetched += lines * own;
-    if (transfer.contiguous < 0) return;
+    if (!plan_.stages_load(transfer)) return;
     const double all = tiles_ * plan_.ctas() * own;
     demands_.first_reads += movement.tma && problem_.pitch_alignment[transfer.argument] < sector_bytes
                                 ? unmerged_reads * all
@@ -241,7 +245,7 @@ class Tally {
     const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
     if (store.tma) return tma_store_rate / (1 + (narrow_stores * halvings));
     if (facts_.mmas.empty()) return l1_rate;
-    if (goes_shifted(problem_, plan_, store.transfer)) return staged_store_rate / (plan_.swap ? 3 : 1);
+    if (goes_shifted(facts_, plan_, store.transfer)) return staged_store_rate / (plan_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.
     return store.transfer.alignment > store.transfer.element_bytes ? direct_store_rate : scattered_store_rate;
   }

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,15 +30,25 @@ struct Occurrence {
   Axes loops;
 };
 
+/// Rows that TMA can load a page at a time.
+struct PageFacts {
+  int axis = 0;
+  int length = 0;    ///< 0 if all rows follow each other.
+  bool cut = false;  ///< They end where only the device knows.
+};
+
 struct TransferFacts : Occurrence {
   int argument = 0;
   int element_bytes = 0;
   int dense = -1;     ///< The axis along which neighbours are adjacent in memory.
   int alignment = 1;  ///< Of each row along `dense`.
   bool store = false;
-  bool box = false;           ///< TMA can move it.
+  bool box = false;  ///< TMA can move it.
+  std::optional<PageFacts> pages;
   int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
-  bool fetched = false;       ///< It is staged too, but for math or as an MMA's scales.
+  bool scales = false;        ///< It is staged as an MMA's scales.
+  bool fetchable = false;     ///< It feeds math, for which it can come through its loop's ring.
+  bool beside_mma = false;    ///< That loop has an MMA.
   bool shiftable = false;     ///< As a left operand or with `store=staged`, it goes through shifted rows.
   int slots = 0;              ///< Of the declared channel that it is sent on, if any.
   bool reread = false;        ///< A later loop loads the same.
@@ -54,6 +65,7 @@ struct OperandFacts {
   Axes axes;
   int value = 0;              ///< The same for the same tile.
   bool recomputable = false;  ///< It comes from loads and coordinates alone, so any layout costs the same.
+  bool turns = false;         ///< Those loads are dense across k, and its buffer can lie the same way.
   int home = -1;              ///< The MMA in whose layout it is made, if any.
   /// The MMAs through which a buffer of it must last: all those of a loop that it is made before.
   int first_mma = 0;
@@ -62,7 +74,8 @@ struct OperandFacts {
 
 struct MmaFacts {
   int index = 0;  ///< In the kernel's order.
-  int home = 0;   ///< The first MMA whose result has this one's axes.
+  int team = 0;
+  int home = 0;  ///< The first MMA whose result has this one's axes.
   int m = 0;
   int n = 0;
   int k = 0;
@@ -116,6 +129,7 @@ struct ReductionFacts : TileFacts {
 
 struct KernelFacts {
   std::vector<AxisFacts> axes;
+  int teams = 1;  ///< The explicit roles that compute.
   Axes domain;
   Axes outer_loops;  ///< Around the domain.
   Axes batch;        ///< Axes that an MMA's tiles have beside its m, n and k.

@@ -23,19 +23,20 @@ int scratch_registers(MmaKind kind) {
   return 0;
 }
 
-bool loads_by_threads(const KernelFacts& facts) {
-  return std::ranges::any_of(facts.transfers, [](const TransferFacts& transfer) {
-    return transfer.contiguous >= 0 && !transfer.box;
+bool loads_by_threads(const KernelFacts& facts, const Plan& plan) {
+  return std::ranges::any_of(facts.transfers, [&](const TransferFacts& transfer) {
+    return plan.stages_load(transfer) && !transfer.box && plan.page_rows(transfer) == 0;
   });
 }
 
 int register_limit(const Problem& problem, const Plan& plan, bool copies) {
-  if (!plan.specialize || !problem.chip.has(Feature::setmaxnreg) || plan.warps <= warpgroup_warps)
+  const int warps = plan.computing_warps();
+  if (!plan.specialize || !problem.chip.has(Feature::setmaxnreg) || warps <= warpgroup_warps)
     return std::min(registers_per_sm / plan.threads() / 8 * 8, 255);
   // The warp that issues tcgen05 MMAs joins the one that issues loads, but not four that copy.
-  const std::array others{serving_registers(plan.warps, copies, plan.splits_loop()),
-                          serving_registers(plan.warps, false, plan.splits_loop())};
-  return computing_registers(plan.warps,
+  const std::array others{serving_registers(warps, copies, plan.splits_loop()),
+                          serving_registers(warps, false, plan.splits_loop())};
+  return computing_registers(warps,
                              std::span(others).first(copies && plan.mma == Schedule::Mma::tcgen05 ? 2 : 1));
 }
 
@@ -43,7 +44,7 @@ int register_limit(const Problem& problem, const Plan& plan, bool copies) {
 int buffers_of(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
   const KernelFacts& facts = problem.facts;
   if (facts.mmas.size() < 2) return 1;
-  const bool shifts = goes_shifted(problem, plan, transfer);
+  const bool shifts = goes_shifted(problem.facts, plan, transfer);
   std::vector<std::tuple<int, MmaKind, int>> ways;
   for (const MmaFacts& mma : facts.mmas) {
     const Product product(mma, plan);
@@ -59,10 +60,10 @@ int buffers_of(const Problem& problem, const Plan& plan, const TransferFacts& tr
 
 void add_rings(const Problem& problem, const Plan& plan, Footprint& footprint) {
   for (const TransferFacts& transfer : problem.facts.transfers) {
-    if (transfer.contiguous < 0) continue;
+    if (!plan.stages_load(transfer)) continue;
     const double elements = plan.elements(transfer);
     double bytes = elements * transfer.element_bytes / (plan.pair ? sharers(problem, plan, transfer) : 1);
-    if (goes_shifted(problem, plan, transfer)) bytes += 16 * elements / plan.sizes[transfer.dense];
+    if (goes_shifted(problem.facts, plan, transfer)) bytes += 16 * elements / plan.sizes[transfer.dense];
     const int buffers = buffers_of(problem, plan, transfer);
     const int slots = transfer.slots > 0       ? transfer.slots
                       : transfer.loops.empty() ? 1
@@ -106,19 +107,23 @@ void add_shared_memory(const Problem& problem, const Plan& plan, Footprint& foot
   const KernelFacts& facts = problem.facts;
   add_rings(problem, plan, footprint);
   for (const TransferFacts& transfer : facts.transfers) {
-    if (transfer.contiguous >= 0 || !transfer.reread) continue;
+    if (plan.stages_load(transfer) || !transfer.reread) continue;
     const double elements = plan.elements(transfer);
     footprint.kept_bytes += std::max<double>(elements * copies_of(problem, plan, elements), plan.threads()) *
                             transfer.element_bytes;
   }
   footprint.fixed_bytes +=
       plan.pool_bytes + mailbox_bytes(problem, plan) + (plan.keep * footprint.kept_bytes);
-  if (plan.store != Schedule::Store::direct)
-    footprint.fixed_bytes += staging_bytes(plan.warps, plan.store == Schedule::Store::tma);
+  const auto is_buffered = [&](const TransferFacts& transfer) {
+    return transfer.store &&
+           (goes_by_tma(problem.chip, plan, transfer) || goes_shifted(facts, plan, transfer));
+  };
+  if (std::ranges::any_of(facts.transfers, is_buffered))
+    footprint.fixed_bytes += staging_bytes(plan.computing_warps(), plan.store == Schedule::Store::tma);
   // Launch control has a ring of two answers, and each tcgen05 MMA may have channels for its sums and
   // operands.
   const int channels = 2 + (plan.mma == Schedule::Mma::tcgen05 ? 2 * static_cast<int>(facts.mmas.size()) : 0);
-  footprint.small_bytes += scratch_of(facts, plan) + (channels * barrier_bytes(2)) +
+  footprint.small_bytes += (plan.teams * scratch_of(facts, plan)) + (channels * barrier_bytes(2)) +
                            (2.0 * mailbox_header_bytes * static_cast<double>(facts.sent.size()));
 }
 
@@ -139,13 +144,14 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   // All these count the words of the whole team.
   double largest = 0;
   for (const TransferFacts& transfer : facts.transfers)
-    if (transfer.contiguous < 0) largest = std::max(largest, plan.elements(transfer));
+    if (!plan.stages_load(transfer) || facts.mmas.empty())
+      largest = std::max(largest, plan.elements(transfer));
   for (const MathFacts& math : facts.math) largest = std::max(largest, plan.elements(math.axes));
   const auto operand_words = [&](const MmaFacts& mma) {
     const Product product(mma, plan);
-    const bool held =
-        product.left_in_registers() ||
-        (product.left.transfer >= 0 && goes_shifted(problem, plan, facts.transfers[product.left.transfer]));
+    const bool held = product.left_in_registers() ||
+                      (product.left.transfer >= 0 &&
+                       goes_shifted(problem.facts, plan, facts.transfers[product.left.transfer]));
     return held ? static_cast<double>(product.m) * product.k * product.element_bytes / 4 *
                       product.grid().columns
                 : 0;
@@ -178,7 +184,7 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   footprint.held_registers = per_thread(std::max(std::min(accumulated, live), largest));
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
-  footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts));
+  footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan));
   // Without an MMA, a tile that spills is merely slow.
   footprint.held_limit = facts.mmas.empty() ? static_cast<int>(256 / copies_of(problem, plan, largest))
                                             : register_limit(problem, plan, false) - 24;
@@ -226,10 +232,10 @@ double mailbox_bytes(const Problem& problem, const Plan& plan) {
 
 int room_per_sm(const Problem& problem, const Plan& plan, const Footprint& footprint) {
   if (footprint.tensor_columns > 0) return 1;
-  if (plan.specialize && !can_share_sm(plan.warps, footprint.held_registers)) return 1;
+  if (plan.specialize && !can_share_sm(plan.computing_warps(), footprint.held_registers)) return 1;
   const int by_memory = ctas_by_memory(problem.chip, footprint.shared_bytes(plan.stages));
-  const bool one_loader = plan.specialize && !loads_by_threads(problem.facts);
-  const int threads = one_loader ? warp_size * (plan.warps + 1) : plan.threads();
+  const bool one_loader = plan.specialize && !loads_by_threads(problem.facts, plan);
+  const int threads = one_loader ? warp_size * (plan.computing_warps() + 1) : plan.threads();
   const int by_registers = registers_per_sm / (threads * footprint.registers_for(plan));
   return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / threads, 16}));
 }

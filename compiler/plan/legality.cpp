@@ -256,7 +256,7 @@ class Checker {
         return cannot("on int8 needs columns in multiples of 32");
     }
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (transfer.contiguous < 0 || transfer.fetched) continue;
+      if (transfer.contiguous < 0 || transfer.scales) continue;
       if (!transfer.box)
         return cannot("needs operands that TMA can load: aligned to 16 bytes, or with repack=on");
       const double rows = plan_.elements(transfer.axes) / plan_.sizes[transfer.contiguous];
@@ -269,7 +269,7 @@ class Checker {
 
   bool boxes_fit() {
     for (const TransferFacts& transfer : facts_.transfers) {
-      if (transfer.contiguous < 0 || transfer.fetched || !goes_by_tma(problem_, plan_, transfer)) continue;
+      if (transfer.contiguous < 0 || !transfer.box || !goes_by_tma(problem_.chip, plan_, transfer)) continue;
       for (const int axis : transfer.axes) {
         if (axis == transfer.contiguous || plan_.sizes[axis] <= largest_box) continue;
         return object(Rule::shape, 0, [&] {
@@ -393,6 +393,7 @@ void check_request(const Schedule& request, const KernelFacts& facts, const Chip
   check_overlap(request, facts, chip);
   if (request.specialize == true) need(chip, Feature::tma, "specialize=on", "specialize=off");
   if (request.store == Schedule::Store::tma) need(chip, Feature::tma, "store=tma", "store=direct");
+  if (request.pages == Schedule::Pages::tma) need(chip, Feature::tma, "pages=tma", "pages=threads");
   if (request.dependent == true) need(chip, Feature::dependent_launch, "dependent=on", "dependent=off");
   if (request.work == Work::clc) need(chip, Feature::launch_control, "work=clc", "work=persistent");
   if (facts.mmas.empty()) {

@@ -21,7 +21,7 @@ constexpr int deepest_ring = 16;
 // None, or all trips of the first pass, as far as they leave room for a second CTA.
 std::vector<int> Menu::keeps(const Plan& plan) const {
   const auto first = std::ranges::find_if(facts_.transfers, &TransferFacts::reread);
-  if (first == facts_.transfers.end() || !facts_.mmas.empty()) return {0};
+  if (first == facts_.transfers.end() || !facts_.mmas.empty() || plan.fetches(*first)) return {0};
   const auto trips = static_cast<double>(steps_along(problem_, plan, first->loops.front()));
   const double room = (problem_.chip.shared_bytes / 2.0 - 4096) / footprint_of(problem_, plan).kept_bytes;
   const int most = static_cast<int>(std::min({trips, room, 256.0}));
@@ -186,6 +186,22 @@ int Menu::square_group(const Plan& plan) const {
                     4, 16);
 }
 
+std::vector<Schedule::Pages> Menu::pages() const {
+  if (!has_pages(problem_)) return {Schedule::Pages::threads};
+  return {Schedule::Pages::tma, Schedule::Pages::threads};
+}
+
+// Without an MMA, a ring is there only if stages are asked for. One that is not an operand's gives way where
+// it finds no room.
+std::vector<bool> Menu::rings() const {
+  if (facts_.mmas.empty() && request_.stages.value_or(1) == 1 && request_.own_stages.empty()) return {false};
+  const auto is_optional = [](const TransferFacts& transfer) {
+    return transfer.fetchable && transfer.contiguous < 0 && !(transfer.box && transfer.beside_mma);
+  };
+  if (std::ranges::any_of(facts_.transfers, is_optional)) return {true, false};
+  return {!facts_.mmas.empty()};
+}
+
 std::vector<Store> Menu::stores() const {
   const auto any_store = [&](bool TransferFacts::* able) {
     return std::ranges::any_of(facts_.transfers,
@@ -206,8 +222,8 @@ std::vector<int> Menu::stages(const Plan& plan, const Footprint& footprint, bool
   if (plan.specialize) {
     // Half of the memory is for a second CTA, of this kernel or of the next.
     const int half = footprint.most_stages((problem_.chip.shared_bytes / 2.0) - 512);
-    const bool fits = can_share_sm(plan.warps, footprint.held_registers) && footprint.tensor_columns == 0 &&
-                      plan.tiles() <= 2;
+    const bool fits = can_share_sm(plan.computing_warps(), footprint.held_registers) &&
+                      footprint.tensor_columns == 0 && plan.tiles() <= 2;
     return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
   }
   // A shallower ring makes room for another CTA.

@@ -32,6 +32,9 @@ class Menu {
   [[nodiscard]] bool is_worth_trying(const Plan& plan) const;
   [[nodiscard]] std::vector<Sharing> sharings(const Plan& plan, bool widely) const;
   [[nodiscard]] int square_group(const Plan& plan) const;
+  [[nodiscard]] std::vector<Schedule::Pages> pages() const;
+  /// Each is tried only if the one before it gives no plan.
+  [[nodiscard]] std::vector<bool> rings() const;
   [[nodiscard]] std::vector<Schedule::Store> stores() const;
   [[nodiscard]] std::vector<int> stages(const Plan& plan, const Footprint& footprint, bool widely) const;
   [[nodiscard]] std::vector<std::pair<Schedule::Work, int>> distributions(const Plan& plan,

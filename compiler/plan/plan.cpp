@@ -3,14 +3,32 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/plan/legality.h"
+#include "compiler/plan/resources.h"
 #include "kiln/error.h"
 #include "runtime/text.h"
 
 namespace kiln::compiler {
 
 bool Plan::can_overlap() const { return std::ranges::any_of(mmas, &MmaPlan::can_be_late); }
+
+bool Plan::fetches(const TransferFacts& transfer) const {
+  // A pair's loads all signal the leader, which the other CTA's threads would never learn.
+  if (!transfer.fetchable || !ring || pair) return false;
+  // An operand's slot is read by its MMA too, and tcgen05 frees it without the threads.
+  if (transfer.contiguous >= 0) return mma != Schedule::Mma::tcgen05;
+  return transfer.beside_mma || mmas.empty() || pinned_stages(transfer.loops.front()) > 1;
+}
+
+int Plan::page_rows(const TransferFacts& transfer) const {
+  if (!transfer.pages || pages != Schedule::Pages::tma) return 0;
+  const int rows = std::gcd(sizes[transfer.pages->axis], transfer.pages->length);
+  const bool fits =
+      !transfer.pages->cut || can_cut_rows(elements(transfer, transfer.dense) * transfer.element_bytes);
+  return fits && rows % 8 == 0 ? rows : 0;
+}
 
 double Plan::elements(const Axes& axes) const {
   double count = 1;
@@ -22,7 +40,8 @@ int Plan::elements(const TransferFacts& transfer, int axis) const {
   if (transfer.divisors.empty()) return sizes[axis];
   const int divisor = transfer.divisors[std::ranges::find(transfer.axes, axis) - transfer.axes.begin()];
   if (divisor % sizes[axis] == 0) return 1;
-  return transfer.fetched && sizes[axis] % divisor == 0 ? sizes[axis] / divisor : sizes[axis];
+  return (transfer.scales || fetches(transfer)) && sizes[axis] % divisor == 0 ? sizes[axis] / divisor
+                                                                              : sizes[axis];
 }
 
 double Plan::elements(const TransferFacts& transfer) const {
@@ -31,11 +50,26 @@ double Plan::elements(const TransferFacts& transfer) const {
   return count;
 }
 
+bool goes_by_tma(const Chip& chip, const Plan& plan, const TransferFacts& transfer) {
+  if (!chip.has(Feature::tma)) return false;
+  if (transfer.store) return transfer.box && plan.store == Schedule::Store::tma;
+  if (!plan.stages_load(transfer)) return false;
+  return transfer.box ? plan.mma != Schedule::Mma::sync || plan.specialize : plan.page_rows(transfer) > 0;
+}
+
+bool goes_shifted(const KernelFacts& facts, const Plan& plan, const TransferFacts& transfer) {
+  if (transfer.store) return transfer.shiftable && plan.store == Schedule::Store::staged;
+  return transfer.shiftable && std::ranges::any_of(facts.mmas, [&](const MmaFacts& mma) {
+           const Product product(mma, plan);
+           return product.own.shifted && product.left.transfer == &transfer - facts.transfers.data();
+         });
+}
+
 std::vector<int> own_stages(const Schedule& request, const KernelFacts& facts) {
   if (request.own_stages.empty()) return {};
   std::map<std::string, int> rings;
   for (const TransferFacts& transfer : facts.transfers) {
-    if (transfer.contiguous >= 0 && !transfer.loops.empty() && transfer.slots == 0)
+    if ((transfer.contiguous >= 0 || transfer.fetchable) && !transfer.loops.empty() && transfer.slots == 0)
       rings[lower_case(facts.axes[transfer.loops.front()].name)] = transfer.loops.front();
   }
   std::vector<int> stages(facts.axes.size());
@@ -52,7 +86,7 @@ std::vector<int> own_stages(const Schedule& request, const KernelFacts& facts) {
   return stages;
 }
 
-Plan plan_of(const Schedule& schedule, const KernelFacts& facts) {
+Plan plan_of(const Schedule& schedule, const KernelFacts& facts, const Chip& chip) {
   Plan plan{.sizes = given_sizes(schedule, facts),
             .pair = schedule.pair.value_or(false),
             .spread = schedule.spread.value_or(1),
@@ -61,6 +95,7 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts) {
             .group = schedule.group.value_or(1),
             .sms = schedule.sms.value_or(0),
             .dependent = schedule.dependent.value_or(false),
+            .teams = facts.teams,
             .warps = schedule.warps.value_or(warpgroup_warps),
             .specialize = schedule.specialize.value_or(false),
             .hoist = schedule.hoist.value_or(true),
@@ -71,11 +106,21 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts) {
             .overlap = schedule.overlap.value_or(false),
             .turns = schedule.turns.value_or(false),
             .store = schedule.store.value_or(Schedule::Store::direct),
+            .pages = schedule.pages.value_or(Schedule::Pages::threads),
+            .ring = schedule.ring.value_or(!facts.mmas.empty()),
             .keep = schedule.keep.value_or(0),
             .prefetch = schedule.prefetch.value_or(0),
             .stream = schedule.stream.value_or(false)};
   if (schedule.cluster.size() == 2) plan.cluster = {schedule.cluster[0], schedule.cluster[1]};
   arrange_mmas(facts, schedule, plan);
+  // A late MMA's registers leave no room for another operand.
+  for (MmaPlan& own : plan.mmas) own.shifted &= !plan.overlap;
+  for (const TransferFacts& transfer : facts.transfers) {
+    using Path = TransferPlan::Path;
+    Path path = plan.stages_load(transfer) ? Path::threads : Path::direct;
+    if (transfer.store && goes_shifted(facts, plan, transfer)) path = Path::shifted;
+    plan.transfers.push_back({goes_by_tma(chip, plan, transfer) ? Path::tma : path, plan.fetches(transfer)});
+  }
   return plan;
 }
 

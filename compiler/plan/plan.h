@@ -8,6 +8,7 @@
 
 #include "compiler/layout/fragments.h"
 #include "compiler/plan/facts.h"
+#include "compiler/target/table.h"
 #include "kiln/schedule.h"
 
 namespace kiln::compiler {
@@ -19,7 +20,16 @@ struct MmaPlan {
   /// Where each computed operand lies in the pool that they share; -1 for one in registers, or for a load.
   int left_offset = -1;
   int right_offset = -1;
+  bool left_turned = false;  ///< It lies there with its other axis than k contiguous.
+  bool right_turned = false;
+  bool shifted = false;      ///< The left operand is loaded through shifted rows into registers.
   bool can_be_late = false;  ///< With `overlap`, it runs during its loop's next trip.
+};
+
+struct TransferPlan {
+  enum class Path : std::uint8_t { direct, tma, threads, shifted };
+  Path path = Path::direct;
+  bool fetched = false;  ///< The math takes this load from a ring.
 };
 
 struct Plan {
@@ -35,7 +45,8 @@ struct Plan {
   bool dependent = false;
 
   // The teams of warps.
-  int warps = 4;
+  int teams = 1;
+  int warps = 4;  ///< Of each.
   bool specialize = false;
   bool hoist = true;
 
@@ -51,8 +62,11 @@ struct Plan {
   bool overlap = false;
   bool turns = false;
 
-  // The loads and stores.
+  // The loads and stores. `transfers` follows from the rest, and only `plan_of` fills it.
+  std::vector<TransferPlan> transfers;
   Schedule::Store store = Schedule::Store::direct;
+  Schedule::Pages pages = Schedule::Pages::threads;
+  bool ring = false;
   int keep = 0;
   int prefetch = 0;
   bool stream = false;
@@ -60,11 +74,21 @@ struct Plan {
   /// A cluster's tiles, and its CTAs.
   [[nodiscard]] int tiles() const { return cluster[0] * cluster[1]; }
   [[nodiscard]] int ctas() const { return tiles() * spread; }
-  [[nodiscard]] int threads() const { return warp_size * (warps + (specialize ? warpgroup_warps : 0)); }
+  [[nodiscard]] int computing_warps() const { return teams * warps; }
+  [[nodiscard]] int threads() const {
+    return warp_size * (computing_warps() + (specialize ? warpgroup_warps : 0));
+  }
   [[nodiscard]] bool splits_loop() const { return Schedule::splits_loop(work); }
   [[nodiscard]] int pinned_stages(int axis) const { return own_stages.empty() ? 0 : own_stages[axis]; }
   [[nodiscard]] int stages_of(int axis) const { return pinned_stages(axis) > 0 ? own_stages[axis] : stages; }
   [[nodiscard]] bool can_overlap() const;
+  [[nodiscard]] bool fetches(const TransferFacts& transfer) const;
+  /// Whether a load comes through a ring.
+  [[nodiscard]] bool stages_load(const TransferFacts& transfer) const {
+    return transfer.contiguous >= 0 || fetches(transfer);
+  }
+  /// The rows of each box, if TMA loads it in pages; otherwise 0.
+  [[nodiscard]] int page_rows(const TransferFacts& transfer) const;
   [[nodiscard]] double elements(const Axes& axes) const;
   /// Those that are moved: along one axis, or in all.
   [[nodiscard]] int elements(const TransferFacts& transfer, int axis) const;
@@ -72,7 +96,10 @@ struct Plan {
 };
 
 /// The plan that a complete schedule, as the planner lists it, stands for.
-Plan plan_of(const Schedule& schedule, const KernelFacts& facts);
+Plan plan_of(const Schedule& schedule, const KernelFacts& facts, const Chip& chip);
+
+bool goes_by_tma(const Chip& chip, const Plan& plan, const TransferFacts& transfer);
+bool goes_shifted(const KernelFacts& facts, const Plan& plan, const TransferFacts& transfer);
 
 /// For each axis, the N of a request's `stages.AXIS=N`; empty if it has no such key. Throws `UserError`.
 std::vector<int> own_stages(const Schedule& request, const KernelFacts& facts);

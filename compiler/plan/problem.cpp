@@ -70,19 +70,9 @@ Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
   }
 }
 
-bool goes_by_tma(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
-  if (!transfer.box || !problem.chip.has(Feature::tma)) return false;
-  if (transfer.store) return plan.store == Schedule::Store::tma;
-  return plan.mma != Schedule::Mma::sync || plan.specialize;
-}
-
-bool goes_shifted(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
-  if (transfer.store) return transfer.shiftable && plan.store == Schedule::Store::staged;
-  return transfer.shiftable && std::ranges::any_of(problem.facts.mmas, [&](const MmaFacts& mma) {
-           const Product product(mma, plan);
-           return product.left.transfer == &transfer - problem.facts.transfers.data() &&
-                  (product.kind == MmaKind::sync || product.kind == MmaKind::wgmma);
-         });
+bool has_pages(const Problem& problem) {
+  const auto is_paged = [](const TransferFacts& transfer) { return transfer.pages.has_value(); };
+  return problem.chip.has(Feature::tma) && std::ranges::any_of(problem.facts.transfers, is_paged);
 }
 
 int cluster_side(const Problem& problem, const Plan& plan, int axis) {
@@ -93,7 +83,7 @@ int cluster_side(const Problem& problem, const Plan& plan, int axis) {
 }
 
 int sharers(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
-  int count = transfer.contiguous < 0 ? 1 : plan.tiles();
+  int count = plan.stages_load(transfer) && !transfer.pages ? plan.tiles() : 1;
   for (const int axis : transfer.axes) count /= std::min(count, cluster_side(problem, plan, axis));
   return count;
 }

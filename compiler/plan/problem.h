@@ -29,9 +29,8 @@ struct Problem {
   int repacked_tensors = 0;
 };
 
-bool goes_by_tma(const Problem& problem, const Plan& plan, const TransferFacts& transfer);
-
-bool goes_shifted(const Problem& problem, const Plan& plan, const TransferFacts& transfer);
+/// Whether TMA could make any load a page at a time.
+bool has_pages(const Problem& problem);
 
 /// CTAs of a cluster along `axis`.
 int cluster_side(const Problem& problem, const Plan& plan, int axis);

@@ -53,23 +53,24 @@ class Pool {
  public:
   explicit Pool(const KernelFacts& facts) : facts_(facts) {}
 
-  int place(const MmaFacts& mma, const OperandFacts& operand, MmaKind kind, double bytes) {
+  int place(const MmaFacts& mma, const OperandFacts& operand, MmaKind kind, bool turned, double bytes) {
     const auto is_same = [&](const MmaFacts& other, const OperandFacts& theirs) {
-      return theirs.value == operand.value && other.k == mma.k;
+      return theirs.value == operand.value && other.k == mma.k && other.team == mma.team;
     };
     for (const Tenant& tenant : tenants_)
-      if (is_same(*tenant.mma, *tenant.operand) && tenant.kind == kind) return static_cast<int>(tenant.begin);
-    Tenant own{&mma, &operand, kind, operand.first_mma, operand.last_mma};
+      if (is_same(*tenant.mma, *tenant.operand) && tenant.kind == kind && tenant.turned == turned)
+        return static_cast<int>(tenant.begin);
+    Tenant own{&mma, &operand, kind, turned, operand.first_mma, operand.last_mma};
     for (const MmaFacts& other : facts_.mmas) {
       for (const OperandFacts* theirs : {&other.a, &other.b})
         if (is_same(other, *theirs)) own.last = std::max(own.last, theirs->last_mma);
     }
     // A wgmma still reads while the next one's operands are written, and tcgen05 has barriers of its own.
     if (kind == MmaKind::wgmma) ++own.last;
-    if (kind == MmaKind::tcgen05) own = {&mma, &operand, kind, 0, std::numeric_limits<int>::max()};
+    if (kind == MmaKind::tcgen05) own = {&mma, &operand, kind, turned, 0, std::numeric_limits<int>::max()};
     for (const Tenant& other : tenants_) {
-      if (other.first <= own.last && own.first <= other.last && other.begin < own.begin + bytes)
-        own.begin = std::max(own.begin, other.end);
+      const bool meets = other.mma->team != mma.team || (other.first <= own.last && own.first <= other.last);
+      if (meets && other.begin < own.begin + bytes) own.begin = std::max(own.begin, other.end);
     }
     // No target has that much, so such a plan is refused.
     constexpr double plenty = 1 << 28;
@@ -86,6 +87,7 @@ class Pool {
     const MmaFacts* mma;
     const OperandFacts* operand;
     MmaKind kind;
+    bool turned;
     int first;  ///< The MMAs during which it lives.
     int last;
     double begin = 0;
@@ -131,16 +133,27 @@ void arrange_mmas(const KernelFacts& facts, const Schedule& request, Plan& plan)
   for (const MmaFacts& mma : facts.mmas) {
     MmaPlan& own = plan.mmas[mma.index];
     const Product product(mma, plan);
-    const auto place = [&](const OperandFacts& operand, double rows) {
-      return pool.place(mma, operand, own.kind, buffer_bytes(rows * product.k * product.element_bytes));
+    const auto place = [&](const OperandFacts& operand, bool turned, double rows) {
+      return pool.place(mma, operand, own.kind, turned,
+                        buffer_bytes(rows * product.k * product.element_bytes));
     };
     // A late MMA has its left operand in registers, whatever that costs.
     const bool may_be_late = mma.ends_chain && own.kind == MmaKind::wgmma && !own.swap;
     const bool is_late = may_be_late && (request.overlap == true || request.turns == true);
     const bool in_registers = (own.kind == MmaKind::sync || own.kind == MmaKind::wgmma) &&
                               (product.left.recomputable || is_late || holds_rows(facts, plan, product));
-    if (product.left.transfer < 0 && !in_registers) own.left_offset = place(product.left, product.m);
-    if (product.right.transfer < 0) own.right_offset = place(product.right, product.n);
+    // Tensor cores transpose blocks of 16 by 16, and warpgroups divide such a buffer only between its panels.
+    const int columns = product.grid().columns;
+    own.left_turned = product.left.turns && !in_registers && product.m % 16 == 0;
+    own.right_turned = product.right.turns &&
+                       product.n % (own.kind == MmaKind::wgmma && columns > 1 ? 64 * columns : 16) == 0;
+    if (product.left.transfer < 0 && !in_registers)
+      own.left_offset = place(product.left, own.left_turned, product.m);
+    if (product.right.transfer < 0) own.right_offset = place(product.right, own.right_turned, product.n);
+    if (product.left.transfer >= 0 && (own.kind == MmaKind::sync || own.kind == MmaKind::wgmma)) {
+      const TransferFacts& load = facts.transfers[product.left.transfer];
+      own.shifted = load.shiftable && load.dense == mma.k;
+    }
     own.can_be_late = may_be_late && in_registers;
   }
   plan.pool_bytes = pool.bytes();

@@ -14,6 +14,9 @@ namespace kiln::compiler {
 /// A buffer starts at a whole period of the widest swizzle.
 inline double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
 
+/// Whether TMA can end a box at any row. It then loads single rows, each to a multiple of 128 bytes.
+inline bool can_cut_rows(int row_bytes) { return row_bytes % 128 == 0; }
+
 /// A full and an empty mbarrier for each slot.
 inline int barrier_bytes(int slots) { return 16 * slots; }
 

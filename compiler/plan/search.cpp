@@ -66,8 +66,12 @@ class Search {
         menu_(request, problem, thorough),
         closest_(closest) {}
 
-  std::vector<Scored> run() {
-    std::vector<Scored> shapes = first_round();
+  std::vector<Scored> run(bool ring) {
+    std::vector<Scored> shapes;
+    for (const Schedule::Pages pages : either(request_.pages, menu_.pages()))
+      add_shapes(
+          {.teams = facts_.teams, .own_stages = own_stages(request_, facts_), .pages = pages, .ring = ring},
+          shapes);
     keep_shapes(shapes, !facts_.mmas.empty() && facts_.whole_rows);
     std::vector<Scored> all;
     for (Scored& shape : shapes) {
@@ -80,10 +84,8 @@ class Search {
   }
 
  private:
-  std::vector<Scored> first_round() {
+  void add_shapes(Plan plan, std::vector<Scored>& shapes) {
     const std::vector<int> given = given_sizes(request_, facts_);
-    std::vector<Scored> shapes;
-    Plan plan{.own_stages = own_stages(request_, facts_)};
     std::optional<Mma> instruction = request_.mma;
     for (const auto& [number, own] : request_.own_mma)
       if (own != Mma::sync) instruction = own;
@@ -111,7 +113,6 @@ class Search {
         }
       }
     }
-    return shapes;
   }
 
   /// Calls `visit` with the time and the spare registers of each legal completion of a shape, while `plan`
@@ -187,6 +188,8 @@ Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& p
   }
   schedule.repack = repack;
   schedule.hoist = request.hoist;
+  if (request.pages || has_pages(problem)) schedule.pages = plan.pages;
+  if (request.ring || plan.ring == problem.facts.mmas.empty()) schedule.ring = plan.ring;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
   if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
     schedule.spread = plan.spread;
@@ -208,15 +211,17 @@ Found search(const Schedule& request, const Problem& problem, const Problem* rep
   std::vector<Scored> found;
   Found result;
   const bool worth_repacking = repacked != nullptr && !problem.facts.mmas.empty();
-  for (const bool thorough : {false, true}) {
-    for (const bool repack :
-         either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false})) {
-      const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
-      for (Scored& one : Search(request, posed, thorough, result.closest).run()) {
-        found.push_back({std::move(one.plan), one.microseconds, one.spare_registers, repack});
+  const std::vector<bool> repacks =
+      either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false});
+  for (const bool ring : either(request.ring, Menu(request, problem, false).rings())) {
+    for (const bool thorough : {false, true}) {
+      if (!found.empty()) break;
+      for (const bool repack : repacks) {
+        const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
+        for (Scored& one : Search(request, posed, thorough, result.closest).run(ring))
+          found.push_back({std::move(one.plan), one.microseconds, one.spare_registers, repack});
       }
     }
-    if (!found.empty()) break;
   }
   keep_best(found, found.size());
   result.candidates.reserve(found.size());

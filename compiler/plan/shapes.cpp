@@ -58,8 +58,8 @@ Knobs mma_knobs(const Problem& problem, const Plan& plan, bool thorough) {
   }
   // A packed operand's rows are whole lines of memory only in a deeper tile.
   const auto is_packed = [&](const TransferFacts& transfer) {
-    return transfer.fetched && transfer.box && contains(depth.axes, transfer.dense) &&
-           transfer.element_bytes < bytes;
+    return transfer.fetchable && transfer.beside_mma && transfer.box &&
+           contains(depth.axes, transfer.dense) && transfer.element_bytes < bytes;
   };
   if (std::ranges::any_of(facts.transfers, is_packed)) depth.sizes.push_back(2 * depth.sizes.back());
   // A short axis that a loop covers many times, as a few channels under each tap, would pay for padding each

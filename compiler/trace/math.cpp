@@ -191,9 +191,9 @@ Tile product(const Operand& left, const Operand& right, const Operand* sum, Arra
   const Value rows = tracer.masked(a, k, 0).value;
   const Value columns = tracer.masked(b, k, 0).value;
   const auto name = [&](int axis) { return StringRef(tracer.axis(axis).name); };
-  const Value result = tile::MmaOp::create(tracer.builder(), start.value.getType(), rows, columns,
-                                           start.value, name(axes.end()[-2]), name(axes.back()), name(k),
-                                           tile::InstructionAttr(), scale_loads, tile::MmaAttr());
+  const Value result = tile::MmaOp::create(
+      tracer.builder(), start.value.getType(), rows, columns, start.value, name(axes.end()[-2]),
+      name(axes.back()), name(k), tile::InstructionAttr(), scale_loads, tile::MmaAttr(), mlir::IntegerAttr());
   return tracer.make({result, axes});
 }
 
@@ -211,7 +211,7 @@ void report(const Operand& condition, std::string_view text, const Operand* show
     values.push_back(tracer.coordinates(axis).value);
   }
   if (shown != nullptr) std::rotate(values.begin(), values.begin() + 1, values.end());
-  tile::ReportOp::create(tracer.builder(), when.value, values, text, fatal);
+  tile::ReportOp::create(tracer.builder(), when.value, values, text, fatal, mlir::IntegerAttr());
 }
 
 }  // namespace

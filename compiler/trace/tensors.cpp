@@ -203,8 +203,8 @@ void Tracer::store(const Place& place, const Operand& value, std::optional<MathF
   const Value tile = tracer.broadcast(tracer.convert(stored, dtype), address.axes).value;
   tile::StoreOp::create(
       builder, view, values_of(address.indices), address.limits, tile, place.fill_.has_value(),
-      atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(), false,
-      mlir::IntegerAttr());
+      atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(),
+      tile::TransferAttr(), mlir::IntegerAttr(), mlir::IntegerAttr());
 }
 
 }  // namespace compiler

@@ -31,9 +31,7 @@ Tracer::Tracer(mlir::ModuleOp module, const Signature& signature, std::span<cons
       id_(++traces) {
   SmallVector<StringRef> names;
   for (const Parameter& parameter : signature.parameters) names.push_back(parameter.name);
-  kernel_ = tile::KernelOp::create(builder_, builder_.getStringAttr(signature.name),
-                                   builder_.getStrArrayAttr(names), builder_.getArrayAttr({}), StringAttr(),
-                                   StringAttr(), tile::PhaseAttr(), tile::TeamAttr(), mlir::ArrayAttr());
+  kernel_ = tile::KernelOp::create(builder_, signature.name, builder_.getStrArrayAttr(names));
   Block& body = kernel_.getRegion().emplaceBlock();
   for (const auto& [parameter, argument] : llvm::zip_equal(signature.parameters, arguments)) {
     body.addArgument(parameter_type(module.getContext(), parameter, argument), module.getLoc());
@@ -82,6 +80,7 @@ tile::KernelOp Tracer::finish() {
                        "a store must be inside the loop over tiles(), or every SM would make it");
     }
   }
+  settle_roles(kernel_);
   record_expectations();
   pad_axes();
   SmallVector<mlir::Attribute> axes;

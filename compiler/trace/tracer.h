@@ -175,4 +175,7 @@ class Tracer {
   std::optional<Location> abandoned_;
 };
 
+/// Where several explicit roles compute, gives each MMA and each store its team.
+void settle_roles(tile::KernelOp kernel);
+
 }  // namespace kiln::compiler

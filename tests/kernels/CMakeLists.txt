@@ -14,6 +14,7 @@ foreach(name limit_test mutation_test variant_test inference_test agreement_test
   kiln_test(${name} SOURCES ${name}.cpp LIBRARIES kiln_test_rig)
 endforeach()
 kiln_test(random_test SOURCES random_test.cpp program_test.cpp LIBRARIES kiln_test_rig)
-kiln_test(product_test SOURCES product_test.cpp own_key_test.cpp LIBRARIES kiln_test_rig)
+kiln_test(product_test SOURCES product_test.cpp own_key_test.cpp ring_test.cpp team_test.cpp
+  LIBRARIES kiln_test_rig)
 kiln_test(primitive_test SOURCES atomic_test.cpp conv_test.cpp index_test.cpp profile_test.cpp slice_test.cpp
   LIBRARIES kiln_test_rig nlohmann_json::nlohmann_json)

@@ -1,4 +1,4 @@
-// Takes each wait, fence and barrier out of an emitted GEMM in turn, and flips each phase. The simulator must
+// Takes each wait, fence and barrier out of an emitted kernel in turn, and flips each phase. The simulator must
 // report every mutant but those that are excused here, each with its reason.
 #include <algorithm>
 #include <regex>
@@ -10,9 +10,40 @@
 namespace kiln::test {
 namespace {
 
+/// The first product's result is the second one's left operand, as in attention.
+void chain(In a, In b, Out c) {
+  const Axis d = axis(64, "d");
+  const Axis e = axis(64, "e");
+  for (auto m : tiles(c.size(0))) {
+    const Tile query = a.fill(0)(m, d);
+    Tile acc = zeros({m, e}, fp32);
+    for (auto n : loop(b.size(0))) acc = mma(cast(mma(query, transpose(b(n, d))), bf16), b(n, e), acc);
+    c(m, e) = acc;
+  }
+}
+
+/// Threads fetch the right operand from its ring, and write it back for the tensor cores.
+void converted(In a, In b, Out c) {
+  for (auto [m, n] : tiles(c)) {
+    Tile acc = zeros({m, n}, fp32);
+    for (auto k : reduction(a.size(1))) acc = mma(a(m, k), cast(b(k, n) * 2, bf16), acc);
+    c(m, n) = acc;
+  }
+}
+
+/// No MMA, and a sum across warps.
+void column_sums(In /*a*/, In b, Out c) {
+  for (auto [m, n] : tiles(c)) {
+    Tile total = zeros({n}, fp32);
+    for (auto k : reduction(b.size(0))) total = total + sum(cast(b(k, n), fp32), k);
+    c(m, n) = total;
+  }
+}
+
 struct Subject {
   Target target;
   std::string schedule;
+  Kernel kernel = plain_gemm().with("tile=128x64x64 stages=3 warps=8");
 };
 
 struct Mutant {
@@ -106,12 +137,15 @@ bool is_reported(const Mutant& mutant, int interleavings) {
   return false;
 }
 
-TEST_CASE("the simulator reports every GEMM that lacks a wait, a fence or a barrier") {
+TEST_CASE("the simulator reports every kernel that lacks a wait, a fence or a barrier") {
   std::vector<Subject> subjects{
       {Target::sm_80, "mma=sync work=persistent"},
       {Target::sm_90a, "cluster=2x1 work=streamk store=tma"},
       {Target::sm_90a, "mma=sync specialize=on cluster=1x1 work=persistent store=direct"},
       {Target::sm_100a, "pair=on work=clc store=direct"},
+      {Target::sm_90a, "tile=128x64 warps=8 stages=2 overlap=on turns=off work=persistent store=direct", jit(chain)},
+      {Target::sm_90a, "tile=128x64x64 warps=8 stages=2 mma=wgmma swap=off specialize=on cluster=1x1 work=persistent store=direct", jit(converted)},
+      {Target::sm_80, "tile=128x64x64 warps=4 stages=3 work=persistent", jit(column_sums)},
   };
   if (sweeps_whole()) {
     subjects.insert(subjects.end(), {{Target::sm_90a, "specialize=off work=persistent store=direct"},
@@ -124,8 +158,7 @@ TEST_CASE("the simulator reports every GEMM that lacks a wait, a fence or a barr
     INFO(subject.schedule);
     Rig rig(subject.target);
     const Operands operands(rig, 1, 64);
-    const Compiled compiled = plain_gemm()
-                                  .with("tile=128x64x64 stages=3 warps=8 " + subject.schedule)
+    const Compiled compiled = subject.kernel.with(subject.schedule)
                                   .compile(subject.target, operands.a, operands.b, operands.c);
     REQUIRE_FALSE(is_reported({&subject, compiled.launch, compiled.binary.entry, compiled.binary.source}, 2));
     const std::vector<Mutant> own = mutants_of(subject, compiled);

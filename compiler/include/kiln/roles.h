@@ -11,7 +11,7 @@
 
 namespace kiln {
 
-/// Whole warpgroups that do one job. One role computes; any others only load.
+/// Whole warpgroups that do one job. A role that a channel leads to computes, and any other only loads.
 class Role {
  public:
   struct Budget {
@@ -34,6 +34,9 @@ class Role {
 class Channel {
  public:
   Channel(std::string name, int slots, const Role& from, const Role& to, Here here = Here::current());
+  /// Each of these roles receives every slot.
+  Channel(std::string name, int slots, const Role& from, std::initializer_list<Role> to,
+          Here here = Here::current());
 
   /// Waits for an empty slot and loads these tiles into it.
   void send(std::initializer_list<Operand> tiles, Here here = Here::current());
@@ -53,7 +56,8 @@ class Channel {
   std::string name_;
   int slots_;
   std::string from_;
-  std::string to_;
+  std::vector<std::string> to_;
+  std::vector<std::string> waiting_;  ///< Those that have not yet received what was last sent.
   std::vector<Tile> sent_;
 };
 

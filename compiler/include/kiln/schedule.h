@@ -15,6 +15,7 @@ struct Schedule {
   enum class Mma : std::uint8_t { sync, wgmma, tcgen05 };
   enum class Work : std::uint8_t { grid, persistent, clc, splitk, streamk };
   enum class Store : std::uint8_t { tma, direct, staged };
+  enum class Pages : std::uint8_t { tma, threads };
 
   std::vector<int> tile;                                ///< `tile=128x256x64`: axes in order of appearance.
   std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`, with the name in lower case.
@@ -39,6 +40,8 @@ struct Schedule {
   std::optional<int> keep;        ///< Trips of a loop whose loads stay in shared memory for a later loop.
   std::optional<bool> stream;     ///< TMA loads are marked evict-first in L2.
   std::optional<bool> hoist;      ///< Off: loops compute a thread's coordinates anew, which frees registers.
+  std::optional<Pages> pages;     ///< What copies a paged operand.
+  std::optional<bool> ring;       ///< Loads that feed math come through their loop's ring too.
 
   // A suffix addresses one operation: a loop by its axis in lower case, and an MMA by its number, from 1.
   std::map<std::string, int> own_stages;  ///< `stages.k=3`

@@ -51,3 +51,17 @@ tile.kernel "k" ["a", "b", "c"] axes [] attributes {team = #tile.team<warps = 8>
   // expected-error @+1 {{must be shared by all 8 warps of its team}}
   %d = tile.mma wgmma %a, %b, %c ["m", "n", "k"] {plan = #tile.mma<rows = 4>} : !a, !b, !c
 }
+
+// -----
+
+// expected-error @+1 {{several teams need warps that load for them}}
+tile.kernel "k" [] axes [] attributes {team = #tile.team<count = 2>} {
+^entry:
+}
+
+// -----
+
+// expected-error @+1 {{pages go by TMA, and have a multiple of 8 rows}}
+tile.kernel "k" [] axes [] attributes {transfer = #tile.transfer<path = threads, rows = 16>} {
+^entry:
+}

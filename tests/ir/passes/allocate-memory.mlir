@@ -6,7 +6,7 @@
 !right = !sched.buffer<shared, "n" 128, "k" 64, bf16>
 
 // CHECK-LABEL: "buffers come first, then two barriers for each slot"
-//  CHECK-SAME: shared_bytes = 82000
+//  CHECK-SAME: sharedBytes = 82000
 //       CHECK: sched.channel "a" {{.*}} barriers = 81920 : i32, offset = 0 : i32
 //       CHECK: sched.channel "b" {{.*}} barriers = 81968 : i32, offset = 49152 : i32
 tile.kernel "buffers come first, then two barriers for each slot" ["a", "b", "c"]

@@ -37,7 +37,8 @@ tile.kernel "each element is loaded once" ["a", "w", "c"]
     %k = tile.range %first : !k
     %x = tile.load %a[%m, %k] below [%size, %size] else %none : !a[!m, !k], bf16 -> !left
     %half = tile.map divide(%k, %2) : (!k, i32) -> !k
-    %shared = tile.load %w[%half, %n] below [%size, %size] else %none : !w[!k, !n], bf16 -> !right
+    %shared = tile.load %w[%half, %n] below [%size, %size] else %none {plan = #tile.transfer<path = tma, fetched = true>}
+        : !w[!k, !n], bf16 -> !right
     %group = tile.map divide(%k, %128) : (!k, i32) -> !k
     %scale = tile.load %w[%group, %n] below [%size, %size] else %none : !w[!k, !n], bf16 -> !right
     %y = tile.map multiply(%shared, %scale) : (!right, !right) -> !right

@@ -13,10 +13,10 @@
 //       CHECK: %[[A:.*]] = tile.load %arg0
 //       CHECK: %[[B:.*]] = tile.load %arg1
 //       CHECK: tile.mma wgmma %[[B]], %[[A]], %{{.*}}["n", "m", "k"]
-//       CHECK: tile.store {{.*}} {tma}
+//       CHECK: tile.store {{.*}}<path = tma>
 tile.kernel "the plan gives the order of operands and the way of the store" ["a", "b", "c"]
     axes [#tile.axis<"m" parallel 128>, #tile.axis<"n" parallel 128>, #tile.axis<"k" sequential 64>]
-    for "sm_90a" attributes {phase = #tile.phase<work = grid, store = tma>,
+    for "sm_90a" attributes {phase = #tile.phase<work = grid>,
         team = #tile.team<warps = 8, specialize = true>,
         loops = [#tile.loop<axis = "k", stages = 3>]} {
 ^entry(%a: !a, %b: !a, %c: !c):
@@ -37,6 +37,6 @@ tile.kernel "the plan gives the order of operands and the way of the store" ["a"
       %next = tile.mma wgmma %left, %right, %sum ["m", "n", "k"] {plan = #tile.mma<rows = 8, swap = true>} : !mk, !nk, !acc
       scf.yield %next : !acc
     } {axis = "k", reduction}
-    tile.store %acc to %c[%m, %n] below [%size, %size] : !acc, !c[!m, !n]
+    tile.store %acc to %c[%m, %n] below [%size, %size] {plan = #tile.transfer<path = tma>} : !acc, !c[!m, !n]
   }
 }

@@ -41,8 +41,10 @@ tile.kernel "both operands share one ring" ["a", "b", "c"]
     %k = tile.range %k0 : !k
     %rows = tile.range %m0 : !rows
     %columns = tile.range %n0 : !columns
-    %left = tile.load %a[%rows, %k] below [%size, %size] else %fill : !a[!rows, !k], bf16 -> !mk
-    %right = tile.load %b[%columns, %k] below [%size, %size] else %fill : !a[!columns, !k], bf16 -> !nk
+    %left = tile.load %a[%rows, %k] below [%size, %size] else %fill {plan = #tile.transfer<path = tma>}
+        : !a[!rows, !k], bf16 -> !mk
+    %right = tile.load %b[%columns, %k] below [%size, %size] else %fill {plan = #tile.transfer<path = tma>}
+        : !a[!columns, !k], bf16 -> !nk
     %next = tile.mma wgmma %left, %right, %sum ["m", "n", "k"] : !mk, !nk, !acc
     scf.yield %next : !acc
   } {axis = "k", reduction}

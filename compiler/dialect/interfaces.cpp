@@ -1,0 +1,41 @@
+// Each operation's answers to the interfaces: its effects, the layouts that it takes, and its cost.
+#include "compiler/dialect/dialects.h"
+
+// clang-format off
+#include "generated/interfaces_ops.cpp.inc"
+// clang-format on
+
+namespace kiln::compiler {
+
+void tile::LoadOp::getEffects(llvm::SmallVectorImpl<mlir::MemoryEffects::EffectInstance>& effects) {
+  // No launch lets an output overlap an input in a way that the kernel could see, so inputs are constants.
+  if (getView().getType().getWritable()) effects.emplace_back(mlir::MemoryEffects::Read::get());
+}
+
+Value tile::ReduceOp::getModel(OpOperand& /*operand*/) { return getValue(); }
+Value tile::StoreOp::getModel(OpOperand& /*operand*/) { return getValue(); }
+Value tile::ReportOp::getModel(OpOperand& /*operand*/) { return getWhen(); }
+Value tile::SliceOp::getModel(OpOperand& operand) {
+  return operand.getOperandNumber() == 0 ? operand.get() : getResult();
+}
+// Another CTA reads these back in the usual layout.
+// NOLINTBEGIN(readability-convert-member-functions-to-static)
+Value sched::SavePartialOp::getModel(OpOperand& /*operand*/) { return {}; }
+Value sched::SendOp::getModel(OpOperand& /*operand*/) { return {}; }
+
+Type tile::ReduceOp::getShape() { return getValue().getType(); }
+int tile::ReduceOp::getInstructions() { return 1; }
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+Type tile::MapOp::getShape() { return getType(); }
+int tile::MapOp::getInstructions() {
+  using enum tile::Function;
+  const Function function = getFunction();
+  if (function == broadcast || function == bitcast) return 0;
+  if (function == multiply_add) return 1;
+  if (function == erf) return 20;
+  // The special-function unit has an eighth of the lanes, but works beside the others.
+  return function >= exp || function == divide || function == remainder ? 5 : 1;
+}
+
+}  // namespace kiln::compiler
