@@ -274,9 +274,9 @@ class Survey {
     result.axes = axes(value.getType());
     result.value = operands_.try_emplace(value, operands_.size() + 1).first->second;
     result.recomputable = homes_.is_recomputable(value);
-    result.turns =
-        result.recomputable && element_bytes(value.getType()) == 2 && dense_source_axis(value) == side;
     result.home = homes_.of(value);
+    result.turns = (result.recomputable || result.home < 0) && element_bytes(value.getType()) == 2 &&
+                   dense_source_axis(value) == side;
     const auto inside = collect<tile::MmaOp>(value.getParentBlock()->findAncestorOpInBlock(*mma));
     result.first_mma = homes_.of(tile::MmaOp(inside.front()));
     result.last_mma = homes_.of(tile::MmaOp(inside.back()));

@@ -177,8 +177,16 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
     }
   }
   if (!least_bad.build) std::rethrow_exception(refusal);
-  if (least_bad.build->output->report.spill_bytes > slight_spill_bytes && !least_bad.schedule.hoist)
-    attempt(without_hoisting(least_bad.schedule));
+  const auto spills_much = [&] { return least_bad.build->output->report.spill_bytes > slight_spill_bytes; };
+  if (spills_much() && !least_bad.schedule.hoist) attempt(without_hoisting(least_bad.schedule));
+  // Last, the warps that load give up their registers.
+  if (!spills_much() || request.specialize || least_bad.schedule.specialize != true) return least_bad;
+  try {
+    attempt(
+        plan(*traced, least_bad.schedule.with({.specialize = false}), machine, arguments).front().schedule);
+  } catch (const UserError&) {
+    return least_bad;  // The rest of its schedule needs them.
+  }
   return least_bad;
 }
 

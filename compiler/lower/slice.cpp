@@ -1,5 +1,6 @@
 // A slice stays in registers if each thread holds what it reads, in the same registers as every other thread.
 // Otherwise its tile passes through shared memory, where any thread can read any element.
+#include "compiler/analysis/positions.h"
 #include "compiler/analysis/staging.h"
 #include "compiler/lower/exchange.h"
 #include "compiler/lower/math.h"
@@ -8,8 +9,6 @@
 
 namespace kiln::compiler {
 namespace {
-
-using Fn = MathFunction;
 
 /// The index along each axis of the register `flat` of `layout`, counted in row-major order.
 template <class Integer>
@@ -21,61 +20,6 @@ std::map<std::string, Integer, std::less<>> registers_at(const Layout& layout, I
   }
   return at;
 }
-
-std::optional<std::int64_t> fold(Fn function, std::int64_t a, std::int64_t b) {
-  switch (function) {
-    case Fn::broadcast: return a;
-    case Fn::add: return a + b;
-    case Fn::subtract: return a - b;
-    case Fn::multiply: return a * b;
-    case Fn::divide: return b > 0 ? std::optional(a / b) : std::nullopt;
-    case Fn::remainder: return b > 0 ? std::optional(a % b) : std::nullopt;
-    case Fn::minimum: return std::min(a, b);
-    case Fn::maximum: return std::max(a, b);
-    case Fn::bit_and: return a & b;
-    case Fn::bit_or: return a | b;
-    case Fn::bit_xor: return a ^ b;
-    case Fn::shift_left: return b >= 0 && b < 32 ? std::optional(a << b) : std::nullopt;
-    case Fn::shift_right: return b >= 0 && b < 32 ? std::optional(a >> b) : std::nullopt;
-    default: return std::nullopt;
-  }
-}
-
-/// Computes int32 tiles of coordinates at compile time, for one register in all threads.
-struct Evaluator {
-  int threads;
-  std::map<std::string, int, std::less<>> at;
-  std::map<void*, std::vector<int>> known;
-
-  /// The element of each thread; none if only the device knows them.
-  std::vector<int> operator()(Value tile) {
-    if (const auto found = known.find(tile.getAsOpaquePointer()); found != known.end()) return found->second;
-    if (dtype_of(tile.getType()) != int32) return {};
-    std::vector<int> left(threads);
-    std::vector<int> right(threads);
-    Fn function = Fn::add;
-    if (const auto number = constant_of(tile)) {
-      llvm::fill(left, static_cast<int>(*number));
-    } else if (auto range = tile.getDefiningOp<tile::RangeOp>()) {
-      const AxisLayout axis = range.getType().getLayout().axes()[0];
-      left = (*this)(range.getStart());
-      for (int i = 0; i < threads; ++i) right[i] = axis.thread_part(i) + axis.register_part(at[axis.axis]);
-    } else if (auto map = tile.getDefiningOp<tile::MapOp>()) {
-      function = map.getFunction();
-      left = (*this)(map.getInputs().front());
-      right = left.empty() ? left : (*this)(map.getInputs().back());
-    } else {
-      return {};
-    }
-    if (left.empty() || right.empty()) return {};
-    for (auto [a, b] : llvm::zip(left, right)) {
-      const auto result = fold(function, a, b);
-      if (!result || !std::in_range<int>(*result)) return {};
-      a = static_cast<int>(*result);
-    }
-    return known[tile.getAsOpaquePointer()] = left;
-  }
-};
 
 /// Which of a thread's own registers a slice reads.
 struct Moves {
@@ -112,7 +56,12 @@ std::optional<Moves> moves_of(ThreadCode& t, tile::SliceOp slice) {
   for (const Type type : slice.getPositions().getTypes()) llvm::append_range(indexed, axis_names(type));
   Moves moves{Layout(sliced), to.restricted_to(indexed)};
   for (int i = 0; i < moves.to.registers(); ++i) {
-    Evaluator evaluate{t.team, registers_at(moves.to, i)};
+    auto at = registers_at(moves.to, i);
+    Positions evaluate(t.team, [&](tile::RangeOp range) {
+      return [&, axis = range.getType().getLayout().axes()[0]](int thread) {
+        return axis.thread_part(thread) + axis.register_part(at[axis.axis]);
+      };
+    });
     int source = 0;
     for (const auto& [axis, positions] : llvm::zip(sliced, slice.getPositions())) {
       const std::vector<int> places = evaluate(positions);

@@ -300,7 +300,8 @@ void lower_tma_copy(ThreadCode& t, sched::CopyOp copy, sched::ChannelOp channel)
   const auto load = [&](const Box& box) {
     const int page = static_cast<int>(copy.getFirst()) * box.shape.swizzle_bytes;
     const Value map = tensor_map(t, access, rows, box.shape, copy.getCut());
-    SmallVector<Input> inputs{t.index(copy.getBuffer()) + (box.offset + page), filling_barrier(t, channel), map};
+    SmallVector<Input> inputs{t.index(copy.getBuffer()) + (box.offset + page), filling_barrier(t, channel),
+                              map};
     // On GeForce Blackwell, ptxas makes a call, with a stack frame, of a load to `.shared::cluster`.
     std::string function = t.use(tma_load(rank, {.multicast = box.sharers.has_value(),
                                                  .paired = t.cta_group() == 2,

@@ -15,6 +15,7 @@
 
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/homes.h"
+#include "compiler/analysis/positions.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
@@ -35,6 +36,7 @@ class Assigner {
       for (mlir::Region& region : op->getRegions()) {
         for (Block& block : region) place(block.getArguments());
       }
+      if (auto slice = dyn_cast<tile::SliceOp>(op)) add_anchor(slice);
       place(op->getResults());
       if (auto loop = dyn_cast<scf::ForOp>(op)) place_sums(loop);
       if (auto mma = dyn_cast<tile::MmaOp>(op)) set_layout(mma, accumulators_[op]);
@@ -130,14 +132,27 @@ class Assigner {
     for (const TensorAccess& access : accesses) anchors_.push_back(coalesced(access, warps_ * warp_size));
   }
 
-  [[nodiscard]] Layout preferred(Type type) const {
+  [[nodiscard]] const Layout* anchor_of(Type type) const {
     for (const Layout& anchor : anchors_) {
       const auto covered = [&](StringAttr axis) {
         return anchor.find(axis.strref()) || sized(axis).size == 1;
       };
-      if (llvm::all_of(axes_of(type), covered)) return fitted(anchor, type);
+      if (llvm::all_of(axes_of(type), covered)) return &anchor;
     }
-    return blocked(type, {}, warps_ * warp_size, 1);
+    return nullptr;
+  }
+
+  /// Where nothing else dictates the layout of a slice, it stays in the threads that hold its source. It
+  /// ranks after the MMAs.
+  void add_anchor(tile::SliceOp slice) {
+    if (anchor_of(slice.getType()) != nullptr) return;
+    if (const auto own = layout_in_place(slice, at_hand(slice.getValue())))
+      anchors_.insert(anchors_.begin() + accumulators_.size(), *own);
+  }
+
+  [[nodiscard]] Layout preferred(Type type) const {
+    const Layout* anchor = anchor_of(type);
+    return anchor != nullptr ? fitted(*anchor, type) : blocked(type, {}, warps_ * warp_size, 1);
   }
 
   [[nodiscard]] Layout reduced_in(tile::ReduceOp reduce) const { return at_hand(reduce.getValue()); }
@@ -217,7 +232,7 @@ class Assigner {
       } else if (takes_registers(mma) && operand == &mma.getAMutable()) {
         demand(*operand,
                left_operand_layout(result.at(mma.getM()), sized(mma.getK()), element_bytes(value.getType())));
-      } else if (is_turned(*operand) || (free_.contains(value) && depends_on(value, is_computed))) {
+      } else if (free_.contains(value) && (is_turned(*operand) || depends_on(value, is_computed))) {
         demand(*operand, blocked(value.getType(), is_turned(*operand) ? side : mma.getKAttr(),
                                  warps_ * warp_size, 16 / element_bytes(value.getType())));
       } else {

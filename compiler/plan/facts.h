@@ -65,7 +65,7 @@ struct OperandFacts {
   Axes axes;
   int value = 0;              ///< The same for the same tile.
   bool recomputable = false;  ///< It comes from loads and coordinates alone, so any layout costs the same.
-  bool turns = false;         ///< Those loads are dense across k, and its buffer can lie the same way.
+  bool turns = false;         ///< Its loads are dense across k, and its buffer can lie the same way.
   int home = -1;              ///< The MMA in whose layout it is made, if any.
   /// The MMAs through which a buffer of it must last: all those of a loop that it is made before.
   int first_mma = 0;

@@ -39,10 +39,10 @@ bool has_scales(const KernelFacts& facts) {
   return std::ranges::any_of(facts.mmas, [](const MmaFacts& mma) { return mma.scale_block > 0; });
 }
 
-void check_mma(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
+void check_mma(std::string_view key, std::optional<Mma> wanted, const KernelFacts& facts, const Chip& chip) {
   std::vector<std::string> legal;
   for (const Mma mma : {Mma::sync, Mma::wgmma, Mma::tcgen05}) {
-    if (supports(chip, facts, mma)) legal.push_back(fmt::format("mma={}", name_of(mma)));
+    if (supports(chip, facts, mma)) legal.push_back(fmt::format("{}={}", key, name_of(mma)));
   }
   if (legal.empty()) {
     const auto scaled = std::ranges::max_element(facts.mmas, {}, &MmaFacts::scale_block);
@@ -51,13 +51,13 @@ void check_mma(const Schedule& request, const KernelFacts& facts, const Chip& ch
                     "cast them to bf16",
                     scaled->line, targets_with(Feature::tcgen05), chip.name));
   }
-  if (!request.mma || supports(chip, facts, *request.mma)) return;
-  const std::string item = fmt::format("mma={}", name_of(*request.mma));
-  if (request.mma != Mma::tcgen05 && has_scales(facts)) refuse(item + " takes no scales; use mma=tcgen05");
-  need(chip, request.mma == Mma::wgmma ? Feature::wgmma : Feature::tcgen05, item, one_of(legal));
+  if (!wanted || supports(chip, facts, *wanted)) return;
+  const std::string item = fmt::format("{}={}", key, name_of(*wanted));
+  if (wanted != Mma::tcgen05 && has_scales(facts)) refuse(item + " takes no scales; use " + legal[0]);
+  need(chip, wanted == Mma::wgmma ? Feature::wgmma : Feature::tcgen05, item, one_of(legal));
   if (facts.mmas.empty()) refuse(item + " needs a kernel with an mma; leave it out");
   if (!uses_tensor_cores(facts))
-    refuse(item + " would round fp32 operands; use mma=sync, or cast them to tf32");
+    refuse(item + " would round fp32 operands; use " + legal[0] + ", or cast them to tf32");
   need(chip, Feature::tcgen05_int8, item + " on int8", one_of(legal));
 }
 
@@ -70,7 +70,7 @@ void check_own_keys(const Schedule& request, const KernelFacts& facts, const Chi
   for (const auto& [number, swap] : request.own_swap) check_number("swap", number);
   for (const auto& [number, mma] : request.own_mma) {
     check_number("mma", number);
-    check_mma({.mma = mma}, facts, chip);
+    check_mma(fmt::format("mma.{}", number), mma, facts, chip);
     if (mma != Mma::sync && request.mma == Mma::sync) {
       refuse(fmt::format("mma.{}={} needs mma={} for the kernel; give each other one mma.N=sync", number,
                          name_of(mma), name_of(mma)));
@@ -82,9 +82,10 @@ void check_cluster(const Schedule& request, const KernelFacts& facts, const Chip
   const std::vector<int>& cluster = request.cluster;
   if (request.pair == true) {
     need(chip, Feature::tcgen05, "pair=on", "pair=off");
-    if (request.mma.value_or(Mma::tcgen05) != Mma::tcgen05 || !supports(chip, facts, Mma::tcgen05) ||
-        request.specialize == false || request.swap == true ||
-        (!cluster.empty() && cluster != std::vector{2, 1})) {
+    if (!supports(chip, facts, Mma::tcgen05))
+      refuse("pair=on needs an mma that tcgen05 can run; use pair=off");
+    if (request.mma.value_or(Mma::tcgen05) != Mma::tcgen05 || request.specialize == false ||
+        request.swap == true || (!cluster.empty() && cluster != std::vector{2, 1})) {
       refuse("pair=on goes only with mma=tcgen05 specialize=on cluster=2x1 swap=off");
     }
   }
@@ -104,7 +105,7 @@ void check_cluster(const Schedule& request, const KernelFacts& facts, const Chip
 void check_spread(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
   if (request.spread.value_or(1) == 1) return;
   need(chip, Feature::multicast, fmt::format("spread={}", *request.spread), "spread=1");
-  if (facts.spread_axes.empty()) throw UserError(facts.why_no_spread);
+  if (facts.spread_axes.empty()) throw UserError(facts.why_no_spread + "; use spread=1");
   if (request.work.value_or(Work::grid) != Work::grid || request.pair == true ||
       !(request.cluster.empty() || request.cluster == std::vector{1, 1})) {
     refuse("a spread above 1 goes only with work=grid cluster=1x1 pair=off");
@@ -122,10 +123,9 @@ void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip
                        item));
   if (request.mma.value_or(Mma::wgmma) != Mma::wgmma || request.specialize == false)
     refuse(fmt::format("{} goes only with mma=wgmma specialize=on", item));
-  if (facts.chained && (request.overlap == false || request.swap == true))
-    refuse(
-        "overlap=on goes only with swap=off, and where one mma takes another's result, turns=on only with "
-        "overlap=on");
+  if (facts.chained && request.overlap == false)
+    refuse("where one mma takes another's result, turns=on goes only with overlap=on");
+  if (facts.chained && request.swap == true) refuse(fmt::format("{} goes only with swap=off", item));
   if (!facts.chained && (!facts.staggers || request.stages == 1))
     refuse(
         "turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no "
@@ -190,11 +190,11 @@ class Checker {
              return fmt::format(
                  "{} does not fit mma={} warps={}: {} takes multiples of {}, {} multiples of {}{}, and {} "
                  "multiples "
-                 "of {}, and the warps must share the tile evenly, as with tile={} warps=4",
+                 "of {}, and the warps must share the tile evenly, as with {} warps=4",
                  tile(), name_of(product.kind == MmaKind::sync ? Mma::sync : plan_.mma), plan_.warps,
                  facts_.axes[m].name, m_step, facts_.axes[n].name, n_step,
                  plan_.mma == Mma::sync ? "" : " up to 256", facts_.axes[mma.k].name, k_step,
-                 fma ? "64x64x16" : "128x128x64");
+                 usual_tile(fma));
            });
   }
 
@@ -349,6 +349,17 @@ class Checker {
     return sizes.empty() ? "the kernel's tile" : fmt::format("tile={}", fmt::join(sizes, "x"));
   }
 
+  [[nodiscard]] std::string usual_tile(bool fma) const {
+    std::vector<int> sizes;
+    for (int axis = 0; axis < std::ssize(facts_.axes); ++axis) {
+      if (facts_.axes[axis].size != 0) continue;
+      const auto is_side = [&](const MmaFacts& mma) { return mma.m == axis || mma.n == axis; };
+      const int size = std::ranges::any_of(facts_.mmas, is_side) ? (fma ? 64 : 128) : (fma ? 16 : 64);
+      sizes.push_back(std::ranges::count(facts_.batch, axis) > 0 ? 1 : size);
+    }
+    return sizes.empty() ? "mma=sync" : fmt::format("tile={}", fmt::join(sizes, "x"));
+  }
+
   /// Always false. Most objections are never shown, so the words come only when they may be.
   template <class Explain>
   bool object(Rule rule, double excess, Explain explain) {
@@ -386,7 +397,7 @@ bool can_specialize(const KernelFacts& facts, Mma mma) {
 }
 
 void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip) {
-  check_mma(request, facts, chip);
+  check_mma("mma", request.mma, facts, chip);
   check_own_keys(request, facts, chip);
   check_cluster(request, facts, chip);
   check_spread(request, facts, chip);
@@ -400,9 +411,8 @@ void check_request(const Schedule& request, const KernelFacts& facts, const Chip
     if (request.specialize == true) refuse("specialize=on needs a kernel with an mma; use specialize=off");
     if (request.swap == true) refuse("swap=on needs a kernel with an mma; use swap=off");
   }
-  if (Schedule::splits_loop(request.work) && facts.split_axis < 0) {
-    throw UserError(facts.why_no_split);
-  }
+  if (Schedule::splits_loop(request.work) && facts.split_axis < 0)
+    throw UserError(facts.why_no_split + "; use work=persistent");
   if ((request.work == Work::grid || request.work == Work::clc) && !facts.countable) {
     refuse("the number of this kernel's tiles is not known at launch; use work=persistent");
   }

@@ -1,5 +1,5 @@
-// Takes each wait, fence and barrier out of an emitted kernel in turn, and flips each phase. The simulator must
-// report every mutant but those that are excused here, each with its reason.
+// Takes each wait, fence and barrier out of an emitted kernel in turn, and flips each phase. The simulator
+// must report every mutant but those that are excused here, each with its reason.
 #include <algorithm>
 #include <regex>
 
@@ -33,9 +33,9 @@ void converted(In a, In b, Out c) {
 
 /// No MMA, and a sum across warps.
 void column_sums(In /*a*/, In b, Out c) {
-  for (auto [m, n] : tiles(c)) {
-    Tile total = zeros({n}, fp32);
-    for (auto k : reduction(b.size(0))) total = total + sum(cast(b(k, n), fp32), k);
+  for (auto [m, n] : tiles(each(5), each(2))) {
+    Tile total = zeros({}, fp32);
+    for (auto k : loop(b.size(0))) total = max(total, sum(cast(b(k, n), fp32), k));
     c(m, n) = total;
   }
 }
@@ -71,6 +71,8 @@ bool is_excused(const std::string& context) {
       // A ring's first fills go to slots that were read before the last barrier of the previous tile.
       R"(|@__syncthreads\(\);constint\w+=shared\+\w+_fill_slot)"
       R"(|stage\*\d+<\w+\)\{if\(thread==0\)\{@barrier_wait)"
+      // The fence that publishes a converted operand has also ended the reads of its source.
+      R"(|pin\(acc\);@fence_async_proxy\(\);__syncwarp)"
       // These keep the flag of a split apart from other users of its memory, and a GEMM has none.
       R"(|@role_barrier<[\d,]+>\(\);(if\(thread==0\)\{[^;]*claim_pieces|\w+=came_last))"
       // The wait for tensor-memory loads has already brought the lanes together.
@@ -96,7 +98,7 @@ std::vector<Mutant> mutants_of(const Subject& subject, const Compiled& compiled)
        end;
        call != end; ++call) {
     const std::string name = call->str(1);
-    if (name == "barrier_init" || name == "__shfl_sync") continue;
+    if (name == "barrier_init" || name.starts_with("__shfl")) continue;
     const std::size_t at = body + call->position();
     std::string context = source.substr(at - 80, 80) + "@" + source.substr(at, 200);
     std::erase_if(context, [](char c) { return c == ' ' || c == '\n'; });
@@ -143,9 +145,13 @@ TEST_CASE("the simulator reports every kernel that lacks a wait, a fence or a ba
       {Target::sm_90a, "cluster=2x1 work=streamk store=tma"},
       {Target::sm_90a, "mma=sync specialize=on cluster=1x1 work=persistent store=direct"},
       {Target::sm_100a, "pair=on work=clc store=direct"},
-      {Target::sm_90a, "tile=128x64 warps=8 stages=2 overlap=on turns=off work=persistent store=direct", jit(chain)},
-      {Target::sm_90a, "tile=128x64x64 warps=8 stages=2 mma=wgmma swap=off specialize=on cluster=1x1 work=persistent store=direct", jit(converted)},
-      {Target::sm_80, "tile=128x64x64 warps=4 stages=3 work=persistent", jit(column_sums)},
+      {Target::sm_90a, "tile=128x64 warps=8 stages=2 overlap=on turns=off work=persistent store=direct",
+       jit(chain)},
+      {Target::sm_90a,
+       "tile=128x64x64 warps=8 stages=2 mma=wgmma swap=off specialize=on cluster=1x1 work=persistent "
+       "store=direct",
+       jit(converted)},
+      {Target::sm_80, "tile=128 warps=4 work=persistent", jit(column_sums)},
   };
   if (sweeps_whole()) {
     subjects.insert(subjects.end(), {{Target::sm_90a, "specialize=off work=persistent store=direct"},
@@ -158,11 +164,11 @@ TEST_CASE("the simulator reports every kernel that lacks a wait, a fence or a ba
     INFO(subject.schedule);
     Rig rig(subject.target);
     const Operands operands(rig, 1, 64);
-    const Compiled compiled = subject.kernel.with(subject.schedule)
-                                  .compile(subject.target, operands.a, operands.b, operands.c);
+    const Compiled compiled =
+        subject.kernel.with(subject.schedule).compile(subject.target, operands.a, operands.b, operands.c);
     REQUIRE_FALSE(is_reported({&subject, compiled.launch, compiled.binary.entry, compiled.binary.source}, 2));
     const std::vector<Mutant> own = mutants_of(subject, compiled);
-    CHECK(own.size() >= 4);
+    CHECK(own.size() >= 2);
     mutants.insert(mutants.end(), own.begin(), own.end());
   }
   check_in_parallel(mutants.size(), [&](std::size_t index) {

@@ -1,4 +1,6 @@
 // Slices and reshapes that stay in registers, beside their likes that cannot.
+#include <cmath>
+
 #include "tests/kernels/rig.h"
 
 namespace kiln::test {
@@ -104,6 +106,44 @@ TEST_CASE("a renamed axis and a reshape stay in registers if both sides lie alik
   check(renamed, {5, 256}, {5, 256});
   check(split, {5, 256}, {5, 2, 128});
   check(joined, {5, 2, 128}, {5, 256});
+}
+
+TEST_CASE("a slice that no load or store has the axes of stays in the threads of its source") {
+  struct Part {
+    int groups;
+    int step;
+    int first;
+  };
+  Rig rig = rig_for(Target::sm_90a);
+  const Guarded x = rig.input(fp32, {5, 512});
+  const HostArray host = x.download();
+  // The whole row, its second half, and its odd elements.
+  for (const Part part : {Part{16, 1, 0}, Part{8, 1, 256}, Part{8, 2, 1}}) {
+    const Kernel kernel = jit([&](In from, Out to) {
+                            const Axis d = axis(512, "d"), g = axis(part.groups, "g"), i = axis(32, "i");
+                            for (auto m : tiles(from.size(0)))
+                              to(m) = sum(max(slice(from(m, d) * from(m, d) - max(from(m, d), d), d,
+                                                    (g * 32 + i) * part.step + part.first),
+                                              i),
+                                          g);
+                          }).with("tile=1 warps=1");
+    const Guarded y = rig.output(fp32, {5});
+    const auto expected = [&](const Coordinates& at) {
+      double sum = 0;
+      double top = -2;
+      for (int d = 0; d < 512; ++d) top = std::max(top, host(at[0], d));
+      for (int g = 0; g < part.groups; ++g) {
+        double most = 0;
+        for (int i = 0; i < 32; ++i)
+          most = std::max(most, std::pow(host(at[0], (((g * 32) + i) * part.step) + part.first), 2));
+        sum += most - top;
+      }
+      return sum;
+    };
+    INFO(part.first);
+    CHECK(fault_of([&] { kernel(x, y); }, y, expected).empty());
+    CHECK_FALSE(uses_shared_memory(kernel.source(rig.target, x, y)));
+  }
 }
 
 }  // namespace

@@ -55,9 +55,9 @@ TEST_CASE("two roles compute side by side under any listed schedule") {
     const auto listed = kernel.with("sms=2").candidates(a, b, d, c, e);
     const Schedule& schedule = listed[dice.below(listed.size())].schedule;
     std::string fault;
-    const std::string second =
-        fault_of([&] { fault = fault_of([&] { kernel.with(schedule)(a, b, d, c, e); }, c, product_of(a, b)); }, e,
-                 [&](const Coordinates& at) { return right(at) - tops[at[0]]; });
+    const std::string second = fault_of(
+        [&] { fault = fault_of([&] { kernel.with(schedule)(a, b, d, c, e); }, c, product_of(a, b)); }, e,
+        [&](const Coordinates& at) { return right(at) - tops[at[0]]; });
     if (fault.empty()) fault = second;
     return fault.empty() ? fault : fmt::format("case {} with \"{}\": {}", number, schedule.str(), fault);
   });
