@@ -9,9 +9,11 @@
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/facts.h"
 #include "compiler/analysis/fingerprint.h"
+#include "compiler/analysis/obstacles.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/emit/cuda.h"
 #include "compiler/passes/passes.h"
+#include "compiler/plan/explain.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/search.h"
 #include "compiler/trace/tracer.h"
@@ -124,6 +126,14 @@ Schedule settled_by(tile::KernelOp kernel) {
   return schedule;
 }
 
+/// Tuning records name a kernel as these passes left it in the first release.
+std::string released_fingerprint(tile::KernelOp kernel) {
+  const mlir::OwningOpRef<tile::KernelOp> copy(kernel.clone());
+  for (const Pass& pass : preparing_passes)
+    if (pass.run != allow_shifts) pass.run(*copy);
+  return fingerprint_of(*copy);
+}
+
 std::vector<std::string> files_of(Operation* kernel) {
   std::vector<std::string> files;
   kernel->walk([&](Operation* op) {
@@ -132,6 +142,19 @@ std::vector<std::string> files_of(Operation* kernel) {
       files.push_back(line.getFilename().str());
   });
   return files;
+}
+
+Chip chip_in(const Machine& machine) {
+  Chip chip = chip_of(machine.target);
+  if (machine.gigabytes_per_second > 0)
+    chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
+  if (machine.largest_cluster > 0) chip.largest_cluster = machine.largest_cluster;
+  return chip;
+}
+
+int usable_sms(const Machine& machine, const Schedule& request) {
+  return std::min(machine.sms > 0 ? machine.sms : chip_of(machine.target).sms,
+                  request.sms.value_or(INT32_MAX));
 }
 
 }  // namespace
@@ -209,8 +232,8 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
     }
   };
   record("trace");
+  state.fingerprint = released_fingerprint(kernel);
   run(preparing_passes);
-  state.fingerprint = fingerprint_of(kernel);
   run(refining_passes);
   state.text = unit.verified_text(true);
 
@@ -247,11 +270,8 @@ const std::string& TracedKernel::fingerprint() const { return state_->fingerprin
 std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
                                           std::span<const Argument> arguments) const {
   const State& state = *state_;
-  Chip chip = chip_of(machine.target);
-  if (machine.gigabytes_per_second > 0)
-    chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
-  if (machine.largest_cluster > 0) chip.largest_cluster = machine.largest_cluster;
-  const int sms = std::min(machine.sms > 0 ? machine.sms : chip.sms, request.sms.value_or(INT32_MAX));
+  const Chip chip = chip_in(machine);
+  const int sms = usable_sms(machine, request);
   const Problem problem(state.facts, chip, sms, arguments, request.expected);
 
   const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
@@ -284,6 +304,17 @@ std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine
   throw UserError(fmt::format(
       "{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in the closest, {}",
       state.line, chip.name, found.closest.reason));
+}
+
+Explanation TracedKernel::explain(const Schedule& schedule, const Machine& machine,
+                                  std::span<const Argument> arguments) const {
+  const Chip chip = chip_in(machine);
+  const Problem problem(state_->facts, chip, usable_sms(machine, schedule), arguments, schedule.expected);
+  Explanation explanation = explain_plan(problem, plan_of(schedule, state_->facts, chip));
+  Unit unit(state_->text, state_->facts, schedule, machine.target);
+  unit.run(scheduling_passes);
+  llvm::append_range(explanation.obstacles, obstacles_in(unit.kernel<tile::KernelOp>()));
+  return explanation;
 }
 
 Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObserver& observer) const {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/explanation.h"
 #include "kiln/launch_description.h"
 #include "kiln/parameter.h"
 #include "kiln/schedule.h"
@@ -109,6 +110,9 @@ class TracedKernel {
   /// values, if there is none.
   [[nodiscard]] std::vector<Candidate> plan(const Schedule& request, const Machine& machine,
                                             std::span<const Argument> arguments) const;
+
+  [[nodiscard]] Explanation explain(const Schedule& schedule, const Machine& machine,
+                                    std::span<const Argument> arguments) const;
 
   /// `schedule` is one that `plan` returned. The program serves all arguments that `accepts` does.
   [[nodiscard]] Program lower(const Schedule& schedule, Target target, const IrObserver& observer = {}) const;

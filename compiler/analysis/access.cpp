@@ -5,6 +5,49 @@
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
+namespace {
+
+/// Index arithmetic is followed no further than this.
+constexpr int deepest = 8;
+
+/// A power of two that divides every element.
+int divisor_of(Value index, int depth) {
+  using enum tile::Function;
+  if (!is_tile(index)) return known_divisor(index);
+  auto map = index.getDefiningOp<tile::MapOp>();
+  if (!map || depth == deepest) return 1;
+  const auto input = [&](int i) { return divisor_of(map.getInputs()[i], depth + 1); };
+  switch (map.getFunction()) {
+    case broadcast: return input(0);
+    case add:
+    case subtract: return std::min(input(0), input(1));
+    case multiply: return std::min(input(0) * input(1), 1024);
+    case shift_left: return 1 << std::clamp<std::int64_t>(constant_of(map.getInputs()[1]).value_or(0), 0, 10);
+    default: return 1;
+  }
+}
+
+/// If `index` rises by one along `axis`, as `g * 128 + i` does along i: a power of two that divides the first
+/// of each such row. Otherwise 0.
+int row_divisor(Value index, StringAttr axis, int depth = 0) {
+  using enum tile::Function;
+  if (range_axis(index)) return range_axis(index) == axis ? known_divisor(start_of(index)) : 0;
+  auto map = index.getDefiningOp<tile::MapOp>();
+  if (!map || depth == deepest) return 0;
+  const ValueRange inputs = map.getInputs();
+  const auto along = [&](Value input) { return has_axis(input.getType(), axis); };
+  if (llvm::count_if(inputs, along) != 1) return 0;
+  const auto own = llvm::find_if(inputs, along) - inputs.begin();
+  const int divisor = row_divisor(inputs[own], axis, depth + 1);
+  // A row that is masked off starts outside the tensor, so none of it is touched.
+  if (map.getFunction() == broadcast ||
+      (map.getFunction() == where && own == 1 && constant_of(inputs[2]) == -1))
+    return divisor;
+  const bool shifts = map.getFunction() == add || (map.getFunction() == subtract && own == 0);
+  return shifts ? std::min(divisor, divisor_of(inputs[1 - own], depth + 1)) : 0;
+}
+
+}  // namespace
 
 StringAttr range_axis(Value index) {
   return index.getDefiningOp<tile::RangeOp>() ? axes_of(index.getType())[0] : StringAttr();
@@ -15,6 +58,18 @@ Value start_of(Value index) {
   return is_tile(index) ? Value() : index;
 }
 
+tile::SizeOp extent_of(Value start) {
+  auto argument = llvm::dyn_cast_if_present<BlockArgument>(start);
+  if (!argument) return {};
+  Operation* owner = argument.getOwner()->getParentOp();
+  if (auto domain = dyn_cast<tile::TilesOp>(owner)) {
+    return domain.getExtents()[argument.getArgNumber()].getDefiningOp<tile::SizeOp>();
+  }
+  auto loop = dyn_cast<scf::ForOp>(owner);
+  return loop && start == loop.getInductionVar() ? loop.getUpperBound().getDefiningOp<tile::SizeOp>()
+                                                 : tile::SizeOp();
+}
+
 TensorAccess TensorAccess::of(Operation* op) {
   auto access = llvm::cast<tile::AccessOpInterface>(op);
   return {access.getView(), access.getIndices(), access.getLimits(), access.getShape()};
@@ -22,16 +77,26 @@ TensorAccess TensorAccess::of(Operation* op) {
 
 StringAttr TensorAccess::dense_axis() const {
   if (type().getDense() < 0) return {};
-  const StringAttr axis = range_axis(indices[type().getDense()]);
-  const auto along = [&](Value index) { return has_axis(index.getType(), axis); };
-  return axis && llvm::count_if(indices, along) == 1 ? axis : StringAttr();
+  const Value index = indices[type().getDense()];
+  StringAttr best;
+  int most = 1;
+  for (const StringAttr axis : axes_of(index.getType())) {
+    const auto along = [&](Value other) { return has_axis(other.getType(), axis); };
+    const int divisor = row_divisor(index, axis);
+    if (divisor < most || llvm::count_if(indices, along) != 1) continue;
+    best = axis;
+    most = divisor;
+  }
+  return best;
+}
+
+int TensorAccess::row_start_divisor() const {
+  return dense_axis() ? row_divisor(indices[type().getDense()], dense_axis()) : 1;
 }
 
 int TensorAccess::row_alignment() const {
   const int bytes = element_bytes(type());
-  if (!dense_axis()) return bytes;
-  return std::max(
-      bytes, std::min(type().getAlignment(), known_divisor(start_of(indices[type().getDense()])) * bytes));
+  return std::max(bytes, std::min(type().getAlignment(), row_start_divisor() * bytes));
 }
 
 bool TensorAccess::whole_vectors(int bytes) const {

@@ -17,6 +17,8 @@ struct TensorAccess {
   [[nodiscard]] tile::ViewType type() const { return llvm::cast<tile::ViewType>(view.getType()); }
   /// The axis whose neighbours lie next to each other in memory, if any.
   [[nodiscard]] StringAttr dense_axis() const;
+  /// A power of two that divides the index at which each row along that axis starts.
+  [[nodiscard]] int row_start_divisor() const;
   /// Bytes, up to 16, that divide the address at which each row along the dense axis starts.
   [[nodiscard]] int row_alignment() const;
   /// Whether a vector of `bytes` along the dense axis lies either wholly inside the limits or wholly outside.
@@ -38,6 +40,9 @@ Value start_of(Value index);
 
 /// Whether its fill is the one that the copy engines give.
 bool fills_with_zero(tile::LoadOp load);
+
+/// The size over which the loop runs that `start` counts, if any.
+tile::SizeOp extent_of(Value start);
 
 /// Whether other threads than those that compute can make this load, and ahead of time.
 bool is_prefetchable(tile::LoadOp load);

@@ -25,7 +25,7 @@ tile::MapOp quotient(Value value) {
 std::optional<Im2col> Im2col::of(const TensorAccess& access) {
   constexpr int channels = 3;
   if (access.type().getRank() != 4 || access.type().getDense() != channels || !access.type().getMappable() ||
-      !access.dense_axis() || access.row_alignment() < 16) {
+      !range_axis(access.indices[channels]) || !access.dense_axis() || access.row_alignment() < 16) {
     return std::nullopt;
   }
   const Value limit = access.limits[channels];

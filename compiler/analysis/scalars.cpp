@@ -149,6 +149,11 @@ int known_divisor(Value value) {
     }
     Operation* op = next.getDefiningOp();
     if (isa<tile::StepOp>(op)) return 16;
+    if (auto size = dyn_cast<tile::SizeOp>(op)) {
+      const tile::ViewType view = size.getView().getType();
+      const bool is_whole = view.getWhole() && std::cmp_equal(size.getDimension(), view.getDense());
+      return is_whole ? std::max(view.getAlignment() / element_bytes(view), 1) : 1;
+    }
     if (isa<arith::MulIOp>(op)) return std::min(terms[0] * terms[1], largest_divisor);
     if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
       return std::min(terms[0], terms[1]);

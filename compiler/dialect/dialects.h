@@ -26,8 +26,8 @@ namespace tile {
 
 /// See `Tile_Computed`.
 template <class Op>
-class Computed : public mlir::OpTrait::TraitBase<Op, Computed> {
-};  // NOLINT(bugprone-crtp-constructor-accessibility)
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility)
+class Computed : public mlir::OpTrait::TraitBase<Op, Computed> {};
 
 }  // namespace tile
 }  // namespace kiln::compiler

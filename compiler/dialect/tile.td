@@ -215,7 +215,7 @@ def Tile_LoadOp : Tile_TransferOp<"load", [DeclareOpInterfaceMethods<MemoryEffec
   let summary = "Reads `view[indices]`, or `fill` where an index is not in [0, limit).";
   let description = [{
     An index is a scalar or an integer tile. `padded` means that the user asked for the fill, so the tensor's
-    sizes need not match the domain. `prefetch` and `unchanging` are the user's marks, and a load that is `early`
+    sizes need not match the domain. Nor need those of the `shifted` dimensions. `prefetch` and `unchanging` are the user's marks, and a load that is `early`
     comes before the wait for the previous kernel.
 
     At the explicit level, the role `producer` sends it on `channel`, which has that many `slots`.
@@ -223,12 +223,13 @@ def Tile_LoadOp : Tile_TransferOp<"load", [DeclareOpInterfaceMethods<MemoryEffec
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
                        Tile_Value:$fill, UnitAttr:$padded, OptionalAttr<Tile_TransferAttr>:$plan,
                        OptionalAttr<StrAttr>:$channel, OptionalAttr<I32Attr>:$slots, OptionalAttr<StrAttr>:$producer,
-                       UnitAttr:$prefetch, UnitAttr:$unchanging, UnitAttr:$early);
+                       UnitAttr:$prefetch, UnitAttr:$unchanging, UnitAttr:$early,
+                       OptionalAttr<DenseI32ArrayAttr>:$shifted);
   let results = (outs Tile_Value:$result);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$view, "::mlir::ValueRange":$indices,
                                  "::mlir::ValueRange":$limits, "::mlir::Value":$fill, "bool":$padded,
                                  CArg<"TransferAttr", "{}">:$plan), [{
-    build($_builder, $_state, type, view, indices, limits, fill, padded, plan, {}, {}, {});
+    build($_builder, $_state, type, view, indices, limits, fill, padded, plan, {}, {}, {}, false, false, false, {});
   }]>];
   let assemblyFormat = [{
     $view `[` $indices `]` `below` `[` $limits `]` `else` $fill attr-dict `:`
@@ -244,7 +245,7 @@ def Tile_StoreOp : Tile_TransferOp<"store", [MemoryEffects<[MemWrite]>, Tile_Tea
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
                        Tile_Value:$value, UnitAttr:$padded, OptionalAttr<Tile_Function>:$atomic,
                        OptionalAttr<Tile_TransferAttr>:$plan, OptionalAttr<I32Attr>:$offset,
-                       OptionalAttr<I32Attr>:$team);
+                       OptionalAttr<I32Attr>:$team, OptionalAttr<DenseI32ArrayAttr>:$shifted);
   let assemblyFormat = [{
     (`atomic` $atomic^)? $value `to` $view `[` $indices `]` `below` `[` $limits `]` attr-dict `:`
     type($value) `,` qualified(type($view)) `[` type($indices) `]`

@@ -169,6 +169,20 @@ std::string Kernel::source_for(Target target, const detail::Call& call) const {
   return recipe.trace->kernel.lower(recipe.schedule, target).source;
 }
 
+Explanation Kernel::explain_for(Target target, const detail::Call& call) const {
+  const compiler::Machine machine(target, machine_for(target));
+  const Compiled compiled = compile_for(target, call);
+  const detail::Recipe recipe =
+      definition_->recipe(definition_->trace(call.arguments), compiled.schedule, machine, call.arguments);
+  Explanation explanation = recipe.trace->kernel.explain(recipe.schedule, machine, call.arguments);
+  explanation.schedule = compiled.schedule;
+  if (compiled.schedule.repack == true)
+    explanation.obstacles.emplace_back(
+        "each launch first copies the inputs that TMA cannot read; align their rows to 16 bytes");
+  if (!compiled.faults.empty()) explanation.obstacles.push_back("ptxas reports " + compiled.faults);
+  return explanation;
+}
+
 std::string Kernel::ir_for(std::string_view pass, Target target, const detail::Call& call) const {
   std::vector<std::string> names = compiler::pass_names();
   if (std::ranges::count(names, "trace") == 0) names.insert(names.begin(), "trace");

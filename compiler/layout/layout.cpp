@@ -136,4 +136,27 @@ Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vecto
   return Layout(std::move(axes));
 }
 
+Layout crossed_layout(std::vector<AxisSize> shape, int threads, int vector, int crossing) {
+  int elements = 1;
+  for (const AxisSize& axis : shape) elements *= axis.size;
+  const AxisSize last = shape.back();
+  AxisSize& across = shape.end()[-2];
+  vector = std::gcd(vector, last.size);
+  crossing = std::gcd(crossing, across.size);
+  const int whole = crossing;
+  while (crossing > 1 && elements < threads * vector * crossing) crossing /= 2;
+  // A warp's lanes stand 4 by 8, so that both sides fill whole sectors. The side of shorter vectors gets
+  // the 8.
+  shape.back().size = std::gcd(last.size, vector * (crossing < whole ? 4 : 8));
+  across.size /= crossing;
+  shape.insert(shape.end() - 2, {"", last.size / shape.back().size});
+
+  std::vector<AxisLayout> axes = blocked_layout(shape, threads, vector).axes();
+  const auto rest = axes.end() - 3;
+  axes.back().digits.insert(axes.back().digits.end(), rest->digits.begin(), rest->digits.end());
+  rest[1].digits.insert(rest[1].digits.begin(), {crossing});
+  axes.erase(rest);
+  return Layout(std::move(axes));
+}
+
 }  // namespace kiln::compiler

@@ -115,4 +115,8 @@ class Layout {
 /// `vector` neighbours along it.
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector);
 
+/// The same where other accesses are contiguous along the last axis but one. A thread then holds a block,
+/// with up to `crossing` neighbours along that axis too.
+Layout crossed_layout(std::vector<AxisSize> shape, int threads, int vector, int crossing);
+
 }  // namespace kiln::compiler

@@ -170,8 +170,7 @@ Runs runs_of(const TensorAccess& access, bool loading) {
   const int aligned = std::gcd(held, access.row_alignment() / bytes);
   if (aligned * bytes >= 4) return {dense.str(), aligned};
   // A vector must not start before the tensor and end inside it.
-  const bool shiftable = loading && bytes == 2 && held % 8 == 0 &&
-                         known_divisor(start_of(access.indices[access.type().getDense()])) >= 8;
+  const bool shiftable = loading && bytes == 2 && held % 8 == 0 && access.row_start_divisor() >= 8;
   return {dense.str(), shiftable ? 8 : 1};
 }
 

@@ -80,6 +80,27 @@ class Assigner {
     return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
   }
 
+  /// For an access and the others of the same axes. If some are dense along another axis, as in a transpose,
+  /// both kinds get vectors. The kind of the last access, mostly a store, goes first.
+  [[nodiscard]] Layout shared_by(const TensorAccess& access, ArrayRef<TensorAccess> all) const {
+    SmallVector<const TensorAccess*> sides;
+    for (const TensorAccess& other : llvm::reverse(all)) {
+      const bool is_alike = axes_of(other.shape) == axes_of(access.shape) && other.dense_axis() &&
+                            sized(other.dense_axis()).size > 1;
+      if (is_alike && (sides.empty() || sides[0]->dense_axis() != other.dense_axis()))
+        sides.push_back(&other);
+    }
+    if (sides.size() < 2) return coalesced(access, warps_ * warp_size);
+    std::vector<AxisSize> shape;
+    for (const StringAttr axis : axes_of(access.shape))
+      if (axis != sides[0]->dense_axis() && axis != sides[1]->dense_axis()) shape.push_back(sized(axis));
+    shape.insert(shape.end(), {sized(sides[1]->dense_axis()), sized(sides[0]->dense_axis())});
+    const auto vector = [](const TensorAccess* side) {
+      return side->row_alignment() / element_bytes(side->type());
+    };
+    return crossed_layout(shape, warps_ * warp_size, vector(sides[0]), vector(sides[1]));
+  }
+
   [[nodiscard]] int loading_threads() const {
     return (team_of(kernel_).getSpecialize() ? warpgroup_warps : warps_) * warp_size;
   }
@@ -127,9 +148,12 @@ class Assigner {
       return std::tuple(element_count(kernel_, access.shape), access.dense_axis() != nullptr,
                         access.row_alignment() / element_bytes(access.type()));
     };
-    llvm::stable_sort(accesses,
+    SmallVector<TensorAccess> ranked = accesses;
+    llvm::stable_sort(ranked,
                       [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
-    for (const TensorAccess& access : accesses) anchors_.push_back(coalesced(access, warps_ * warp_size));
+    for (const TensorAccess& access : ranked)
+      anchors_.push_back(accumulators_.empty() ? shared_by(access, accesses)
+                                               : coalesced(access, warps_ * warp_size));
   }
 
   [[nodiscard]] const Layout* anchor_of(Type type) const {

@@ -11,6 +11,7 @@ namespace kiln::compiler {
 struct Plan;
 
 void canonicalize(tile::KernelOp kernel);
+void allow_shifts(tile::KernelOp kernel);
 void unify_sizes(tile::KernelOp kernel);
 void fold_masks(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
@@ -53,12 +54,12 @@ struct Pass {
 
 /// These run once per trace, since they depend on neither target nor schedule.
 inline constexpr std::array preparing_passes{
-    Pass{"canonicalize", canonicalize},   Pass{"fold-masks", fold_masks},
-    Pass{"unify-sizes", unify_sizes},     Pass{"order-memory", order_memory},
-    Pass{"flatten-loops", flatten_loops},
+    Pass{"canonicalize", canonicalize}, Pass{"fold-masks", fold_masks},
+    Pass{"allow-shifts", allow_shifts}, Pass{"unify-sizes", unify_sizes},
+    Pass{"order-memory", order_memory}, Pass{"flatten-loops", flatten_loops},
 };
 
-/// So do these, but after the fingerprint is taken, so that they may change from release to release.
+/// So do these, but the fingerprint does not see them, so they may change from release to release.
 inline constexpr std::array refining_passes{
     Pass{"reload-slices", reload_slices},
     Pass{"share-gathers", share_gathers},

@@ -7,25 +7,13 @@
 //   tile.require size(b, 0), size(a, 1)
 //   tile.load %b[%k, %n] below [size(b, 0), ...]
 #include <fmt/format.h>
+#include <llvm/ADT/ScopeExit.h>
 
 #include "compiler/analysis/access.h"
 #include "compiler/passes/passes.h"
 
 namespace kiln::compiler {
 namespace {
-
-/// The size over which the loop runs that `start` counts.
-tile::SizeOp extent_of(Value start) {
-  auto argument = llvm::dyn_cast_if_present<BlockArgument>(start);
-  if (!argument) return {};
-  Operation* owner = argument.getOwner()->getParentOp();
-  if (auto domain = dyn_cast<tile::TilesOp>(owner)) {
-    return domain.getExtents()[argument.getArgNumber()].getDefiningOp<tile::SizeOp>();
-  }
-  auto loop = dyn_cast<scf::ForOp>(owner);
-  return loop && start == loop.getInductionVar() ? loop.getUpperBound().getDefiningOp<tile::SizeOp>()
-                                                 : tile::SizeOp();
-}
 
 /// Text that a format string shows as it is.
 std::string literal(std::string text) {
@@ -39,9 +27,12 @@ std::string literal(std::string text) {
 template <class Op>
 void unify(tile::KernelOp kernel, Op access,
            llvm::DenseSet<std::tuple<Value, unsigned, Value, unsigned>>& required) {
+  const llvm::scope_exit forget([&] { access.removeShiftedAttr(); });
   for (unsigned dimension = 0; !access.getPadded() && dimension < access.getIndices().size(); ++dimension) {
     tile::SizeOp extent = extent_of(start_of(access.getIndices()[dimension]));
     if (!extent || (extent.getView() == access.getView() && extent.getDimension() == dimension)) continue;
+    if (llvm::is_contained(access.getShifted().value_or(ArrayRef<int>()), static_cast<int>(dimension)))
+      continue;
     // The last part of a flattened dimension is indexed past its own size.
     if (dimension > 0 && constant_of(access.getLimits()[dimension - 1])) continue;
     auto builder = Builder::atBlockBegin(access.getLoc(), kernel.getBody());

@@ -28,12 +28,7 @@ class Model {
   [[nodiscard]] double microseconds() const {
     const Share share = longest_share();
     const double chain = share.clocks + ((share.pieces - 1) * between_tiles());
-    const double dram_rate = problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
-    const double dram = demands_.dram_bytes / dram_rate;
-    const double l2_rate = l2_efficiency * problem_.chip.l2_bytes_per_clock;
-    const double l2 = tiles_ * plan_.ctas() * demands_.fetched /
-                      (problem_.chip.has(Feature::merged_reads) ? merged_rate * problem_.chip.sms : l2_rate);
-    const double first_reads = demands_.first_reads / l2_rate;
+    const auto [dram, l2, first_reads] = memory_clocks();
     double clocks = bottleneck({std::max(chain, crowded(share)), std::max(l2, first_reads), dram});
     clocks += (chain_share * chain) + (l2_share * l2) + (first_share * first_reads) + (dram_share * dram);
     clocks += launch(share, chain) + start() + first_fill() + alone(demands_.once);
@@ -50,12 +45,46 @@ class Model {
     const int registers = footprint_.registers_for(plan_);
     if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
     if (is_cramped(footprint_.register_limit - registers)) clocks *= cramped_fragments;
-    clocks += repack_traffic * problem_.repacked_bytes / dram_rate;
+    clocks += repack_traffic * problem_.repacked_bytes / dram_rate();
     return (clocks / (problem_.chip.gigahertz * 1e3)) + launch_microseconds +
            (repack_microseconds * problem_.repacked_tensors);
   }
 
+  [[nodiscard]] std::string_view busiest() const {
+    const Share share = longest_share();
+    const double neighbours = ctas_per_sm(problem_, plan_, footprint_);
+    const double sms = std::min<double>(problem_.sms, tiles_ * plan_.ctas() * share.ways);
+    const auto on_an_sm = [&](double Demand::* part) {
+      return tiles_ * plan_.ctas() * (demands_.looped.*part + demands_.once.*part) / sms;
+    };
+    const auto [dram, l2, first_reads] = memory_clocks();
+    const bool is_fma = !plan_.mmas.empty() && plan_.mmas[0].kind == MmaKind::fma;
+    const std::array<std::pair<double, std::string_view>, 8> times{
+        {{dram, "the bandwidth of DRAM"},
+         {std::max(l2, first_reads), "the bandwidth of L2"},
+         {on_an_sm(&Demand::tensor), is_fma ? "the CUDA cores' multiply-adds" : "the tensor cores"},
+         {on_an_sm(&Demand::math), "the instructions for math and addresses"},
+         {on_an_sm(&Demand::shared), "the bandwidth of shared memory"},
+         {std::max(on_an_sm(&Demand::port), on_an_sm(&Demand::asking)), "each SM's path to L2"},
+         {(on_an_sm(&Demand::stall) + on_an_sm(&Demand::loader)) / neighbours,
+          "latencies that nothing hides"},
+         {start() + (launch_microseconds * problem_.chip.gigahertz * 1e3), "the start of the launch"}}};
+    return std::ranges::max(times).second;
+  }
+
  private:
+  [[nodiscard]] double dram_rate() const {
+    return problem_.chip.gigabytes_per_second / problem_.chip.gigahertz;
+  }
+
+  /// Of DRAM, of all requests to L2, and of those that are not merged.
+  [[nodiscard]] std::array<double, 3> memory_clocks() const {
+    const double l2_rate = l2_efficiency * problem_.chip.l2_bytes_per_clock;
+    const double rate = problem_.chip.has(Feature::merged_reads) ? merged_rate * problem_.chip.sms : l2_rate;
+    return {demands_.dram_bytes / dram_rate(), tiles_ * plan_.ctas() * demands_.fetched / rate,
+            demands_.first_reads / l2_rate};
+  }
+
   /// The work of the worker that finishes last.
   struct Share {
     double tiles = 0;  ///< In whole loops.
@@ -194,6 +223,10 @@ class Model {
 
 double estimate_microseconds(const Problem& problem, const Plan& plan, const Footprint& footprint) {
   return Model(problem, plan, footprint).microseconds();
+}
+
+std::string_view busiest_resource(const Problem& problem, const Plan& plan, const Footprint& footprint) {
+  return Model(problem, plan, footprint).busiest();
 }
 
 }  // namespace kiln::compiler

@@ -204,7 +204,7 @@ void Tracer::store(const Place& place, const Operand& value, std::optional<MathF
   tile::StoreOp::create(
       builder, view, values_of(address.indices), address.limits, tile, place.fill_.has_value(),
       atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(),
-      tile::TransferAttr(), mlir::IntegerAttr(), mlir::IntegerAttr());
+      tile::TransferAttr(), mlir::IntegerAttr(), mlir::IntegerAttr(), mlir::DenseI32ArrayAttr());
 }
 
 }  // namespace compiler

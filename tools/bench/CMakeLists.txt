@@ -7,7 +7,7 @@ list(TRANSFORM entries REPLACE "inline double (.+)" "{\"\\1\", &compiler::consta
 list(JOIN entries "" entries)
 file(CONFIGURE OUTPUT cost_constants.inc CONTENT "@entries@" @ONLY)
 
-add_executable(cost_probe cost_probe.cpp ../kiln/bench_suites.cpp ../kiln/problem.cpp)
+add_executable(cost_probe cost_probe.cpp ../kiln/bench_suites.cpp ../kiln/bench_everyday.cpp ../kiln/problem.cpp)
 target_include_directories(cost_probe PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cost_probe PRIVATE kiln fmt::fmt)
 target_compile_options(cost_probe PRIVATE -O0)

@@ -13,6 +13,8 @@ endif()
 if(TARGET kiln)
   target_sources(kiln_command PRIVATE
     bench_command.cpp
+    bench_everyday.cpp
+    bench_floor.cpp
     bench_graph.cpp
     bench_latency.cpp
     bench_suites.cpp

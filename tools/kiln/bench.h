@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kiln/stock.h"
+
 namespace kiln::cli {
 
 enum class Search : std::uint8_t { model, tuned, exhaustive };
@@ -23,6 +25,21 @@ struct Workload {
   std::string settings;
   std::vector<Variant> variants;    ///< If there are none, the command line's.
   std::vector<std::string> groups;  ///< Each gets a line with its workloads' speed against cuBLAS.
+  std::optional<Family> family;     ///< Stands in for `kernel`.
+};
+
+std::vector<Workload> everyday_workloads();
+
+/// Measures each of the card's rates when it is first needed.
+class Floors {
+ public:
+  explicit Floors(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  double microseconds(const Explanation& work);
+
+ private:
+  std::shared_ptr<Device> device_;
+  double bytes_ = 0;  ///< In a microsecond.
+  std::map<DType, double> flops_;
 };
 
 struct Agenda {

@@ -9,6 +9,7 @@
 
 #include "compiler/tune/contest.h"
 #include "compiler/tune/shortlist.h"
+#include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/parallel.h"
 #include "runtime/stopwatch.h"
@@ -23,7 +24,8 @@ namespace {
 
 using detail::Contestant;
 
-// The column floor_us holds every card against an H100's peaks, as the peers' script does.
+// For a stock kernel, the column floor_us holds every card against an H100's peaks, as the peers' script
+// does.
 constexpr double peak_flops = 835e12;
 constexpr double peak_bytes = 3.0e12;
 constexpr std::chrono::milliseconds rest(200);
@@ -33,6 +35,10 @@ double floor_microseconds(double flops, double bytes, std::span<const Argument> 
   // The rate follows the width of the first operand.
   const double rate = peak_flops * 2 / size_of(arguments.front().tensor.dtype);
   return std::max(flops / rate, bytes / peak_bytes) * 1e6;
+}
+
+Problem problem_of(const Workload& workload) {
+  return {workload.family ? *workload.family : find_family(workload.kernel), workload.settings};
 }
 
 double geometric_mean(std::span<const double> values) {
@@ -82,8 +88,7 @@ class Bench {
       agenda.workloads.resize(options_.first);
     const std::vector<Variant> usual = variants_of(options_);
     for (Workload& workload : agenda.workloads) {
-      static_cast<void>(
-          Problem(workload.kernel, workload.settings));  // A mistake is refused before any work.
+      static_cast<void>(problem_of(workload));  // A mistake is refused before any work.
       check_apart_from_kernel({options_.csv}, workload.kernel);
       if (workload.variants.empty()) workload.variants = usual;
     }
@@ -142,11 +147,7 @@ class Bench {
 
   /// A kernel of its own, so that what one variant compiled or tuned does not sway another's choice.
   [[nodiscard]] Kernel kernel_for(const Workload& workload, const Variant& variant) const {
-    return Problem(workload.kernel, workload.settings)
-        .kernel()
-        .with(variant.schedule)
-        .with_records("")
-        .on(device_);
+    return problem_of(workload).kernel().with(variant.schedule).with_records("").on(device_);
   }
 
   /// Fills the cache on all cores, where one workload alone would leave most of them idle.
@@ -155,7 +156,7 @@ class Bench {
     const Target target = target_of(device_->info());
     std::vector<std::function<void()>> jobs;
     for (const Workload& workload : workloads) {
-      const std::vector<Argument> layout = Problem(workload.kernel, workload.settings).layout();
+      const std::vector<Argument> layout = problem_of(workload).layout();
       for (const Variant& variant : workload.variants) {
         if (variant.search == Search::exhaustive) continue;  // It keeps all cores busy by itself.
         const Kernel kernel = kernel_for(workload, variant);
@@ -228,8 +229,21 @@ class Bench {
     }
   }
 
+  /// Its flops, its bytes and its floor.
+  std::array<double, 3> work_of(const Workload& workload, const Declaration& declaration,
+                                const Operands& operands, const detail::Contest& contest) {
+    const double flops = declaration.flops ? declaration.flops(declaration.match(operands.arguments)) : 0;
+    const auto bytes = static_cast<double>(contest.bytes());
+    if (!workload.family && source_path_of(workload.kernel).empty())
+      return {flops, bytes, floor_microseconds(flops, bytes, operands.arguments)};
+    Explanation work = kernel_for(workload, {}).explain(target_of(device_->info()), operands.arguments);
+    if (declaration.flops && work.flops > 0) work.flops = flops;
+    if (!floors_) floors_.emplace(device_);
+    return {std::max(flops, work.flops), work.bytes, floors_->microseconds(work)};
+  }
+
   void measure(const Workload& workload) {
-    const Problem problem(workload.kernel, workload.settings);
+    const Problem problem = problem_of(workload);
     const Declaration& declaration = problem.kernel().declaration();
     const Operands operands = problem.allocate(device_, options_.seed);
     std::deque<Row> rows;
@@ -243,10 +257,8 @@ class Bench {
     contest.check(field);
     time(contest, field, workload);
 
-    const double flops = declaration.flops ? declaration.flops(declaration.match(operands.arguments)) : 0;
-    const auto bytes = static_cast<double>(contest.bytes());
+    const auto [flops, bytes, floor] = work_of(workload, declaration, operands, contest);
     const double cublas = declaration.is_gemm ? rows.front().microseconds : 0;
-    const double floor = floor_microseconds(flops, bytes, operands.arguments);
     say(fmt::format("{} (floor {:.1f} us)", workload.name, floor));
     for (const Row& row : rows) {
       if (!row.failure.empty()) {
@@ -312,6 +324,7 @@ class Bench {
 
   const BenchOptions& options_;
   std::shared_ptr<Device> device_;
+  std::optional<Floors> floors_;
   std::string csv_ = "workload,peer,us,tflops,tb_per_s,floor_us\n";
   std::map<std::string, std::vector<double>> speeds_;
   std::map<std::string, std::vector<double>> ratios_;
@@ -323,9 +336,10 @@ class Bench {
 
 void define_bench(Command& command) {
   const auto options = std::make_shared<BenchOptions>();
-  command.option("SUITE", options->agenda,
-                 "spine, shapes, rowwise, language, conv, streamk, graph, rewrites, search, random, latency, "
-                 "or workloads such as: gemm 512x512x512 act=silu");
+  command.option(
+      "SUITE", options->agenda,
+      "spine, shapes, rowwise, language, everyday, conv, streamk, graph, rewrites, search, random, latency, "
+      "or workloads such as: gemm 512x512x512 act=silu");
   command.option("--csv", options->csv, "A file for the timings");
   command.option("--schedule", options->schedules,
                  "A row with these keys pinned; repeat it, or list alternatives with '|'");

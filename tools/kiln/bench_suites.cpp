@@ -154,6 +154,7 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"shapes", [&] { add(shapes()); }},
       {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
       {"language", [&] { add(language()); }},
+      {"everyday", [&] { add(everyday_workloads()); }},
       {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},

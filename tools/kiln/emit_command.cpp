@@ -12,6 +12,7 @@ struct EmitOptions : KernelOptions {
   std::string form = "cuda";
   std::string pass;
   std::string output;
+  bool explain = false;
 };
 
 std::string render(const EmitOptions& options, const std::string& form) {
@@ -19,6 +20,7 @@ std::string render(const EmitOptions& options, const std::string& form) {
   const std::shared_ptr<Device> device = options.device(false);
   const Kernel kernel = options.kernel(problem).on(device);
   const Target target = target_of(device->info());
+  if (options.explain) return kernel.explain(target, problem.layout()).str();
   if (form == "cuda") return kernel.source(target, problem.layout());
   if (form == "ir") return kernel.ir(options.pass.empty() ? "all" : options.pass, target, problem.layout());
   if (form == "schedules") {
@@ -38,6 +40,7 @@ Status emit(const EmitOptions& options) {
     throw UserError(
         fmt::format("--as takes cuda, ptx, cubin, ir or schedules, not {}", in_quotes(options.form)));
   if (!options.pass.empty() && form != "ir") throw UserError("--after goes with --as ir");
+  if (options.explain && form != "cuda") throw UserError("--explain goes without --as");
   const bool to_file = !options.output.empty() && options.output != "-";
   if (form == "cubin" && !to_file && isatty(STDOUT_FILENO))
     throw UserError("a cubin is not text; give it a file with -o");
@@ -59,6 +62,7 @@ void define_emit(Command& command) {
   command.option("--as", options->form, "cuda, ptx, cubin, ir, or schedules for all that are legal");
   command.option("--after", options->pass,
                  "With --as ir: a pass, or 'trace'; by default all of them in turn");
+  command.flag("--explain", options->explain, "Print the plan, what limits it, and the lines that slow it");
   command.option("-o,--output", options->output, "A file to write instead of standard output");
   command.action([options] { return emit(*options); });
 }

@@ -23,6 +23,8 @@ class Problem {
   /// `UserError`.
   Problem(std::string_view kernel, std::string_view settings,
           const std::map<std::string, std::string>& files = {});
+  Problem(const Family& family, std::string_view settings,
+          const std::map<std::string, std::string>& files = {});
 
   [[nodiscard]] const Kernel& kernel() const { return kernel_; }
 
@@ -36,8 +38,6 @@ class Problem {
   [[nodiscard]] std::string str() const;
 
  private:
-  Problem(const Family& family, std::string_view settings, const std::map<std::string, std::string>& files);
-
   Kernel choose_kernel(const Family& family, const std::map<std::string, std::string>& files);
   void take_sizes(const Family& family);
   void take_sizes_of_file(const Declaration::Parameter& parameter, const Npy& file);

@@ -15,6 +15,7 @@
 #include "kiln/array.h"
 #include "kiln/compare.h"
 #include "kiln/declaration.h"
+#include "kiln/explanation.h"
 #include "kiln/launch_description.h"
 #include "kiln/schedule.h"
 #include "kiln/target.h"
@@ -145,7 +146,7 @@ class Kernel {
     return candidates_for(detail::pack(values...));
   }
 
-  /// Needs no GPU, and never touches the tensors' memory. Nor do `source` and `ir`.
+  /// Needs no GPU, and never touches the tensors' memory. Nor do `source`, `explain` and `ir`.
   template <class... Values>
   [[nodiscard]] Compiled compile(Target target, const Values&... values) const {
     return compile_for(target, detail::pack(values...));
@@ -155,6 +156,12 @@ class Kernel {
   template <class... Values>
   [[nodiscard]] std::string source(Target target, const Values&... values) const {
     return source_for(target, detail::pack(values...));
+  }
+
+  /// The plan in words, what limits it, and which lines keep it from a faster path.
+  template <class... Values>
+  [[nodiscard]] Explanation explain(Target target, const Values&... values) const {
+    return explain_for(target, detail::pack(values...));
   }
 
   /// The IR after a pass, after "trace", or after "all" of them in turn.
@@ -205,6 +212,7 @@ class Kernel {
   [[nodiscard]] Compiled compile_for(Target target, const detail::Call& call) const;
   [[nodiscard]] std::string fingerprint_for(const detail::Call& call) const;
   [[nodiscard]] std::string source_for(Target target, const detail::Call& call) const;
+  [[nodiscard]] Explanation explain_for(Target target, const detail::Call& call) const;
   [[nodiscard]] std::string ir_for(std::string_view pass, Target target, const detail::Call& call) const;
   [[nodiscard]] Comparison check_for(const detail::Call& call) const;
   [[nodiscard]] std::string timeline_for(const detail::Call& call) const;
