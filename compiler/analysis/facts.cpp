@@ -51,6 +51,14 @@ bool is_mma_result(Value value) {
   return isa<tile::MmaOp>(value.getDefiningOp());
 }
 
+/// Whether a kernel with no MMA only adds it to a loop's variable. `defer-sums` then crosses threads once.
+bool is_deferred(tile::ReduceOp reduce) {
+  auto sum = reduce->hasOneUse() ? dyn_cast<tile::MapOp>(*reduce->user_begin()) : tile::MapOp();
+  return reduce.getFunction() == MathFunction::add && sum && sum.getFunction() == MathFunction::add &&
+         sum->hasOneUse() && isa<scf::YieldOp>(*sum->user_begin()) &&
+         collect<tile::MmaOp>(kernel_of(reduce)).empty();
+}
+
 bool is_promoted(tile::MmaOp mma) {
   auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
   return loop && number_of(mma.getAcc()) && llvm::any_of(loop.getYieldedValues(), [&](Value next) {
@@ -89,7 +97,7 @@ class Survey {
             if (map.getFunction() == MathFunction::unpack) unpacks.push_back(map);
           })
           .Case([&](tile::ReduceOp reduce) {
-            ++math(reduce, reduce.getShape()).reductions;
+            if (!is_deferred(reduce)) ++math(reduce, reduce.getShape()).reductions;
             facts_.reductions.push_back({tile_of(reduce), index_of(reduce.getAxisAttr()), homes_.of(reduce)});
             facts_.whole_rows = true;
           });

@@ -60,7 +60,9 @@ std::optional<SmallVector<Stride>> strides_of(tile::SliceOp slice) {
        llvm::zip(slice.getAxes().getAsRange<StringAttr>(), slice.getPositions())) {
     const std::vector<int> places = evaluate(positions);
     const int size = size_of_axis(kernel, axis);
-    if (places.empty() || llvm::any_of(places, [&](int place) { return place < 0 || place >= size; }))
+    // A new axis may be padded, and so reach past the end.
+    const int end = axis == slice.getAxes()[0] ? 2 * size : size;
+    if (places.empty() || llvm::any_of(places, [&](int place) { return place < 0 || place >= end; }))
       return std::nullopt;
     for (auto [sum, place] : llvm::zip(flat, places)) sum = (sum * size) + place;
   }
@@ -76,11 +78,12 @@ std::optional<SmallVector<Stride>> strides_of(tile::SliceOp slice) {
   return strides;
 }
 
-/// Takes digits that count to `size` from the back of `digits`, and cuts the last of them if need be.
+/// Takes digits that count to `size` from the back of `digits`, and cuts or pads the last if need be.
 std::optional<std::vector<Digit>> take_digits(std::vector<Digit>& digits, int size) {
   std::vector<Digit> taken;
   while (size > 1 && !digits.empty()) {
     Digit& next = digits.back();
+    if (digits.size() == 1 && next.in_registers()) next.size = std::max(next.size, size);
     const int part = std::min(size, next.size);
     if (size % part != 0 || next.size % part != 0) break;
     taken.push_back({part, next.thread_stride});
@@ -88,6 +91,7 @@ std::optional<std::vector<Digit>> take_digits(std::vector<Digit>& digits, int si
     next = {next.size / part, next.thread_stride * part};
     if (next.size == 1) digits.pop_back();
   }
+  if (digits.empty()) taken.push_back({std::exchange(size, 1)});
   return size == 1 ? std::optional(taken) : std::nullopt;
 }
 

@@ -117,11 +117,16 @@ Layout Layout::restricted_to(const std::vector<std::string>& axes) const {
 
 bool Layout::same_as(const Layout& other) const { return std::ranges::is_permutation(axes_, other.axes_); }
 
+int shared_vector(int elements, int threads, int vector) {
+  while (vector > 1 && elements < threads * vector) vector /= 2;
+  const auto owners = [&](int length) { return std::gcd(elements / std::gcd(elements, length), threads); };
+  return vector > 8 && owners(vector / 2) > owners(vector) ? vector / 2 : vector;
+}
+
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector) {
   int elements = 1;
   for (const AxisSize& axis : shape) elements *= axis.size;
-  // A shorter vector is better than idle threads.
-  while (vector > 1 && elements < threads * vector) vector /= 2;
+  vector = shared_vector(elements, threads, vector);
 
   std::vector<AxisLayout> axes(shape.size());
   int stride = 1;

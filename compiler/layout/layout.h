@@ -111,6 +111,9 @@ class Layout {
   std::vector<AxisLayout> axes_;
 };
 
+/// How long a vector of up to `vector` elements may be, since a shorter one is better than idle threads.
+int shared_vector(int elements, int threads, int vector);
+
 /// A layout for coalesced access, in which the last axis is contiguous in memory and a thread holds up to
 /// `vector` neighbours along it.
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector);

@@ -72,6 +72,15 @@ int Joint::batch(int most) const {
   constexpr int registers = 128;
   const tile::KernelOp kernel = kernel_of(reduction_.loop);
   const int threads = team_of(kernel).getWarps() * warp_size;
+  // Without an MMA, hundreds of CTAs may share a tile. A thread holds a whole vector of even a small one.
+  if (collect<tile::MmaOp>(kernel).empty() && phase_of(kernel).splitsLoop()) {
+    int words = 0;
+    for (const Type type : own().getTypes()) {
+      const int elements = element_count(kernel, type);
+      words += std::max(elements / threads, std::min(elements, 8));
+    }
+    return std::clamp(registers / 2 / words, 1, 32);
+  }
   int held = 0;
   for (const Type type : own().getTypes()) held += llvm::divideCeil(element_count(kernel, type), threads);
   return std::clamp(registers / held, 1, std::clamp(most, 1, 8));

@@ -65,6 +65,9 @@ inline double page_box = 24;               // of TMA, to start the box of one pa
 inline double unspecialized_fetch = 1.5;   // of math on fetched loads, in warps that also load them
 
 // L2 and memory.
+inline double short_rows =
+    0.25;  // more DRAM time in a kernel with no MMA, for rows of 64 bytes and each halving
+inline double paged_reads = 1.07;         // of DRAM's time, where TMA reads pages and not threads
 inline double l2_usable = 0.6;            // of its size
 inline double l2_efficiency = 0.7734375;  // of its peak rate
 // On a chip that merges reads, a tensor's first few readers reach L2 itself. Further ones cost little, unless

@@ -93,6 +93,22 @@ class Tally {
     part(loops).stall += trips(loops) * (reduction_latency + (2 * elements / warp_size));
   }
 
+  /// The elements of a tile that all threads hold together. One that is broadcast along the other axes of the
+  /// largest tile is there many times.
+  [[nodiscard]] double held(const Axes& axes) const {
+    const double elements = plan_.elements(axes);
+    double most = elements * copies_of(problem_, plan_, elements);
+    if (!facts_.mmas.empty()) return most;
+    const double threads = warp_size * plan_.warps;
+    for (const TransferFacts& transfer : facts_.transfers) {
+      if (transfer.dense < 0 || std::ranges::count(axes, transfer.dense) == 0) continue;
+      const double vector =
+          std::min(transfer.alignment / transfer.element_bytes, plan_.sizes[transfer.dense]);
+      most = std::max(most, std::min(plan_.elements(transfer.axes), threads * vector));
+    }
+    return most;
+  }
+
   void add(const MathFacts& math) {
     Demand& demand = part(math.loops);
     const double count = trips(math.loops);
@@ -102,9 +118,8 @@ class Tally {
         !math.loops.empty() && std::ranges::any_of(facts_.transfers, [&](const TransferFacts& transfer) {
           return transfer.scales || plan_.fetches(transfer);
         });
-    const double elements = plan_.elements(math.axes);
-    demand.math += count * std::max(elements * copies_of(problem_, plan_, elements), threads) *
-                   math.instructions / lanes * (fetches && !plan_.specialize ? unspecialized_fetch : 1);
+    demand.math += count * std::max(held(math.axes), threads) * math.instructions / lanes *
+                   (fetches && !plan_.specialize ? unspecialized_fetch : 1);
     demand.math += count * math.reductions * 16 * threads / lanes;
     demand.stall += count * math.reductions * (facts_.mmas.empty() ? reduction_latency : 30);
   }
@@ -147,8 +162,7 @@ class Tally {
     if (is_first(index, [&](const TransferFacts& other) {
           return other.argument == transfer.argument && other.store == transfer.store;
         })) {
-      demands_.dram_bytes +=
-          touched(movement) * passes_over(movement) * (movement.run < line_bytes ? 1.1 : 1);
+      demands_.dram_bytes += touched(movement) * passes_over(movement) * waste(movement);
     } else if (!plan_.stages_load(transfer) && !transfer.loops.empty()) {
       // A second pass finds its rows in L2 only if those of all running CTAs fit there.
       const double in_use = std::min<double>(tiles_, workers_) * plan_.spread * movement.moved;
@@ -158,19 +172,32 @@ class Tally {
 
   [[nodiscard]] double l2_bytes() const { return l2_usable * (problem_.chip.l2_megabytes * 1e6); }
 
-  /// The bytes of a tensor that the launch uses: all, unless a stated extent shows that they are fewer, as in
-  /// a pool of pages.
+  /// The bytes of a tensor that the launch uses: all, unless its accesses reach fewer, as in a pool of pages.
   [[nodiscard]] double touched(const Movement& movement) const {
-    const TransferFacts& transfer = movement.transfer;
-    const double whole = problem_.bytes[transfer.argument];
-    if (std::ranges::count(problem_.stated, true) == 0) return whole;
-    double bytes =
-        tiles_ * plan_.ctas() * movement.moved * trips(transfer.loops) / std::max(movement.count, 1.0);
-    for (const int axis : facts_.domain) {
-      if (facts_.axes[axis].size == 0 && std::ranges::count(transfer.axes, axis) == 0)
-        bytes /= static_cast<double>(steps_along(problem_, plan_, axis));
+    const int argument = movement.transfer.argument;
+    double reached = 0;
+    for (const TransferFacts& transfer : facts_.transfers) {
+      if (transfer.argument != argument || transfer.store != movement.transfer.store) continue;
+      double bytes = tiles_ * plan_.ctas() * movement_of(transfer, trips(transfer.loops)).moved;
+      for (const int axis : facts_.domain) {
+        if (facts_.axes[axis].size == 0 && std::ranges::count(transfer.axes, axis) == 0)
+          bytes /= static_cast<double>(steps_along(problem_, plan_, axis));
+      }
+      reached += bytes;
     }
-    return std::min(whole, bytes);
+    const bool is_guess = std::ranges::count(problem_.stated, true) == 0 && !facts_.outer_loops.empty();
+    return is_guess ? problem_.bytes[argument] : std::min(problem_.bytes[argument], reached);
+  }
+
+  /// By how much its way of reading slows DRAM.
+  [[nodiscard]] double waste(const Movement& movement) const {
+    const TransferFacts& transfer = movement.transfer;
+    if (movement.tma && plan_.page_rows(transfer) > 0) return paged_reads;
+    if (movement.run >= line_bytes) return 1;
+    if (!facts_.mmas.empty() || transfer.dense < 0) return 1.1;
+    // Short rows that are whole follow each other.
+    if (plan_.sizes[transfer.dense] >= problem_.extents[transfer.dense]) return 1;
+    return 1 + (short_rows * ((64.0 / std::max(movement.run, 4)) - 0.5));
   }
 
   /// Of the threads that move it.
@@ -193,7 +220,10 @@ class Tally {
     const int vector = std::min(alignment, movement.run);
     // Unaligned 16-bit rows are read as words and shifted.
     const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
-    const double repeats = transfer.store ? 1 : copies_of(problem_, plan_, plan_.elements(transfer));
+    const double elements = plan_.elements(transfer);
+    const double repeats = transfer.store        ? 1
+                           : facts_.mmas.empty() ? held(transfer.axes) / plan_.elements(transfer.axes)
+                                                 : copies_of(problem_, plan_, elements);
     demand.math += repeats * movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
     if (staged && transfer.alignment < 16) demand.asking += asking;
     if (!staged || alignment >= 4) return;

@@ -95,7 +95,7 @@ struct MmaFacts {
 
 struct MathFacts : Occurrence {
   int instructions = 0;  ///< Per element, roughly.
-  int reductions = 0;
+  int reductions = 0;    ///< That cross threads in each trip.
 };
 
 struct TileFacts {

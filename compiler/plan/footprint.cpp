@@ -218,8 +218,8 @@ double copies_of(const Problem& problem, const Plan& plan, double elements) {
   int vector = 1;
   for (const TransferFacts& transfer : problem.facts.transfers)
     vector = std::max(vector, transfer.alignment / transfer.element_bytes);
-  while (vector > 1 && elements < threads * vector) vector /= 2;
   const auto count = static_cast<int>(elements);
+  vector = shared_vector(count, threads, vector);
   return static_cast<double>(threads) / std::gcd(count / std::gcd(count, vector), threads);
 }
 

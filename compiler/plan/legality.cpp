@@ -125,7 +125,8 @@ void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip
     refuse(fmt::format("{} goes only with mma=wgmma specialize=on", item));
   if (facts.chained && request.overlap == false)
     refuse("where one mma takes another's result, turns=on goes only with overlap=on");
-  if (facts.chained && request.swap == true) refuse(fmt::format("{} goes only with swap=off", item));
+  if (facts.chained && request.swap == true && request.own_swap.empty())
+    refuse(fmt::format("{} goes only with swap=off", item));
   if (!facts.chained && (!facts.staggers || request.stages == 1))
     refuse(
         "turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no "

@@ -56,7 +56,11 @@ std::vector<Mma> Menu::instructions() const {
     const auto by_threads = [&](const OperandFacts& operand) {
       return operand.transfer < 0 || !facts_.transfers[operand.transfer].box;
     };
-    return by_threads(mma.a) || by_threads(mma.b);
+    // Many small matrices want several CTAs on each SM.
+    const bool is_small =
+        facts_.mmas.size() == 1 &&
+        std::ranges::max({problem_.extents[mma.m], problem_.extents[mma.n], problem_.extents[mma.k]}) <= 64;
+    return by_threads(mma.a) || by_threads(mma.b) || (is_small && facts_.domain.size() > 2);
   };
   if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);
   return all;

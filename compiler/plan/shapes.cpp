@@ -82,7 +82,7 @@ Knobs mma_knobs(const Problem& problem, const Plan& plan, bool thorough) {
   return knobs;
 }
 
-/// A long side along which memory is dense, and a short one across it.
+/// A long side along which memory is dense, a short one across it, and a third that stays very short.
 Knobs streaming_knobs(const Problem& problem) {
   const KernelFacts& facts = problem.facts;
   std::vector<double> weights(facts.axes.size());
@@ -95,9 +95,10 @@ Knobs streaming_knobs(const Problem& problem) {
   }
   std::ranges::sort(order, std::greater(), [&](int axis) { return std::pair(weights[axis], axis); });
 
-  Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{}};
+  Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{{}, {1, 2, 4}}};
   for (const int axis : order) {
-    for (Knob& knob : std::span(knobs).first(2)) {
+    for (Knob& knob : knobs) {
+      if (&knob == &knobs.back() && weights[axis] > 0) break;
       const auto meets = [&](const Occurrence& tile) {
         return contains(tile.axes, axis) &&
                std::ranges::any_of(knob.axes, [&](int other) { return contains(tile.axes, other); });
@@ -106,6 +107,13 @@ Knobs streaming_knobs(const Problem& problem) {
       knob.axes.push_back(axis);
       break;
     }
+  }
+  // A narrow axis, such as 3 channels, would be much padding.
+  for (Knob& knob : knobs) {
+    const std::int64_t extent = knob.axes.empty() ? 1 : problem.extents[knob.axes.front()];
+    if (extent < 16 && std::ranges::count(knob.sizes, extent) == 0)
+      knob.sizes.push_back(static_cast<int>(extent));
+    std::ranges::sort(knob.sizes);
   }
   return knobs;
 }

@@ -17,6 +17,7 @@
 #include "compiler/plan/cost_constants.h"
 #include "kiln/error.h"
 #include "kiln/simulator.h"
+#include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 #include "tools/kiln/bench.h"
@@ -27,7 +28,7 @@ namespace {
 
 /// `name` is as `kiln bench` prints it.
 Workload workload_named(const std::string& name) {
-  for (const Workload& workload : read_agenda({"spine", "shapes", "language"}, 0).workloads) {
+  for (const Workload& workload : read_agenda({"spine", "shapes", "language", "everyday"}, 0).workloads) {
     if (workload.name == name) return workload;
   }
   return read_agenda({name}, 0).workloads.at(0);
@@ -62,7 +63,11 @@ class Probe {
   std::string add(const std::string& name, std::string_view schedule) {
     try {
       const Workload workload = workload_named(name);
-      const Problem& problem = problems_.try_emplace(name, workload.kernel, workload.settings).first->second;
+      const Problem& problem =
+          problems_
+              .try_emplace(name, workload.family ? *workload.family : find_family(workload.kernel),
+                           workload.settings)
+              .first->second;
       const Case added{problem.kernel().with(schedule).on(device_), problem.layout()};
       static_cast<void>(added.microseconds());
       cases_.push_back(added);
