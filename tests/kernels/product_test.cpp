@@ -219,6 +219,25 @@ class Network {
   bool scatters_ = false;
 };
 
+void two_products(In q, In k, In v, Out o) {
+  const Axis d = axis(64, "d");
+  const Axis e = axis(64, "e");
+  for (auto m : tiles(q.size(0))) {
+    Tile acc = zeros({m, e}, fp32);
+    for (auto n : loop(k.size(0))) acc = mma(cast(mma(q(m, d), transpose(k(n, d))), bf16), v(n, e), acc);
+    o(m, e) = acc;
+  }
+}
+
+TEST_CASE("a listed schedule is accepted when it is given back") {
+  Rig rig(Target::sm_90a);
+  const Guarded x = rig.output(bf16, {128, 64});
+  const Kernel kernel = jit(two_products);
+  const auto listed = kernel.with("tile=64x64 warps=4 swap=on swap.2=off").candidates(x, x, x, x);
+  CHECK(std::ranges::any_of(listed, [](const Estimate& one) { return one.schedule.overlap == true; }));
+  for (const Estimate& one : listed) CHECK_NOTHROW(kernel.with(one.schedule).candidates(x, x, x, x));
+}
+
 TEST_CASE("every listed schedule of a random kernel with several MMAs compiles and is exact") {
   check_cases(24, 600, [](std::size_t number) { return Network(number).run(); });
 }

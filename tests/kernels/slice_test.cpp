@@ -117,8 +117,8 @@ TEST_CASE("a slice that no load or store has the axes of stays in the threads of
   Rig rig = rig_for(Target::sm_90a);
   const Guarded x = rig.input(fp32, {5, 512});
   const HostArray host = x.download();
-  // The whole row, its second half, and its odd elements.
-  for (const Part part : {Part{16, 1, 0}, Part{8, 1, 256}, Part{8, 2, 1}}) {
+  // The whole row, its second half, its odd elements, and a number of groups that is padded.
+  for (const Part part : {Part{16, 1, 0}, Part{8, 1, 256}, Part{8, 2, 1}, Part{12, 1, 0}}) {
     const Kernel kernel = jit([&](In from, Out to) {
                             const Axis d = axis(512, "d"), g = axis(part.groups, "g"), i = axis(32, "i");
                             for (auto m : tiles(from.size(0)))

@@ -135,7 +135,11 @@ def main() -> int:
     try:
         measured = timings.load(args.timings)
         with subprocess.Popen(
-            [args.probe.resolve()], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=args.timings.parent
+            [args.probe.resolve()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=args.timings.parent,
         ) as probe:
             model = Model(probe, measured)
             print(f"{measured.device}: {len(model.measured)} timings of {len(model.workloads)} workloads")
