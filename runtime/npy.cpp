@@ -185,10 +185,10 @@ bool store_integer(DType type, std::byte* element, long double value) {
 
 Npy Npy::from(DType type, std::vector<std::int64_t> shape, bool fortran_order,
               std::span<const std::byte> elements) {
-  Npy array{.kind = is_float(type)    ? 'f'
-                    : type == boolean ? 'b'
-                    : type == uint8   ? 'u'
-                                      : 'i',
+  Npy array{.kind = is_float(type)                    ? 'f'
+                    : type == boolean                 ? 'b'
+                    : type == uint8 || type == uint32 ? 'u'
+                                                      : 'i',
             .item_bytes = size_of(type),
             .shape = std::move(shape),
             .fortran_order = fortran_order};

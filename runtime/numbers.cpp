@@ -91,6 +91,7 @@ double load_number(DType type, const void* element) {
     case int8: return read<std::int8_t>(element);
     case uint8: return read<std::uint8_t>(element);
     case int32: return read<std::int32_t>(element);
+    case uint32: return read<std::uint32_t>(element);
     case int64: return static_cast<double>(read<std::int64_t>(element));
     case e4m3: return e4m3_format.decode(read<std::uint8_t>(element));
     case e5m2: return e5m2_format.decode(read<std::uint8_t>(element));
@@ -109,6 +110,7 @@ void store_number(DType type, void* element, double value) {
     case int8: return write(element, saturate<std::int8_t>(value));
     case uint8: return write(element, saturate<std::uint8_t>(value));
     case int32: return write(element, saturate<std::int32_t>(value));
+    case uint32: return write(element, saturate<std::uint32_t>(value));
     case int64: return write(element, saturate<std::int64_t>(value));
     case e4m3: return write<std::uint8_t>(element, e4m3_format.encode(value));
     case e5m2: return write<std::uint8_t>(element, e5m2_format.encode(value));
@@ -148,7 +150,7 @@ std::optional<DType> find_dtype(std::string_view name) {
       {"float8_e4m3fn", e4m3}, {"float8_e5m2", e5m2}, {"boolean", boolean}};
   for (const auto& [alias, type] : aliases)
     if (lower == alias) return type;
-  for (int i = 0; i <= static_cast<int>(fp64); ++i)
+  for (int i = 0; i <= static_cast<int>(uint32); ++i)
     if (lower == name_of(static_cast<DType>(i))) return static_cast<DType>(i);
   return std::nullopt;
 }
@@ -156,7 +158,7 @@ std::optional<DType> find_dtype(std::string_view name) {
 DType parse_dtype(std::string_view name) {
   if (const std::optional<DType> type = find_dtype(name)) return *type;
   std::string known;
-  for (int i = 0; i <= static_cast<int>(fp64); ++i)
+  for (int i = 0; i <= static_cast<int>(uint32); ++i)
     known += fmt::format("{}{}", i > 0 ? ", " : "", name_of(static_cast<DType>(i)));
   throw UserError(fmt::format("{} is not an element type; the types are {}", in_quotes(name), known));
 }

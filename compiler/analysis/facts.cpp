@@ -91,7 +91,18 @@ class Survey {
             add_handover(slice, slice.getValue(), -1, -1);
             facts_.whole_rows = true;
           })
-          .Case<tile::LoadOp, tile::StoreOp>([&](Operation* access) { add_transfer(access); })
+          .Case([&](tile::LoadOp load) { add_transfer(load); })
+          .Case([&](tile::StoreOp store) {
+            add_transfer(store);
+            if (store.getOld()) add_exchange(store, store.getShape(), element_bytes(store.getShape()));
+          })
+          .Case([&](tile::CombineOp combine) {
+            int bytes = 0;
+            for (const Type type : combine.getValues().getTypes()) bytes += element_bytes(type);
+            add_exchange(combine, combine.getShape(), bytes);
+          })
+          .Case<tile::SortOp, tile::HistogramOp>(
+              [&](auto own) { add_exchange(own, own.getType(), element_bytes(own.getType())); })
           .Case([&](tile::MmaOp mma) { add_mma(mma); })
           .Case([&](tile::MapOp map) {
             if (map.getFunction() == MathFunction::unpack) unpacks.push_back(map);
@@ -163,7 +174,8 @@ class Survey {
   }
 
   void add_chains(scf::ForOp loop) {
-    if (auto chain = chain_of(loop)) facts_.chained = facts_.mmas[homes_.of(chain->late)].ends_chain = true;
+    if (auto chain = chain_of(loop); chain && loop_axis(loop))
+      facts_.chained = facts_.mmas[homes_.of(chain->late)].ends_chain = true;
     for (unsigned index = 0; index < loop.getNumResults(); ++index) {
       const SmallVector<tile::MmaOp> sum = sum_of_mmas(loop, index);
       for (tile::MmaOp mma : sum) facts_.mmas[homes_.of(mma)].shares_sum = mma != sum.front();
@@ -173,6 +185,12 @@ class Survey {
   void add_handover(Operation* user, Value tile, int from, int to) {
     facts_.handovers.push_back(
         {{axes(tile.getType()), loops_around(user)}, element_bytes(tile.getType()), from, to});
+  }
+
+  /// For an operation that may pass as much as a whole tile through shared memory.
+  void add_exchange(Operation* op, Type type, int bytes) {
+    facts_.handovers.push_back({{axes(type), loops_around(op)}, bytes, -1, -1});
+    facts_.whole_rows = true;
   }
 
   void add_live_tiles(tile::KernelOp kernel) {
@@ -296,7 +314,7 @@ class Survey {
     return llvm::any_of(collect<Operation*>(mma->getParentOp()), [](Operation* op) {
       auto other = dyn_cast<tile::MmaOp>(op);
       return other ? !staged_load(other.getA()) || !staged_load(other.getB())
-                   : isa<tile::ReduceOp, tile::SliceOp>(op);
+                   : isa<tile::SliceOp, tile::HistogramOp>(op) || op->hasTrait<tile::KeepsLayout>();
     });
   }
 

@@ -13,9 +13,10 @@ class Hasher {
     llvm::raw_string_ostream out(text);
     out << op.getName();
     // The launch's requirements follow from the rest, and their messages name the user's lines. An expected
-    // extent changes nothing that the kernel computes.
+    // extent changes nothing that the kernel computes, and the operands are all hashed.
     for (const mlir::NamedAttribute attribute : op.getAttrDictionary()) {
-      if (attribute.getName() != "launch" && !attribute.getName().strref().starts_with("expect."))
+      const StringRef name = attribute.getName();
+      if (name != "launch" && name != "operandSegmentSizes" && !name.starts_with("expect."))
         out << ' ' << attribute.getName() << '=' << attribute.getValue();
     }
     for (const Value operand : op.getOperands()) out << ' ' << values_.lookup(operand);

@@ -1,6 +1,14 @@
 #include "compiler/analysis/homes.h"
 
 namespace kiln::compiler {
+namespace {
+
+bool keeps_layout(Value value) {
+  Operation* op = value ? value.getDefiningOp() : nullptr;
+  return op != nullptr && op->hasTrait<tile::KeepsLayout>();
+}
+
+}  // namespace
 
 llvm::DenseSet<Value> recomputable_tiles(tile::KernelOp kernel) {
   llvm::DenseSet<Value> tiles;
@@ -30,8 +38,7 @@ int Homes::covering(Type type) const {
 int Homes::of(Value tile) const {
   if (auto mma = tile.getDefiningOp<tile::MmaOp>())
     return static_cast<int>(llvm::find(mmas_, mma) - mmas_.begin());
-  auto reduce = tile.getDefiningOp<tile::ReduceOp>();
-  return reduce ? of(reduce.getValue()) : covering(tile.getType());
+  return keeps_layout(tile) ? of(tile.getDefiningOp()->getOperand(0)) : covering(tile.getType());
 }
 
 std::optional<int> Homes::wanted_elsewhere(OpOperand& use) const {
@@ -41,9 +48,8 @@ std::optional<int> Homes::wanted_elsewhere(OpOperand& use) const {
   const Value model = model_of(use);
   if (model == tile || (isa<tile::MmaOp>(user) && use.getOperandNumber() != 2)) return std::nullopt;
   const int wanted = model ? of(model) : covering(tile.getType());
-  const auto is_reduced = [](Value value) { return value && value.getDefiningOp<tile::ReduceOp>(); };
   const bool same_axes = !model || axes_of(model.getType()) == axes_of(tile.getType());
-  if (wanted == of(tile) && (wanted >= 0 || (same_axes && !is_reduced(tile) && !is_reduced(model))))
+  if (wanted == of(tile) && (wanted >= 0 || (same_axes && !keeps_layout(tile) && !keeps_layout(model))))
     return std::nullopt;
   return wanted;
 }

@@ -83,7 +83,8 @@ bool is_sweep(scf::ForOp loop) {
   const auto moves_along = [&](tile::StoreOp store) {
     return llvm::is_contained(llvm::map_to_vector(store.getIndices(), start_of), loop.getInductionVar());
   };
-  return loop.getNumResults() == 0 && llvm::all_of(collect<tile::StoreOp>(loop), moves_along);
+  return loop_axis(loop) && loop.getNumResults() == 0 &&
+         llvm::all_of(collect<tile::StoreOp>(loop), moves_along);
 }
 
 }  // namespace
@@ -126,7 +127,8 @@ SharedWork shared_work(tile::TilesOp domain) {
     auto loop = dyn_cast<scf::ForOp>(op);
     const bool acts = !collect<tile::StoreOp>(&op).empty() || !collect<tile::ReportOp>(&op).empty();
     if (!acts || llvm::is_contained(loops, loop)) continue;
-    if (op.getNumResults() > 0) cannot_split(&op, "this loop both stores and carries a value; use spread=1");
+    if (op.getNumResults() > 0)
+      cannot_split(&op, "this statement both stores and gives a value; use spread=1");
     if (loop && is_sweep(loop)) {
       work.sweeps.push_back(loop);
     } else {

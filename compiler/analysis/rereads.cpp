@@ -43,7 +43,8 @@ bool repeats(tile::LoadOp later, tile::LoadOp first) {
 SmallVector<Reread> rereads_in(tile::KernelOp kernel) {
   SmallVector<Reread> rereads;
   for (auto load : collect<tile::LoadOp>(kernel)) {
-    if (!loop_of(load) || !is_tile(load) || load.getView().getType().getWritable() ||
+    if (!loop_of(load) || !loop_axis(loop_of(load)) || !is_tile(load) ||
+        load.getView().getType().getWritable() ||
         llvm::any_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>)) {
       continue;
     }

@@ -13,6 +13,13 @@ int argument_of(Value parameter) {
   return static_cast<int>(llvm::cast<BlockArgument>(parameter).getArgNumber());
 }
 
+/// What decides how often the body of a loop or a branch runs.
+SmallVector<Value> control_of(Operation* op) {
+  SmallVector<Value> control = isa<scf::ForOp>(op) ? op->getOperands().take_front(3) : op->getOperands();
+  if (const Value condition = condition_of(op)) control.push_back(condition);
+  return control;
+}
+
 /// The values that `value` is directly computed from.
 SmallVector<Value> sources_of(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
@@ -21,8 +28,14 @@ SmallVector<Value> sources_of(Value value) {
     if (value == loop.getInductionVar()) return {loop.getLowerBound(), loop.getStep()};
     const unsigned index =
         argument ? argument.getArgNumber() - 1 : llvm::cast<mlir::OpResult>(value).getResultNumber();
-    return {loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), loop.getInitArgs()[index],
-            loop.getYieldedValues()[index]};
+    SmallVector<Value> sources = control_of(loop);
+    sources.append({loop.getInitArgs()[index], loop.getYieldedValues()[index]});
+    return sources;
+  }
+  if (auto combine = dyn_cast<tile::CombineOp>(op); combine && !argument) {
+    SmallVector<Value> sources = combine.getValues();
+    llvm::append_range(sources, combine.getBody()->getTerminator()->getOperands());
+    return sources;
   }
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
     const unsigned index = llvm::cast<mlir::OpResult>(value).getResultNumber();
@@ -190,16 +203,15 @@ bool depends_on(Value value, llvm::function_ref<bool(Value)> test) {
 
 bool controlled_by(Operation* op, llvm::function_ref<bool(Value)> test) {
   for (Operation* parent = op->getParentOp(); !isa<tile::KernelOp>(parent); parent = parent->getParentOp()) {
-    const ValueRange control =
-        isa<scf::ForOp>(parent) ? parent->getOperands().take_front(3) : parent->getOperands();
-    if (llvm::any_of(control, [&](Value value) { return depends_on(value, test); })) return true;
+    if (llvm::any_of(control_of(parent), [&](Value value) { return depends_on(value, test); })) return true;
   }
   return false;
 }
 
 bool is_computed(Value value) {
   Operation* op = value.getDefiningOp();
-  if (op == nullptr || op->getNumRegions() > 0) return is_tile(value);
+  if (op == nullptr || isa<scf::SCFDialect>(op->getDialect()) || isa<tile::MergeOp>(op))
+    return is_tile(value);
   if (auto load = dyn_cast<tile::LoadOp>(op)) return load.getView().getType().getWritable();
   return op->hasTrait<tile::Computed>();
 }

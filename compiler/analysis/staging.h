@@ -55,8 +55,57 @@ inline int bytes_in_scratch(tile::KernelOp kernel, Type type) {
   return static_cast<int>(scratch_bytes(element_count(kernel, type), last, element_bytes(type)));
 }
 
+/// The layout of the totals of a tile's groups along `axis`, where a group spans that many digits.
+inline Layout without_lowest_digits(const Layout& layout, std::string_view axis, std::size_t digits) {
+  std::vector<AxisLayout> axes = layout.axes();
+  std::vector<Digit>& own = std::ranges::find(axes, axis, &AxisLayout::axis)->digits;
+  own.erase(own.begin(), own.begin() + static_cast<std::ptrdiff_t>(digits));
+  return Layout(std::move(axes));
+}
+
+/// Of such totals, when they cross warps.
+inline int plane_bytes(const Layout& layout, Type element) {
+  return static_cast<int>(llvm::alignTo(
+      static_cast<std::uint64_t>(layout.owners()) * layout.registers() * element_bytes(element), 8));
+}
+
+/// The threads along an axis, numbered through a warp's lanes first.
+inline AxisLayout threads_by_rank(AxisLayout axis) {
+  std::erase_if(axis.digits, [](const Digit& digit) { return digit.in_registers(); });
+  std::ranges::stable_partition(axis.digits, &Digit::in_lanes);
+  return axis;
+}
+
+/// Whether each thread holds one run of the axis, in that order.
+inline bool is_in_rank_order(const AxisLayout& axis) {
+  return std::ranges::is_sorted(
+      axis.digits, {}, [](const Digit& digit) { return std::pair(digit.in_warps(), digit.in_lanes()); });
+}
+
+inline int scratch_bytes(tile::CombineOp combine) {
+  const Layout whole = layout_of(combine.getValues()[0].getType());
+  const std::vector<Digit>& digits = whole.at(combine.getAxis()).digits;
+  const auto crossing = std::ranges::find_if(digits, &Digit::in_warps);
+  if (crossing == digits.end()) return 0;
+  int bytes = 0;
+  for (const Type type : combine.getValues().getTypes())
+    bytes += plane_bytes(without_lowest_digits(whole, combine.getAxis(), crossing - digits.begin()), type);
+  return bytes;
+}
+
 inline int scratch_bytes(Operation* op) {
   if (isa<sched::ArriveOp>(op)) return 4;
+  if (auto combine = dyn_cast<tile::CombineOp>(op)) return scratch_bytes(combine);
+  if (auto sort = dyn_cast<tile::SortOp>(op)) {
+    const AxisLayout axis = sort.getType().getLayout().at(sort.getAxis());
+    return warps_along(axis) == 1 && is_in_rank_order(axis) ? 0
+                                                            : bytes_in_scratch(kernel_of(op), sort.getType());
+  }
+  if (isa<tile::HistogramOp, tile::StoreOp>(op) && op->getNumResults() > 0) {
+    const Type type = op->getResult(0).getType();
+    const bool has_copies = layout_of(type).owners() != static_cast<int>(role_of(op).getWarps()) * warp_size;
+    return has_copies || isa<tile::HistogramOp>(op) ? bytes_in_scratch(kernel_of(op), type) : 0;
+  }
   if (auto slice = dyn_cast<tile::SliceOp>(op))
     return bytes_in_scratch(kernel_of(op), slice.getValue().getType());
   if (!isa<tile::ReduceOp, tile::ConvertOp>(op)) return 0;

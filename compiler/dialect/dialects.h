@@ -29,6 +29,11 @@ template <class Op>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility)
 class Computed : public mlir::OpTrait::TraitBase<Op, Computed> {};
 
+/// See `Tile_KeepsLayout`.
+template <class Op>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility)
+class KeepsLayout : public mlir::OpTrait::TraitBase<Op, KeepsLayout> {};
+
 }  // namespace tile
 }  // namespace kiln::compiler
 

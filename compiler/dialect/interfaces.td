@@ -13,6 +13,11 @@ def Tile_Computed : NativeOpTrait<"Computed"> {
   let cppNamespace = "::kiln::compiler::tile";
 }
 
+// Its results lie in the layout of its first operand, as far as they have its axes.
+def Tile_KeepsLayout : NativeOpTrait<"KeepsLayout"> {
+  let cppNamespace = "::kiln::compiler::tile";
+}
+
 def Tile_Access : Tile_Interface<"AccessOpInterface"> {
   let description = "An operation that walks a tensor.";
   let methods = [

@@ -48,7 +48,8 @@ Type element_of(Type type) {
 Type type_of(mlir::MLIRContext* context, DType dtype) {
   switch (dtype) {
     case boolean: return mlir::IntegerType::get(context, 1);
-    case uint8: return mlir::IntegerType::get(context, 8, mlir::IntegerType::Unsigned);
+    case uint8:
+    case uint32: return mlir::IntegerType::get(context, 8 * size_of(dtype), mlir::IntegerType::Unsigned);
     case int8:
     case int32:
     case int64: return mlir::IntegerType::get(context, 8 * size_of(dtype));
@@ -65,7 +66,8 @@ Type type_of(mlir::MLIRContext* context, DType dtype) {
 
 DType dtype_of(Type type) {
   const Type element = element_of(type);
-  for (const DType dtype : {fp32, int32, bf16, boolean, fp16, int64, tf32, int8, uint8, e4m3, e5m2, fp64}) {
+  for (const DType dtype :
+       {fp32, int32, bf16, boolean, fp16, int64, tf32, int8, uint8, e4m3, e5m2, uint32, fp64}) {
     if (type_of(type.getContext(), dtype) == element) return dtype;
   }
   throw InternalError("the IR holds an element type that Kiln does not know");
@@ -100,6 +102,13 @@ std::string parameter_name(Value parameter) {
   const auto argument = llvm::cast<BlockArgument>(parameter);
   auto kernel = llvm::cast<tile::KernelOp>(argument.getOwner()->getParentOp());
   return llvm::cast<StringAttr>(kernel.getParameters()[argument.getArgNumber()]).str();
+}
+
+Value condition_of(Operation* loop) {
+  auto counted = dyn_cast<scf::ForOp>(loop);
+  if (!counted || loop_axis(loop)) return {};
+  const auto ends = counted.getOps<tile::AgainOp>();
+  return ends.empty() ? Value() : (*ends.begin()).getCondition();
 }
 
 tile::PhaseAttr phase_of(tile::KernelOp kernel) {

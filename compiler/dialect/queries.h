@@ -39,6 +39,8 @@ tile::TeamAttr team_of(tile::KernelOp kernel);
 tile::MemoryAttr memory_of(tile::KernelOp kernel);
 /// The axis that a loop of the user's runs along; null for any other operation.
 inline StringAttr loop_axis(Operation* loop) { return loop->getAttrOfType<StringAttr>("axis"); }
+/// What must hold for a `repeat_while` to go on; null for any other operation.
+Value condition_of(Operation* loop);
 /// Of a loop along an axis; for any other operation, one stage and nothing else.
 tile::LoopAttr pipeline_of(Operation* loop);
 const Chip& chip_of(tile::KernelOp kernel);

@@ -30,7 +30,8 @@ def Tile_Function : Kiln_Enum<"Function", [
   "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "less", "less_equal", "equal", "not_equal",
   "where", "unpack", "negate", "abs", "floor", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh",
   "erf", "sigmoid", "cuda", "multiply_add", "fast_divide", "fast_sqrt", "fast_exp", "fast_exp2", "fast_sigmoid",
-  "fast_tanh", "fast_sin", "fast_cos"], "::kiln::compiler::tile">;
+  "fast_tanh", "fast_sin", "fast_cos", "multiply_high", "random", "exchange", "compare_swap"],
+  "::kiln::compiler::tile">;
 
 def Tile_Instruction : Kiln_Enum<"Instruction", ["fma", "sync", "wgmma", "tcgen05"], "::kiln::compiler::tile">;
 
@@ -138,7 +139,8 @@ def Tile_MapOp : Tile_Op<"map", [Pure, DeclareOpInterfaceMethods<Tile_Cost>]> {
   let summary = "Elementwise math. An operand is broadcast along the result's axes that it lacks.";
   let description = [{
     `code` is the user's expression for the function `cuda`. `unpack(x, i, bits)` is the unsigned field of that
-    many bits which holds element `i`, counted from the low end of `x` and around.
+    many bits which holds element `i`, counted from the low end of `x` and around. `random` takes two words of a
+    seed and four coordinates. `exchange` and `compare_swap` are only for atomics.
   }];
   let arguments = (ins Tile_Function:$function, Variadic<Tile_Value>:$inputs, OptionalAttr<StrAttr>:$code);
   let results = (outs Tile_Value:$result);
@@ -157,7 +159,8 @@ def Tile_MaskOp : Tile_Op<"mask", [Pure, AllTypesMatch<["value", "result"]>]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReduceOp : Tile_Op<"reduce", [Pure, Tile_Computed, DeclareOpInterfaceMethods<Tile_LayoutRule>,
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, Tile_Computed, Tile_KeepsLayout,
+                                       DeclareOpInterfaceMethods<Tile_LayoutRule>,
                                        DeclareOpInterfaceMethods<Tile_Cost>]> {
   let summary = "Combines a tile's elements along the axis that the result lacks.";
   let description = [{
@@ -167,6 +170,42 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, Tile_Computed, DeclareOpInterfaceMe
                        UnitAttr:$across_threads);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$function $value `along` $axis attr-dict `:` qualified(type($value)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_CombineOp : Tile_Op<"combine", [Pure, SingleBlock, Tile_Computed, Tile_KeepsLayout,
+                                         DeclareOpInterfaceMethods<Tile_LayoutRule>,
+                                         DeclareOpInterfaceMethods<Tile_Cost>]> {
+  let summary = "Reduces or scans tiles along `axis`, in order, by the associative function that its block is.";
+  let description = [{
+    The block takes an earlier element of each tile, then a later one of each. The results are the totals, which
+    lack the axis, and with `scan` then the inclusive prefixes. With `backward`, the last element is the earliest.
+  }];
+  let arguments = (ins Variadic<Tile_TileType>:$values, StrAttr:$axis, UnitAttr:$scan, UnitAttr:$backward);
+  let results = (outs Variadic<Tile_Value>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$values `along` $axis attr-dict-with-keyword `:` functional-type($values, $results) $region";
+  let hasVerifier = 1;
+}
+
+def Tile_SortOp : Tile_Op<"sort", [Pure, Tile_Computed, Tile_KeepsLayout, DeclareOpInterfaceMethods<Tile_LayoutRule>,
+                                   DeclareOpInterfaceMethods<Tile_Cost>]> {
+  let summary = "The integers of a tile in rising order along `axis`, whose size is a power of two.";
+  let arguments = (ins Tile_TileType:$value, StrAttr:$axis);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$value `along` $axis attr-dict `:` qualified(type($value)) `->` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Tile_HistogramOp : Tile_Op<"histogram", [Pure, Tile_Computed, DeclareOpInterfaceMethods<Tile_LayoutRule>,
+                                             DeclareOpInterfaceMethods<Tile_Cost>]> {
+  let summary = "For each coordinate of `bins`, the sum along `axis` of the weights whose value is that coordinate.";
+  let arguments = (ins Tile_TileType:$value, Tile_Value:$weights, StrAttr:$axis, StrAttr:$bins);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = [{
+    $value `times` $weights `along` $axis `into` $bins attr-dict `:`
+    qualified(type($value)) `,` type($weights) `->` qualified(type($result))
+  }];
   let hasVerifier = 1;
 }
 
@@ -202,7 +241,7 @@ def Tile_MmaOp : Tile_Op<"mma", [Pure, Tile_Computed, Tile_TeamMember, AllTypesM
 }
 
 class Tile_TransferOp<string mnemonic, list<Trait> traits, string shape>
-    : Tile_Op<mnemonic, traits # [SameVariadicOperandSize, Tile_Access]> {
+    : Tile_Op<mnemonic, traits # [Tile_Access]> {
   let extraClassDeclaration = [{
     ::mlir::Type getShape() { return }] # shape # [{.getType(); }
     Path getPath() { return getPlanAttr() ? getPlanAttr().getPath() : Path::direct; }
@@ -211,7 +250,8 @@ class Tile_TransferOp<string mnemonic, list<Trait> traits, string shape>
   }];
 }
 
-def Tile_LoadOp : Tile_TransferOp<"load", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>], "getResult()"> {
+def Tile_LoadOp : Tile_TransferOp<"load", [SameVariadicOperandSize,
+                                           DeclareOpInterfaceMethods<MemoryEffectsOpInterface>], "getResult()"> {
   let summary = "Reads `view[indices]`, or `fill` where an index is not in [0, limit).";
   let description = [{
     An index is a scalar or an integer tile. `padded` means that the user asked for the fill, so the tensor's
@@ -238,17 +278,23 @@ def Tile_LoadOp : Tile_TransferOp<"load", [DeclareOpInterfaceMethods<MemoryEffec
   let hasVerifier = 1;
 }
 
-def Tile_StoreOp : Tile_TransferOp<"store", [MemoryEffects<[MemWrite]>, Tile_TeamMember,
-                                             DeclareOpInterfaceMethods<Tile_LayoutRule>], "getValue()"> {
+def Tile_StoreOp : Tile_TransferOp<"store", [AttrSizedOperandSegments, MemoryEffects<[MemWrite]>, Tile_Computed,
+                                             Tile_TeamMember, DeclareOpInterfaceMethods<Tile_LayoutRule>],
+                                   "getValue()"> {
   let summary = "Writes `view[indices]` where each index is in [0, limit), or combines it atomically.";
-  let description = [{ Unless its path is `direct`, the tile goes through a buffer at `offset` in shared memory. }];
+  let description = [{
+    Unless its path is `direct`, the tile goes through a buffer at `offset` in shared memory. An atomic may give the
+    `old` elements, and `compare_swap` writes only those that are `expected`.
+  }];
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Index>:$indices, Variadic<I32>:$limits,
-                       Tile_Value:$value, UnitAttr:$padded, OptionalAttr<Tile_Function>:$atomic,
-                       OptionalAttr<Tile_TransferAttr>:$plan, OptionalAttr<I32Attr>:$offset,
+                       Tile_Value:$value, Optional<Tile_Value>:$expected, UnitAttr:$padded,
+                       OptionalAttr<Tile_Function>:$atomic, OptionalAttr<Tile_TransferAttr>:$plan, OptionalAttr<I32Attr>:$offset,
                        OptionalAttr<I32Attr>:$team, OptionalAttr<DenseI32ArrayAttr>:$shifted);
+  let results = (outs Optional<Tile_Value>:$old);
   let assemblyFormat = [{
     (`atomic` $atomic^)? $value `to` $view `[` $indices `]` `below` `[` $limits `]` attr-dict `:`
-    type($value) `,` qualified(type($view)) `[` type($indices) `]`
+    type($value) `,` qualified(type($view)) `[` type($indices) `]` (`if` $expected^ `:` type($expected))?
+    (`->` type($old)^)?
   }];
   let hasVerifier = 1;
 }
@@ -274,9 +320,16 @@ def Tile_MergeOp : Tile_Op<"merge", [Pure, SingleBlock]> {
   let hasVerifier = 1;
 }
 
-def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MergeOp">]> {
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["MergeOp", "CombineOp"]>]> {
   let arguments = (ins Variadic<Tile_Value>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Tile_AgainOp : Tile_Op<"again", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Unless `condition` holds, this trip is the last of the `scf.for` in which it stands.";
+  let arguments = (ins I1:$condition);
+  let assemblyFormat = "$condition attr-dict";
+  let hasVerifier = 1;
 }
 
 def Tile_ReportOp : Tile_Op<"report", [MemoryEffects<[MemWrite]>, Tile_TeamMember,

@@ -59,7 +59,10 @@ bool spans(Type type, StringRef first, StringRef second) {
 int operand_count(MathFunction function) {
   using enum tile::Function;
   if (function == where || function == unpack || function == multiply_add) return 3;
-  return (function >= add && function <= not_equal) || function == fast_divide ? 2 : 1;
+  if (function == random) return 6;
+  return (function >= add && function <= not_equal) || function == fast_divide || function == multiply_high
+             ? 2
+             : 1;
 }
 
 }  // namespace
@@ -129,6 +132,42 @@ LogicalResult tile::ReduceOp::verify() {
   return verify_broadcast(*this, getResult(), source);
 }
 
+LogicalResult tile::CombineOp::verify() {
+  if (getValues().empty() || !has_axis(getValues()[0].getType(), getAxis()))
+    return emitOpError("needs tiles that have its axis");
+  const SmallVector<Type> elements = llvm::map_to_vector(getValues().getTypes(), element_of);
+  SmallVector<Type> twice = elements;
+  llvm::append_range(twice, elements);
+  if (!llvm::equal(getBody()->getArgumentTypes(), twice) ||
+      !llvm::equal(getBody()->getTerminator()->getOperandTypes(), elements)) {
+    return emitOpError("must take an element of each tile twice and give it once");
+  }
+  if (llvm::map_to_vector(getResultTypes(), element_of) != (getScan() ? twice : elements))
+    return emitOpError("must give a total of each tile, and for a scan its prefixes");
+  if (failed(verify_broadcast(*this, getValues(), getValues()[0].getType()))) return mlir::failure();
+  return verify_broadcast(*this, getResults(), getValues()[0].getType());
+}
+
+LogicalResult tile::SortOp::verify() {
+  if (!has_axis(getType(), getAxis()) || !llvm::isPowerOf2_32(size_of_axis(kernel_of(*this), getAxis())))
+    return emitOpError("needs an axis of its tile whose size is a power of two");
+  if (getType() != getValue().getType() || !getType().getElement().isSignlessInteger())
+    return emitOpError("must take and give the same tile of integers");
+  return success();
+}
+
+LogicalResult tile::HistogramOp::verify() {
+  if (!has_axis(getValue().getType(), getAxis()) || has_axis(getType(), getAxis()) ||
+      !has_axis(getType(), getBins()))
+    return emitOpError("must replace its axis by that of the bins");
+  return verify_broadcast(*this, getWeights(), getValue().getType());
+}
+
+LogicalResult tile::AgainOp::verify() {
+  if (!isa<scf::ForOp>((*this)->getParentOp())) return emitOpError("must stand directly in a loop");
+  return success();
+}
+
 LogicalResult tile::SliceOp::verify() {
   const TileType source = getValue().getType();
   const auto in_source = [&](StringRef axis) { return has_axis(source, axis); };
@@ -159,6 +198,8 @@ LogicalResult tile::LoadOp::verify() {
 
 LogicalResult tile::StoreOp::verify() {
   if (!getView().getType().getWritable()) return emitOpError("writes to a read-only view");
+  if ((getOld() && !getAtomic()) || (getExpected() != nullptr) != (getAtomic() == Function::compare_swap))
+    return emitOpError("has an old or an expected value that its atomic does not");
   if (failed(verify_access(*this, element_of(getValue().getType())))) return mlir::failure();
   return verify_broadcast(*this, getIndices(), getValue().getType());
 }

@@ -92,6 +92,7 @@ std::string_view c_name(Type type) {
     case int8: return "signed char";
     case uint8: return "unsigned char";
     case int32: return "int";
+    case uint32: return "unsigned";
     case int64: return "long long";
     case tf32:
     case fp32: return "float";

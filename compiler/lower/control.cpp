@@ -1,6 +1,5 @@
 #include "compiler/lower/control.h"
 
-#include "compiler/analysis/scalars.h"
 #include "compiler/lower/channels.h"
 #include "compiler/lower/cluster.h"
 #include "compiler/lower/exchange.h"
@@ -10,6 +9,8 @@
 #include "compiler/lower/mma_sync.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/saved.h"
+#include "compiler/lower/scan.h"
+#include "compiler/lower/selection.h"
 #include "compiler/lower/shared_memory.h"
 #include "compiler/lower/shifted_rows.h"
 #include "compiler/lower/tcgen05.h"
@@ -17,7 +18,6 @@
 #include "compiler/lower/timeline.h"
 #include "compiler/lower/tma.h"
 #include "compiler/lower/wgmma.h"
-#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -72,7 +72,7 @@ class Dispatcher {
         .Case([&](scf::ForOp loop) { lower_loop(loop); })
         .Case([&](scf::WhileOp loop) { lower_while(loop); })
         .Case([&](scf::IfOp branch) { lower_branch(branch); })
-        .Case<tile::SizeOp, tile::RangeOp, arith::ConstantOp>([](auto) {})
+        .Case<tile::RangeOp, tile::AgainOp>([](auto) {})
         .Case([&](tile::StoreOp store) {
           if (store.getPath() == tile::Path::shifted) return lower_staged_store(t_, store);
           store.getPath() == tile::Path::tma ? lower_tma_store(t_, store) : lower_store(t_, store);
@@ -118,14 +118,7 @@ class Dispatcher {
 #include "generated/sched_ops.cpp.inc"
                   >(t_, op))
             return;
-          if (!isa<arith::ArithDialect>(op->getDialect())) {
-            throw InternalError("lower-to-threads cannot lower " + op->getName().getStringRef().str());
-          }
-          mlir::IRMapping mapping;
-          for (const Value operand : op->getOperands()) mapping.map(operand, t_.scalar(operand));
-          const Value value = t_.builder.clone(*op, mapping)->getResult(0);
-          const Type type = value.getType();
-          give(op->hasAttr("opaque") ? t_.expression(type, opaque_expression(dtype_of(type)), value) : value);
+          lower_scalar(t_, op);
         });
   }
 
@@ -191,26 +184,47 @@ class Dispatcher {
   }
 
   void lower_trips(scf::ForOp loop) {
-    auto lowered = scf::ForOp::create(t_.builder, t_.scalar(loop.getLowerBound()),
-                                      t_.scalar(loop.getUpperBound()), t_.scalar(loop.getStep()));
-    // The compiler would otherwise unroll a short loop body, and run out of registers or of time.
-    lowered->setAttr("unroll", t_.builder.getI32IntegerAttr(1));
     const auto read_scalars = [&](ValueRange values) {
       for (auto [value, carried] : llvm::zip(values, loop.getRegionIterArgs()))
         t_.bind(value, t_.arrays[carried]);
     };
-    {
-      const mlir::OpBuilder::InsertionGuard guard(t_.builder);
-      t_.builder.setInsertionPointToStart(lowered.getBody());
-      // The IR's text keeps no location, and so no name, for an induction variable.
-      const StringAttr axis = loop_axis(loop);
-      const StringRef name = axis ? axis.getValue() : name_hint(loop.getInductionVar().getLoc());
-      t_.scalars[loop.getInductionVar()] = named(lowered.getInductionVar(), name);
+    const auto trip = [&](Value counter) {
+      t_.scalars[loop.getInductionVar()] = counter;
       read_scalars(loop.getRegionIterArgs());
       t_.in_trip([&] { lower_block(*loop.getBody()); });
       assign(loop.getRegionIterArgs(), loop.getYieldedValues());
-    }
+    };
+    const Value condition = condition_of(loop);
+    condition ? repeat_while(condition, trip) : count_trips(loop, trip);
     read_scalars(loop.getResults());
+  }
+
+  void count_trips(scf::ForOp loop, llvm::function_ref<void(Value)> trip) {
+    auto lowered = scf::ForOp::create(t_.builder, t_.scalar(loop.getLowerBound()),
+                                      t_.scalar(loop.getUpperBound()), t_.scalar(loop.getStep()));
+    // The compiler would otherwise unroll a short loop body, and run out of registers or of time.
+    lowered->setAttr("unroll", t_.builder.getI32IntegerAttr(1));
+    const mlir::OpBuilder::InsertionGuard guard(t_.builder);
+    t_.builder.setInsertionPointToStart(lowered.getBody());
+    // The IR's text keeps no location, and so no name, for an induction variable.
+    const StringAttr axis = loop_axis(loop);
+    const StringRef name = axis ? axis.getValue() : name_hint(loop.getInductionVar().getLoc());
+    trip(named(lowered.getInductionVar(), name));
+  }
+
+  /// The counter only tells the first trip from the later ones, so it cannot overflow.
+  void repeat_while(Value condition, llvm::function_ref<void(Value)> trip) {
+    const Value again = t_.variable("again", condition.getType(), {}, t_.truth(1));
+    const Value repeated = t_.variable("repeated", t_.i32(), {}, t_.value_of(0));
+    auto lowered = scf::WhileOp::create(t_.builder, mlir::TypeRange(), ValueRange());
+    const mlir::OpBuilder::InsertionGuard guard(t_.builder);
+    t_.builder.createBlock(&lowered.getBefore());
+    scf::ConditionOp::create(t_.builder, t_.get(again), ValueRange());
+    t_.builder.createBlock(&lowered.getAfter());
+    trip(t_.get(repeated));
+    t_.set(again, {}, t_.scalar(condition));
+    t_.set(repeated, {}, t_.value_of(1));
+    scf::YieldOp::create(t_.builder, ValueRange());
   }
 
   void lower_while(scf::WhileOp loop) {

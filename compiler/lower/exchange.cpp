@@ -6,19 +6,23 @@
 #include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
-namespace {
 
-Int scratch_address(ThreadCode& t, Type type, const Registers& at) {
-  const Layout layout = layout_of(type);
+Int scratch_address(ThreadCode& t, Type type, const Layout& layout, const Registers& at, StringRef axis,
+                    const Int& place) {
   Int offset = 0;
   for (const StringAttr name : axes_of(type)) {
-    const AxisLayout& axis = layout.at(name.strref());
-    offset = offset * scratch_extent(t.kernel, type, name) + t.coordinate(axis, at);
+    offset = offset * scratch_extent(t.kernel, type, name) +
+             (name == axis ? place : t.coordinate(layout.at(name.strref()), at));
   }
   return t.scratch() + offset * element_bytes(type);
 }
 
-}  // namespace
+void collect_shared(ThreadCode& t, Type type, Value array) {
+  t.for_each(layout_of(type), [&](const Registers& at) {
+    t.set(array, position(type, at), load_shared(t, element_of(type), scratch_address(t, type, at)));
+  });
+  t.team_barrier();
+}
 
 void share(ThreadCode& t, Value tile) {
   const Layout layout = layout_of(tile.getType());
@@ -113,12 +117,13 @@ void lower(ThreadCode& t, tile::ConvertOp convert) {
   const bool crosses_threads = scratch_bytes(convert) > 0;
   if (crosses_threads) share(t, convert.getValue());
   const Value array = t.new_array(to, "converted");
-  t.for_each(to.getLayout(), [&](const Registers& at) {
-    t.set(array, position(to, at),
-          crosses_threads ? load_shared(t, to.getElement(), scratch_address(t, to, at))
-                          : element(t, convert.getValue(), at));
-  });
-  if (crosses_threads) t.team_barrier();
+  if (crosses_threads) {
+    collect_shared(t, to, array);
+  } else {
+    t.for_each(to.getLayout(), [&](const Registers& at) {
+      t.set(array, position(to, at), element(t, convert.getValue(), at));
+    });
+  }
   t.arrays[convert] = array;
 }
 

@@ -4,7 +4,9 @@
 
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
-#include "compiler/lower/instruction_text.h"
+#include "compiler/lower/atomics.h"
+#include "compiler/lower/exchange.h"
+#include "compiler/lower/math.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
 #include "compiler/lower/vectors.h"
@@ -117,24 +119,6 @@ __device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside, bo
   if (inside && (first || (unsigned long long)from % 64 < Bytes)) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 })"};
 
-Wrapper add_vector(int length) {
-  const auto operand = [](int i) { return fmt::format("%{}", i + 1); };
-  const auto input = [](int i) { return fmt::format(R"("f"(v.at({})))", i); };
-  return {"add_vector",
-          fmt::format(R"(// Adds each element atomically. Only the first `count` exist.
-__device__ __forceinline__ void add_vector(float* to, Vector<float, {0}> v, int count) {{
-  if (count >= {0}) {{
-    asm volatile("red.global.add.v{0}.f32 [%0], {{{1}}};" ::"l"(to), {2} : "memory");
-    return;
-  }}
-#pragma unroll
-  for (int i = 0; i < {0} - 1; ++i)
-    if (i < count) atomicAdd(to + i, v.at(i));
-}})",
-                      length, listed(length, operand, length, ""), listed(length, input, length, "")),
-          Feature::tma};
-}
-
 /// Whether the tile lies as an accumulator of 16-bit elements does, in pairs of 8 columns.
 bool fills_half_sectors(const TensorAccess& access) {
   if (!access.dense_axis() || element_bytes(access.type()) != 2 || !access.whole_vectors(8)) return false;
@@ -142,6 +126,39 @@ bool fills_half_sectors(const TensorAccess& access) {
   const std::vector<Digit>& digits = layout.at(access.dense_axis().strref()).digits;
   return digits.size() > 2 && digits[0] == Digit{2} && digits[1] == Digit{4, 1} && digits[2].in_registers() &&
          digits[2].size % 2 == 0;
+}
+
+void lower_atomic(ThreadCode& t, tile::StoreOp store, MathFunction function) {
+  const TensorAccess access = TensorAccess::of(store);
+  const Layout layout = layout_of(access.shape);
+  const DType dtype = dtype_of(access.type());
+  const Value old = store.getOld();
+  const bool in_vectors = function == MathFunction::add && !old && adds_vectors(t, dtype);
+  const Runs runs = in_vectors ? runs_of(access, false) : Runs();
+  const Value array = old ? t.new_array(old.getType(), "old") : Value();
+  const auto update = [&](const Registers& at) {
+    const Value packed = vector(t, store.getValue(), at, runs);
+    const GlobalAddress to = address(t, access, at, runs.run);
+    if (!access.whole_vectors(runs.run * element_bytes(access.type())))
+      return add_vector(t, dtype, runs.run, to.pointer, packed, to.count);
+    t.when(to.inside, [&] {
+      if (runs.run > 1) return add_vector(t, dtype, runs.run, to.pointer, packed, runs.run);
+      const Value expected = store.getExpected() ? element(t, store.getExpected(), at) : Value();
+      const Value found = update_atomically(t, function, to.pointer, packed, expected);
+      if (old) t.set(array, position(old.getType(), at), found);
+    });
+  };
+  const auto clear = [&](const Registers& at) {
+    t.set(array, position(old.getType(), at), convert(t, t.value_of(0), element_of(old.getType())));
+  };
+  if (old) t.for_each(layout, clear);
+  t.when(t.is_owner(layout), [&] { t.for_each(layout, update, runs); });
+  if (!old) return;
+  t.bind(old, array);
+  if (layout.owners() == t.team) return;
+  share(t, old);
+  collect_shared(t, old.getType(), array);
+  t.bind(old, array);
 }
 
 }  // namespace
@@ -233,26 +250,16 @@ void lower(ThreadCode& t, tile::LoadOp load) {
 }
 
 void lower_store(ThreadCode& t, tile::StoreOp store) {
+  if (const auto function = store.getAtomic()) return lower_atomic(t, store, *function);
   const TensorAccess access = TensorAccess::of(store);
   const Layout layout = layout_of(access.shape);
-  // The only atomic on floats is a sum. Its vector form came with TMA, and there is none for integers.
-  const bool in_vectors =
-      !store.getAtomic() || (is_float(dtype_of(access.type())) && t.chip.has(Feature::tma));
-  const Runs runs = in_vectors ? runs_of(access, false) : Runs();
+  const Runs runs = runs_of(access, false);
   const auto write = [&](const Registers& at) {
     const Value packed = vector(t, store.getValue(), at, runs);
     const GlobalAddress to = address(t, access, at, runs.run);
     if (!access.whole_vectors(runs.run * element_bytes(access.type())))
-      return t.call(store.getAtomic() ? add_vector(runs.run) : store_part, {to.pointer, packed, to.count});
-    t.when(to.inside, [&] {
-      if (!store.getAtomic()) return store_vector(t, to.pointer, packed);
-      if (runs.run > 1) return t.call(add_vector(runs.run), {to.pointer, packed, runs.run});
-      const MathFunction function = store.getAtomic().value_or(MathFunction::add);
-      t.call(function == MathFunction::add       ? "atomicAdd"
-             : function == MathFunction::maximum ? "atomicMax"
-                                                 : "atomicMin",
-             {to.pointer, packed});
-    });
+      return t.call(store_part, {to.pointer, packed, to.count});
+    t.when(to.inside, [&] { store_vector(t, to.pointer, packed); });
   };
   // Threads that hold copies have read an element too, and its owner may be about to overwrite it in place.
   const auto overwrites = [&](const std::pair<int, int>& pair) {
@@ -260,7 +267,7 @@ void lower_store(ThreadCode& t, tile::StoreOp store) {
   };
   const bool in_place = llvm::any_of(launch_of(t.kernel).in_place, overwrites);
   if (layout.owners() != t.team && in_place) t.team_barrier();
-  if (store.getAtomic() || in_place || layout.owners() != t.team || !fills_half_sectors(access))
+  if (in_place || layout.owners() != t.team || !fills_half_sectors(access))
     return t.when(t.is_owner(layout), [&] { t.for_each(layout, write, runs); });
   const auto trade = [&](const Registers& at) {
     const Registers next = shifted(at, runs.axis, 2);

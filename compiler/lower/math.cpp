@@ -55,6 +55,46 @@ Value compare(Builder& builder, ArrayRef<Value> inputs, arith::CmpFPredicate rea
   return arith::CmpFOp::create(builder, real, inputs[0], inputs[1]);
 }
 
+const Wrapper philox{
+    "philox",
+    R"(// Word i % 4 of Philox4x32-10 at the counter (i / 4, b, c, d). Neighbours along i share all but the last line.
+__device__ __forceinline__ unsigned philox(unsigned key0, unsigned key1, unsigned i, unsigned b, unsigned c, unsigned d) {
+  unsigned a = i / 4;
+#pragma unroll
+  for (int round = 0; round < 10; ++round, key0 += 0x9e3779b9, key1 += 0xbb67ae85) {
+    const unsigned long long left = 0xd2511f53ULL * a, right = 0xcd9e8d57ULL * c;
+    a = (unsigned)(right >> 32) ^ b ^ key0, b = (unsigned)right;
+    c = (unsigned)(left >> 32) ^ d ^ key1, d = (unsigned)left;
+  }
+  return i & 2 ? (i & 1 ? d : c) : (i & 1 ? b : a);
+})"};
+
+/// `arith` has no type for a uint32.
+Value of_unsigned(ThreadCode& t, Fn function, ArrayRef<Value> inputs, Type type) {
+  static const std::map<Fn, StringRef> spellings{{Fn::add, "$0 + $1"},
+                                                 {Fn::subtract, "$0 - $1"},
+                                                 {Fn::multiply, "$0 * $1"},
+                                                 {Fn::divide, "$0 / $1"},
+                                                 {Fn::remainder, "$0 % $1"},
+                                                 {Fn::minimum, "min($0, $1)"},
+                                                 {Fn::maximum, "max($0, $1)"},
+                                                 {Fn::bit_and, "$0 & $1"},
+                                                 {Fn::bit_or, "$0 | $1"},
+                                                 {Fn::bit_xor, "$0 ^ $1"},
+                                                 {Fn::shift_left, "$0 << $1"},
+                                                 {Fn::shift_right, "$0 >> $1"},
+                                                 {Fn::less, "$0 < $1"},
+                                                 {Fn::less_equal, "$0 <= $1"},
+                                                 {Fn::equal, "$0 == $1"},
+                                                 {Fn::not_equal, "$0 != $1"},
+                                                 {Fn::negate, "-$0"},
+                                                 {Fn::abs, "$0"},
+                                                 {Fn::multiply_high, "__umulhi($0, $1)"}};
+  const SmallVector<Input> words(inputs.begin(), inputs.end());
+  return function == Fn::random ? t.apply(type, t.use(philox), words)
+                                : t.expression(type, spellings.at(function), words);
+}
+
 }  // namespace
 
 Wrapper fused_multiply_add(DType dtype) {
@@ -85,7 +125,7 @@ Value convert(ThreadCode& t, Value value, Type type) {
   const DType to = dtype_of(type);
   const Type real = t.builder.getF32Type();
   if (from == to) return value;
-  if (to != uint8 && number_of(value) == 0.0 && !std::signbit(*number_of(value))) {
+  if (!type.isUnsignedInteger() && number_of(value) == 0.0 && !std::signbit(*number_of(value))) {
     return arith::ConstantOp::create(t.builder, t.builder.getZeroAttr(type));
   }
   const auto emulated = [&](DType dtype) {
@@ -141,6 +181,10 @@ Value compute(ThreadCode& t, Fn function, ArrayRef<Value> inputs, Type type, Str
     case Fn::bitcast: return t.apply(type, t.use(bit_cast, c_name(type)), inputs[0]);
     case Fn::unpack: return extract_field(t, inputs);
     case Fn::where: return arith::SelectOp::create(t.builder, inputs[0], inputs[1], inputs[2]);
+    default: break;
+  }
+  if (dtype_of(inputs[0].getType()) == uint32) return of_unsigned(t, function, inputs, type);
+  switch (function) {
     case Fn::add: return arithmetic<arith::AddFOp, arith::AddIOp>(t.builder, inputs);
     case Fn::subtract: return arithmetic<arith::SubFOp, arith::SubIOp>(t.builder, inputs);
     case Fn::multiply: return arithmetic<arith::MulFOp, arith::MulIOp>(t.builder, inputs);
@@ -163,6 +207,7 @@ Value compute(ThreadCode& t, Fn function, ArrayRef<Value> inputs, Type type, Str
     case Fn::bit_xor: return arith::XOrIOp::create(t.builder, a, b);
     case Fn::shift_left: return arith::ShLIOp::create(t.builder, a, b);
     case Fn::shift_right: return arith::ShRSIOp::create(t.builder, a, b);
+    case Fn::multiply_high: return t.apply(type, type.isInteger(64) ? "__mul64hi" : "__mulhi", {a, b});
     case Fn::negate: return t.expression(type, "-$0", a);
     case Fn::abs: return t.apply(type, type.isInteger(64) ? "llabs" : "abs", a);
     default: throw InternalError("no integer form of " + stringifyEnum(function).str());

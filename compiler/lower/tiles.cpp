@@ -1,7 +1,9 @@
 #include "compiler/lower/tiles.h"
 
+#include "compiler/analysis/scalars.h"
 #include "compiler/lower/fetch.h"
 #include "compiler/lower/math.h"
+#include "kiln/error.h"
 
 namespace kiln::compiler {
 namespace {
@@ -27,7 +29,8 @@ bool is_long_chain(Value tile) {
 bool is_cheap(Value tile) {
   if (!is_tile(tile) || tile.getDefiningOp<tile::RangeOp>()) return true;
   auto map = tile.getDefiningOp<tile::MapOp>();
-  if (!map || map.getFunction() == MathFunction::cuda) return false;
+  if (!map || map.getFunction() == MathFunction::cuda || map.getFunction() == MathFunction::random)
+    return false;
   if (merely_widens(map)) return tile.hasOneUse() || !is_long_chain(map.getInputs()[0]);
   const auto coordinates = [](Value input) {
     auto inner = input.getDefiningOp<tile::MapOp>();
@@ -143,6 +146,19 @@ bool masks_words(tile::MaskOp mask) {
          0;
 }
 
+void lower_scalar(ThreadCode& t, Operation* op) {
+  if (isa<tile::SizeOp, arith::ConstantOp>(op)) return;
+  if (auto map = dyn_cast<tile::MapOp>(op)) return lower(t, map);
+  if (!isa<arith::ArithDialect>(op->getDialect()))
+    throw InternalError("lower-to-threads cannot lower " + op->getName().getStringRef().str());
+  mlir::IRMapping mapping;
+  for (const Value operand : op->getOperands()) mapping.map(operand, t.scalar(operand));
+  const Value value = t.builder.clone(*op, mapping)->getResult(0);
+  const Type type = value.getType();
+  t.scalars[op->getResult(0)] =
+      op->hasAttr("opaque") ? t.expression(type, opaque_expression(dtype_of(type)), value) : value;
+}
+
 void lower(ThreadCode& t, tile::MapOp map) {
   if (!is_tile(map)) {
     const auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) { return t.scalar(input); });
@@ -180,7 +196,7 @@ void lower(ThreadCode& t, tile::ReportOp report) {
   if (!places.empty()) format += fmt::format(" [{}]", fmt::join(places, ", "));
   if (!report.getFatal()) {
     const DType dtype = dtype_of(report.getValues().back().getType());
-    format += dtype == fp32 ? " = %g" : dtype == int64 ? " = %lld" : " = %d";
+    format += dtype == fp32 ? " = %g" : dtype == int64 ? " = %lld" : dtype == uint32 ? " = %u" : " = %d";
   }
   t.when(t.is_owner(layout), [&] {
     t.for_each(layout, [&](const Registers& at) {

@@ -12,6 +12,8 @@ void fill_array(ThreadCode& t, Value array, Value tile);
 Value take_array(ThreadCode& t, Value tile, Operation* user);
 /// Whether the MMA or the write that takes a masked tile applies the mask, to two elements at a time.
 bool masks_words(tile::MaskOp mask);
+/// For `arith`, a size, or a `tile.map` of scalars.
+void lower_scalar(ThreadCode& t, Operation* op);
 void lower(ThreadCode& t, tile::MapOp map);
 void lower(ThreadCode& t, tile::MaskOp mask);
 void lower(ThreadCode& t, tile::ReportOp report);

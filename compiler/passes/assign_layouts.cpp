@@ -40,7 +40,8 @@ class Assigner {
       place(op->getResults());
       if (auto loop = dyn_cast<scf::ForOp>(op)) place_sums(loop);
       if (auto mma = dyn_cast<tile::MmaOp>(op)) set_layout(mma, accumulators_[op]);
-      if (auto reduce = dyn_cast<tile::ReduceOp>(op)) set_layout(reduce, reduced_in(reduce));
+      if (!op->hasTrait<tile::KeepsLayout>()) continue;
+      for (const Value result : op->getResults()) set_layout(result, at_hand(op->getOperand(0)));
     }
     for (Operation* op : all) {
       if (op->getNumResults() != 1 || !free_.contains(op->getResult(0))) satisfy(op);
@@ -178,8 +179,6 @@ class Assigner {
     const Layout* anchor = anchor_of(type);
     return anchor != nullptr ? fitted(*anchor, type) : blocked(type, {}, warps_ * warp_size, 1);
   }
-
-  [[nodiscard]] Layout reduced_in(tile::ReduceOp reduce) const { return at_hand(reduce.getValue()); }
 
   /// The layout in which `value` costs no conversion.
   [[nodiscard]] Layout at_hand(Value value) const {

@@ -32,6 +32,14 @@ mlir::LogicalResult drop_idle_mask(tile::MaskOp mask, mlir::PatternRewriter& rew
   return mlir::success();
 }
 
+mlir::LogicalResult drop_old_value(tile::StoreOp store, mlir::PatternRewriter& rewriter) {
+  if (!store.getOld() || !store.getOld().use_empty()) return mlir::failure();
+  tile::StoreOp::create(rewriter, store.getLoc(), mlir::TypeRange(), store->getOperands(),
+                        store.getProperties());
+  rewriter.eraseOp(store);
+  return mlir::success();
+}
+
 }  // namespace
 
 void simplify(Operation* kernel) {
@@ -39,6 +47,7 @@ void simplify(Operation* kernel) {
   mlir::RewritePatternSet patterns(context);
   patterns.add(shift_range);
   patterns.add(drop_idle_mask);
+  patterns.add(drop_old_value);
   mlir::IRRewriter rewriter(context);
   if (isa<tile::KernelOp>(kernel)) {
     scf::ForOp::getCanonicalizationPatterns(patterns, context);

@@ -35,8 +35,7 @@ class Cloner {
       if (mapping_.contains(value) || !scope_->isAncestor(owner) || (!op && isa<tile::KernelOp>(owner)))
         return true;
       if (op == nullptr || op->getNumRegions() > 0 || !mlir::isMemoryEffectFree(op) ||
-          isa<tile::LoadOp, tile::ReduceOp, tile::ConvertOp, tile::SliceOp>(op) ||
-          !clone(op->getOperands())) {
+          isa<tile::LoadOp>(op) || op->hasTrait<tile::Computed>() || !clone(op->getOperands())) {
         return false;
       }
       builder_.clone(*op, mapping_);

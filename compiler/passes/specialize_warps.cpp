@@ -40,7 +40,7 @@ Job job_of(Operation* op) {
 }
 
 bool has_effect(Operation* op) {
-  return op->getNumRegions() == 0 && !mlir::wouldOpBeTriviallyDead(op) &&
+  return op->getNumRegions() == 0 && !mlir::wouldOpBeTriviallyDead(op) && !isa<tile::AgainOp>(op) &&
          !op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 
@@ -81,7 +81,10 @@ void keep_only(sched::RoleOp role, Job job, llvm::function_ref<bool(Operation*)>
   // What is dead may feed itself around a loop, so its uses are cut before it is erased.
   Builder builder = Builder::atBlockBegin(role.getLoc(), role.getBody());
   for (Operation* op : llvm::reverse(all)) {
-    const bool needed = llvm::any_of(op->getResults(), [&](Value result) { return live.contains(result); });
+    // A loop goes on by its condition in each role that has a part in it.
+    const ValueRange used =
+        isa<tile::AgainOp>(op) ? ValueRange(op->getOperands()) : ValueRange(op->getResults());
+    const bool needed = llvm::any_of(used, [&](Value value) { return live.contains(value); });
     const bool holds_code = op->getNumRegions() > 0;
     if (!holds_code &&
         (op->hasTrait<mlir::OpTrait::IsTerminator>() || needed || (has_effect(op) && !foreign(op))))

@@ -129,6 +129,17 @@ Axis Tracer::fixed_axis(int extent, std::string_view name) {
       {std::string(name), tile::AxisKind::fixed, size, Int(0).value(at_top), Int(extent).value(at_top)}, "d");
 }
 
+Axis Tracer::twin(int axis, std::string_view name) {
+  static_cast<void>(fixed_length("twin", axis));
+  TracedAxis other = axes_[axis];
+  if (!name.empty()) other.name = name;
+  other.expected_at.reset();
+  const Axis handle = declare_axis(std::move(other), "d");
+  for (Region& region : regions_)
+    if (llvm::is_contained(region.axes, axis)) region.axes.push_back(handle.id_);
+  return handle;
+}
+
 void Tracer::enter(Region region, Operation* holder, Block* body) {
   if (regions_.size() == max_nesting)
     refuse(fmt::format("loops and when() are nested more than {} deep, which is the limit", max_nesting));
@@ -257,6 +268,13 @@ void Tracer::close(const detail::LoopDescription& loop) {
     return;
   }
 
+  scf::ForOp op = close_for(region, assigned);
+  op->setAttr("axis", builder_.getStringAttr(axes_[region.axes[0]].name));
+  if (loop.kind == Kind::reduction) op->setAttr("reduction", builder_.getUnitAttr());
+  if (loop.merge) declare_merge(loop, assigned, op);
+}
+
+scf::ForOp Tracer::close_for(Region& region, ArrayRef<Candidate> assigned) {
   SmallVector<Value> initial;
   SmallVector<Value> next;
   for (const Candidate& candidate : assigned) {
@@ -268,10 +286,8 @@ void Tracer::close(const detail::LoopDescription& loop) {
   auto op = scf::ForOp::create(builder_, region.bounds[0], region.bounds[1], region.bounds[2], initial);
   op.getRegion().takeBody(region.holder->getRegion(0));
   region.holder->erase();
-  op->setAttr("axis", builder_.getStringAttr(axes_[region.axes[0]].name));
-  if (loop.kind == Kind::reduction) op->setAttr("reduction", builder_.getUnitAttr());
   leave(region, assigned, op.getResults());
-  if (loop.merge) declare_merge(loop, assigned, op);
+  return op;
 }
 
 void Tracer::declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op) {
@@ -351,6 +367,48 @@ void Tracer::when(const Operand& condition, const std::function<void()>& body) {
   region.body->eraseArguments(0, assigned.size());
 }
 
+// It becomes `if (condition) do body while (condition)`. To the passes, the inner part is a loop like any
+// other that makes at least one trip.
+void Tracer::repeat_while(const std::function<Tile()>& condition, const std::function<void()>& body,
+                          const Here& here) {
+  const auto test = [&] {
+    const Tile holds = condition();
+    at(here);
+    if (!read(holds).value.getType().isInteger(1)) {
+      refuse(
+          fmt::format("repeat_while: it needs a bool scalar, but {}\n  note: reduce it first, as in "
+                      "max(error, n) > limit",
+                      describe(read(holds), "the condition")));
+    }
+    return holds;
+  };
+  when({test(), here}, [&] {
+    Region region{.bounds = {Int(0).value(builder_), Int(INT32_MAX).value(builder_), Int(1).value(builder_)}};
+    auto holder = tile::TilesOp::create(builder_, ValueRange(), builder_.getArrayAttr({}));
+    Block& block = holder.getRegion().emplaceBlock();
+    block.addArgument(builder_.getI32Type(), named(builder_.getLoc(), "trip"));
+    enter(region, holder, &block);
+    body();
+    tile::AgainOp::create(builder_, read(test()).value);
+    region = std::move(regions_.back());
+    regions_.pop_back();
+    for (auto domain : collect<tile::TilesOp>(close_for(region, assigned_in(region, "repeat_while()"))))
+      compiler::refuse(domain.getLoc(), "tiles() cannot stand inside repeat_while(); use each()");
+  });
+}
+
+void Tracer::in_function(Block& block, llvm::function_ref<void()> body) {
+  const Location location = builder_.getLoc();
+  enter({}, block.getParentOp(), &block);
+  body();
+  builder_.setLoc(location);
+  Region region = std::move(regions_.back());
+  regions_.pop_back();
+  if (!assigned_in(region, "function").empty())
+    refuse("the function of a reduce() or a scan() must not assign a variable from outside it");
+  leave(region, {}, {});
+}
+
 }  // namespace compiler
 
 using compiler::Int;
@@ -369,12 +427,22 @@ Tile Axis::limit(Here here) const {
   return tracer.make({min(end, Int(builder, tracer.axis(id).extent)).value(builder)});
 }
 
+Axis Axis::twin(std::string_view name, Here here) const {
+  Tracer& tracer = Tracer::at(here);
+  return tracer.twin(tracer.id_of(*this), name);
+}
+
 detail::Extent Tile::expecting(const Operand& usual) const { return {{*this, usual.here()}, false, usual}; }
 
 Axis axis(int extent, std::string_view name, Here here) { return Tracer::at(here).fixed_axis(extent, name); }
 
 void when(const Operand& condition, const std::function<void()>& body) {
   Tracer::at(condition.here()).when(condition, body);
+}
+
+void detail::trace_while(const std::function<Tile()>& condition, const std::function<void()>& body,
+                         const Here& here) {
+  Tracer::at(here).repeat_while(condition, body, here);
 }
 
 std::vector<Axis> detail::open_loop(const LoopDescription& loop) { return Tracer::at(loop.here).open(loop); }

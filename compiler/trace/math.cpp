@@ -12,12 +12,12 @@ namespace {
 
 using Fn = MathFunction;
 
-DType dtype_of(const Traced& tile) { return compiler::dtype_of(tile.value.getType()); }
-
-/// The type in which math on these operands is done.
-DType promoted(DType a, DType b) {
-  if (is_float(a) || is_float(b)) return fp32;
-  return a == int64 || b == int64 ? int64 : int32;
+/// As `promoted`, but beside a uint32 a number such as 0x9e3779b9 is one too.
+DType common_type(const Traced& a, const Traced& b) {
+  const auto stays_unsigned = [](const Traced& word, const Traced& other) {
+    return dtype_of(word) == uint32 && llvm::isUInt<32>(constant_of(other.value).value_or(-1));
+  };
+  return stays_unsigned(a, b) || stays_unsigned(b, a) ? uint32 : promoted(dtype_of(a), dtype_of(b));
 }
 
 /// Scalar integer math is `arith`, so that it folds and the host can repeat it.
@@ -44,7 +44,13 @@ Tile binary(Fn function, const Operand& left, const Operand& right) {
   const Traced b = tracer.read(right);
   const bool bitwise = function >= Fn::bit_and && function <= Fn::bit_xor;
   const bool logical = bitwise && dtype_of(a) == boolean && dtype_of(b) == boolean;
-  const DType dtype = logical ? boolean : promoted(dtype_of(a), dtype_of(b));
+  const bool shifts_by_word =
+      (function == Fn::shift_left || function == Fn::shift_right) && dtype_of(b) == uint32;
+  const DType dtype = logical ? boolean : shifts_by_word ? promoted(dtype_of(a)) : common_type(a, b);
+  if (dtype == fp32 && function == Fn::multiply_high) {
+    tracer.refuse(fmt::format("multiply_high: it needs integers, but {} and {}",
+                              tracer.describe(a, "the first"), tracer.describe(b, "the second")));
+  }
   if (dtype == fp32 &&
       (function == Fn::remainder || (function >= Fn::bit_and && function <= Fn::shift_right))) {
     tracer.refuse(fmt::format("%, shifts and bit operations need integers, but {} and {}",
@@ -61,7 +67,7 @@ Tile binary(Fn function, const Operand& left, const Operand& right) {
 Tile unary(Fn function, const Operand& operand) {
   Tracer& tracer = Tracer::at(operand.here());
   const Traced x = tracer.read(operand);
-  const DType dtype = function == Fn::negate || function == Fn::abs ? promoted(dtype_of(x), int32) : fp32;
+  const DType dtype = function == Fn::negate || function == Fn::abs ? promoted(dtype_of(x)) : fp32;
   return tracer.make(tracer.map(function, tracer.convert(x, dtype), dtype));
 }
 
@@ -84,11 +90,8 @@ Tile reduce(Fn function, const Operand& operand, const Axis& along) {
         fmt::format("cannot reduce along {0}: {1}\n  note: to compare with the coordinates, write Tile({0})",
                     name, tracer.describe(x, "the tile")));
   }
-  const DType dtype = promoted(dtype_of(x), int32);
-  const std::int64_t largest = dtype == int64 ? INT64_MAX : INT32_MAX;
-  Operand identity = 0;
-  if (function == Fn::minimum) identity = dtype == fp32 ? Operand(infinity) : Operand(largest);
-  if (function == Fn::maximum) identity = dtype == fp32 ? Operand(-infinity) : Operand(-largest - 1);
+  const DType dtype = promoted(dtype_of(x));
+  const Operand identity = function == Fn::add ? Operand(0) : extreme_of(dtype, function == Fn::minimum);
   x = tracer.masked(tracer.convert(x, dtype), axis, identity);
   llvm::erase(x.axes, axis);
   const Type type = tracer.type_for(x.axes, dtype);
@@ -204,7 +207,7 @@ void report(const Operand& condition, std::string_view text, const Operand* show
   if (shown != nullptr) {
     const Traced value = tracer.read(*shown);
     when = tracer.broadcast(when, value.axes);
-    values.push_back(tracer.convert(value, promoted(dtype_of(value), int32)).value);
+    values.push_back(tracer.convert(value, promoted(dtype_of(value))).value);
   }
   for (const int axis : SmallVector<int>(when.axes)) {
     when = tracer.map(Fn::bit_and, {when, tracer.inside_domain(axis)}, boolean);
@@ -215,6 +218,24 @@ void report(const Operand& condition, std::string_view text, const Operand* show
 }
 
 }  // namespace
+
+DType promoted(DType a, DType b) {
+  if (is_float(a) || is_float(b)) return fp32;
+  if (a == int64 || b == int64) return int64;
+  return a == uint32 || b == uint32 ? uint32 : int32;
+}
+
+Operand extreme_of(DType dtype, bool greatest) {
+  if (is_float(dtype)) return greatest ? infinity : -infinity;
+  const std::int64_t largest = INT64_MAX >> (64 - (8 * size_of(dtype)));
+  if (dtype == boolean || dtype == uint8 || dtype == uint32) return greatest ? (2 * largest) + 1 : 0;
+  return greatest ? largest : -largest - 1;
+}
+
+void Tracer::require_axis(std::string_view function, const Traced& tile, int axis) const {
+  if (llvm::is_contained(tile.axes, axis)) return;
+  refuse(fmt::format("{}: {}, which has no axis {}", function, describe(tile, "the tile"), axes_[axis].name));
+}
 
 Type Tracer::type_for(ArrayRef<int> axes, DType dtype) {
   const Type element = type_of(builder_.getContext(), dtype);
@@ -341,6 +362,10 @@ Tile detail::fast_quotient(const Operand& a, const Operand& b) {
   return compiler::of_floats(Fn::fast_divide, {a, b});
 }
 
+Tile detail::high_half(const Operand& a, const Operand& b) {
+  return compiler::binary(Fn::multiply_high, a, b);
+}
+
 Tile detail::multiply_add(const Operand& a, const Operand& b, const Operand& c) {
   return compiler::of_floats(Fn::multiply_add, {a, b, c});
 }
@@ -374,7 +399,7 @@ Tile where(const Operand& condition, const Operand& yes, const Operand& no) {
   const Traced b = tracer.read(no);
   const DType left = compiler::dtype_of(a.value.getType());
   const DType right = compiler::dtype_of(b.value.getType());
-  DType dtype = left == right ? left : compiler::promoted(left, right);
+  DType dtype = left == right ? left : compiler::common_type(a, b);
   // Choosing computes nothing, so a float tile keeps its type beside a literal.
   if (is_float(left) && Tracer::is_literal(no)) dtype = left;
   if (is_float(right) && Tracer::is_literal(yes) && !Tracer::is_literal(no)) dtype = right;

@@ -1,5 +1,5 @@
-// The tile of an `axis()` is lengthened where an MMA has no instruction for it. The new lanes lie outside the
-// domain, and are masked like those at the end of a loop.
+// The tile of an `axis()` is lengthened where an MMA has no instruction for it, or a sort no network. The new
+// lanes lie outside the domain, and are masked like those at the end of a loop.
 #include "compiler/analysis/quotients.h"
 #include "compiler/trace/tracer.h"
 
@@ -57,6 +57,8 @@ void Tracer::pad_axes() {
     for (tile::MmaOp mma : mmas)
       for (const StringRef side : {mma.getM(), mma.getN()}) pad(side, std::max(granule_of(mma).m, 16));
   }
+  for (auto sort : collect<tile::SortOp>(kernel_))
+    find(sort.getAxis()).size = static_cast<int>(llvm::PowerOf2Ceil(find(sort.getAxis()).size));
   for (const auto& [axis, mask] : llvm::reverse(idle_masks_)) {
     if (constant_of(axes_[axis].extent) != axes_[axis].size) continue;
     const Value unmasked = mask->getOperand(1);

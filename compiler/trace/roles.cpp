@@ -124,7 +124,8 @@ void Role::operator()(const std::function<void()>& body, Here here) const {
   for (Operation& statement : llvm::drop_begin(*block, before)) {
     for (Operation* op : collect<Operation*>(&statement)) {
       if (computes && needs_one_role(op)) op->setAttr(given_to, tracer.builder().getStringAttr(name_));
-      if (!computes && isa<tile::TeamOpInterface, tile::ReduceOp>(op)) {
+      if (!computes &&
+          (isa<tile::TeamOpInterface, tile::HistogramOp>(op) || op->hasTrait<tile::KeepsLayout>())) {
         refuse(op->getLoc(),
                fmt::format("role '{}' receives from no channel, so it may only load and send", name_));
       }

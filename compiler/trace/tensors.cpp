@@ -14,6 +14,15 @@ SmallVector<Value> values_of(ArrayRef<Traced> tiles) {
   return llvm::map_to_vector(tiles, [](const Traced& tile) { return tile.value; });
 }
 
+/// What an atomic takes, for a message, if it does not take `dtype`.
+std::optional<std::string_view> types_instead(MathFunction atomic, DType dtype) {
+  if (size_of(dtype) >= 4 && dtype != fp64) return std::nullopt;
+  if (atomic == MathFunction::exchange || atomic == MathFunction::compare_swap)
+    return "int32, uint32, int64 or fp32";
+  if (size_of(dtype) == 2) return std::nullopt;
+  return "int32, uint32, int64, fp32, bf16 or fp16";
+}
+
 }  // namespace
 
 tile::ViewType Tracer::view_type(const detail::View& view) {
@@ -169,28 +178,30 @@ Tile Tracer::load(const Place& place) {
   return tracer.make({value, address.axes, address.spelling});
 }
 
-void Tracer::store(const Place& place, const Operand& value, std::optional<MathFunction> atomic) {
+Tile Tracer::store(const Place& place, const Operand& value, std::optional<MathFunction> atomic,
+                   const Operand* expected) {
   Tracer& tracer = at(place.here_);
   Builder& builder = tracer.builder_;
   Addressing address = tracer.address(place);
   const Value view = tracer.parameter(place.parameter_);
   const DType dtype = dtype_of(view.getType());
-  const Traced stored = tracer.read(value);
-  for (const int axis : stored.axes) {
-    if (llvm::is_contained(address.axes, axis)) continue;
-    tracer.refuse(fmt::format(
-        "the shapes differ: {} has no axis {}, but {}\n  note: reduce it along {} first", address.spelling,
-        tracer.axes_[axis].name, tracer.describe(stored, "the value"), tracer.axes_[axis].name));
-  }
+  const auto fitted = [&](const Operand& operand) {
+    const Traced given = tracer.read(operand);
+    for (const int axis : given.axes) {
+      if (llvm::is_contained(address.axes, axis)) continue;
+      tracer.refuse(fmt::format(
+          "the shapes differ: {} has no axis {}, but {}\n  note: reduce it along {} first", address.spelling,
+          tracer.axes_[axis].name, tracer.describe(given, "the value"), tracer.axes_[axis].name));
+    }
+    return tracer.broadcast(tracer.convert(given, dtype), address.axes).value;
+  };
   if (atomic) {
     if (tracer.signature_.parameters[place.parameter_].access != Access::in_out) {
       tracer.refuse(fmt::format("an atomic reads {}, so the tensor must be an InOut", address.spelling));
     }
-    if (dtype != int32 && (*atomic != MathFunction::add || (dtype != fp32 && dtype != tf32))) {
+    if (const auto types = types_instead(*atomic, dtype))
       tracer.refuse(
-          fmt::format("atomic_add takes fp32 or int32, and atomic_max and atomic_min int32, but {} is {}",
-                      address.spelling, name_of(dtype)));
-    }
+          fmt::format("this atomic takes {}, but {} is {}", *types, address.spelling, name_of(dtype)));
   }
   // A lane outside the domain gets an index outside the tensor.
   const SmallVector<Traced> indices = address.indices;
@@ -200,11 +211,13 @@ void Tracer::store(const Place& place, const Operand& value, std::optional<MathF
     Traced& index = address.indices[carrier - indices.begin()];
     index = tracer.masked(index, axis, -1);
   }
-  const Value tile = tracer.broadcast(tracer.convert(stored, dtype), address.axes).value;
-  tile::StoreOp::create(
-      builder, view, values_of(address.indices), address.limits, tile, place.fill_.has_value(),
+  const Value tile = fitted(value);
+  auto store = tile::StoreOp::create(
+      builder, atomic ? tile.getType() : Type(), view, values_of(address.indices), address.limits, tile,
+      expected != nullptr ? fitted(*expected) : Value(), place.fill_.has_value(),
       atomic ? tile::FunctionAttr::get(builder.getContext(), *atomic) : tile::FunctionAttr(),
       tile::TransferAttr(), mlir::IntegerAttr(), mlir::IntegerAttr(), mlir::DenseI32ArrayAttr());
+  return tracer.make({store.getOld(), address.axes});
 }
 
 }  // namespace compiler
@@ -216,9 +229,19 @@ using compiler::Tracer;
 void Place::operator=(const Operand& value) const { Tracer::store(*this, value, std::nullopt); }
 void Place::operator=(const Place& other) const { Tracer::store(*this, other, std::nullopt); }
 // NOLINTEND(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
-void Place::atomic_add(const Operand& value) const { Tracer::store(*this, value, MathFunction::add); }
-void Place::atomic_max(const Operand& value) const { Tracer::store(*this, value, MathFunction::maximum); }
-void Place::atomic_min(const Operand& value) const { Tracer::store(*this, value, MathFunction::minimum); }
+Tile Place::atomic_add(const Operand& value) const { return Tracer::store(*this, value, MathFunction::add); }
+Tile Place::atomic_max(const Operand& value) const {
+  return Tracer::store(*this, value, MathFunction::maximum);
+}
+Tile Place::atomic_min(const Operand& value) const {
+  return Tracer::store(*this, value, MathFunction::minimum);
+}
+Tile Place::atomic_exchange(const Operand& value) const {
+  return Tracer::store(*this, value, MathFunction::exchange);
+}
+Tile Place::atomic_compare_swap(const Operand& expected, const Operand& value) const {
+  return Tracer::store(*this, value, MathFunction::compare_swap, &expected);
+}
 Place::operator Tile() const { return Tracer::load(*this); }
 
 namespace {

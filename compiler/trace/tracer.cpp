@@ -54,7 +54,7 @@ Tracer& Tracer::at(const Here& here) {
                                 here.file_name(), here.line()));
   }
   if (active->abandoned_) active->finish();
-  if (here.line() != 0) active->builder_.setLoc(active->location_of(here));
+  if (here.line() != 0 && !active->holds_line_) active->builder_.setLoc(active->location_of(here));
   if (++active->operations_ > max_operations) {
     active->refuse(fmt::format("the kernel has more than {} operations; use a traced loop, not a host one",
                                max_operations));

@@ -49,6 +49,21 @@ class Tracer {
   /// The tracer of this thread, set to record at the user's line.
   static Tracer& at(const Here& here);
   static Tracer* current();
+
+  /// While it lives, what Kiln composes from other operations is recorded at the user's line.
+  class Line {
+   public:
+    explicit Line(const Here& here) : tracer(at(here)), was_held_(std::exchange(tracer.holds_line_, true)) {}
+    ~Line() { tracer.holds_line_ = was_held_; }
+    Line(const Line&) = delete;
+    Line& operator=(const Line&) = delete;
+
+    Tracer& tracer;
+
+   private:
+    bool was_held_;
+  };
+
   tile::KernelOp finish();
   [[nodiscard]] const std::vector<SizeGuard>& guards() const { return guards_; }
 
@@ -74,6 +89,17 @@ class Tracer {
   /// `tile` with `fill` in the lanes outside the domain of `axis`.
   Traced masked(const Traced& tile, int axis, const Operand& fill);
   Traced inside_domain(int axis);
+  /// Refuses, in the name of `function`, a tile that lacks the axis.
+  void require_axis(std::string_view function, const Traced& tile, int axis) const;
+
+  // shapes.cpp
+  /// `x` at `positions` within the tile along `axes`. The positions' axes stand where the first of those
+  /// stood.
+  Tile take(Traced x, ArrayRef<int> axes, ArrayRef<Traced> positions);
+  /// How many lanes of the axis's tile can lie in the domain. Refuses an axis that the schedule sizes.
+  [[nodiscard]] int fixed_length(std::string_view function, int axis) const;
+  /// The extent of an axis that must come from `axis()`.
+  [[nodiscard]] int whole_length(std::string_view function, int axis) const;
 
   // tensors.cpp
   Value parameter(int index) { return kernel_.getBody()->getArgument(index); }
@@ -88,7 +114,9 @@ class Tracer {
   int fixed_size(const detail::View& view, int dimension);
   static Place place(const detail::View& view, std::initializer_list<Operand> indices);
   static Tile load(const Place& place);
-  static void store(const Place& place, const Operand& value, std::optional<MathFunction> atomic);
+  /// An atomic gives the old elements.
+  static Tile store(const Place& place, const Operand& value, std::optional<MathFunction> atomic,
+                    const Operand* expected = nullptr);
 
   // loops.cpp
   [[nodiscard]] int id_of(const Axis& axis) const;
@@ -99,10 +127,15 @@ class Tracer {
   /// The last value of a scalar that is known to count from 0 to a constant, or to be one.
   std::optional<std::int64_t> largest(const Operand& operand);
   Axis fixed_axis(int extent, std::string_view name);
+  Axis twin(int axis, std::string_view name);
   std::vector<Axis> open(const detail::LoopDescription& loop);
   void close(const detail::LoopDescription& loop);
   void abandon(const Here& here);
   void when(const Operand& condition, const std::function<void()>& body);
+  void repeat_while(const std::function<Tile()>& condition, const std::function<void()>& body,
+                    const Here& here);
+  /// Traces `body` into `block`, which may use the variables but assign none.
+  void in_function(Block& block, llvm::function_ref<void()> body);
 
  private:
   struct Variable {
@@ -142,6 +175,7 @@ class Tracer {
   void enter(Region region, Operation* holder, Block* body);
   std::vector<Candidate> assigned_in(Region& region, std::string_view what);
   void leave(Region& region, ArrayRef<Candidate> assigned, ValueRange results);
+  scf::ForOp close_for(Region& region, ArrayRef<Candidate> assigned);
   void declare_merge(const detail::LoopDescription& loop, ArrayRef<Candidate> assigned, scf::ForOp op);
   Axis declare_axis(TracedAxis axis, std::string_view fallback);
   void expect(TracedAxis& axis, const Operand& usual);
@@ -165,6 +199,7 @@ class Tracer {
   Tracer* outer_;
   unsigned id_;
   int operations_ = 0;
+  bool holds_line_ = false;
   std::deque<Variable> variables_;
   std::vector<int> unused_variables_;
   std::vector<TracedAxis> axes_;
@@ -174,6 +209,14 @@ class Tracer {
   std::vector<std::pair<int, Operation*>> idle_masks_;
   std::optional<Location> abandoned_;
 };
+
+inline DType dtype_of(const Traced& tile) { return dtype_of(tile.value.getType()); }
+
+/// The type in which math on these operands is done.
+DType promoted(DType a, DType b = int32);
+
+/// The least or the greatest value of a type.
+Operand extreme_of(DType dtype, bool greatest);
 
 /// Where several explicit roles compute, gives each MMA and each store its team.
 void settle_roles(tile::KernelOp kernel);

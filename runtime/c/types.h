@@ -36,3 +36,4 @@ typedef struct kiln_tensor {
 #define KILN_BF16 9
 #define KILN_FP32 10
 #define KILN_FP64 11
+#define KILN_UINT32 12

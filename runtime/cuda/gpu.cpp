@@ -18,6 +18,7 @@ CUtensorMapDataType map_type(DType type) {
     case fp32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     case fp64: return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
     case int32: return CU_TENSOR_MAP_DATA_TYPE_INT32;
+    case uint32: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
     case int64: return CU_TENSOR_MAP_DATA_TYPE_INT64;
     default: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   }

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (again.shape != array.shape || again.data != array.data || again.fortran_order != array.fortran_order)
     std::abort();
   try {
-    static_cast<void>(array.to(static_cast<kiln::DType>(size % (static_cast<int>(kiln::fp64) + 1))));
+    static_cast<void>(array.to(static_cast<kiln::DType>(size % (static_cast<int>(kiln::uint32) + 1))));
   } catch (const kiln::UserError&) {
     return 0;
   }

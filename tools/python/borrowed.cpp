@@ -43,6 +43,7 @@ std::optional<DType> dtype_of(nb::dlpack::dtype type) {
       {Code::Int, int32},
       {Code::Int, int64},
       {Code::UInt, uint8},
+      {Code::UInt, uint32},
       {Code::Bool, boolean},
       {Code::Float8_E4M3FN, e4m3},
       {Code::Float8_E5M2, e5m2},

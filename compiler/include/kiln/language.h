@@ -8,13 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/algorithms.h"
 #include "kiln/parameter.h"
 #include "kiln/tile.h"
 
 namespace kiln {
 
 /// The elements of an output at some indices. Assigning to it stores them, converted to the tensor's type.
-class Place {
+class Place : public by_argument::Lookup {
  public:
   Place(const Place&) = default;
   // NOLINTBEGIN(misc-unconventional-assign-operator): a store gives no value.
@@ -23,9 +24,15 @@ class Place {
   // NOLINTEND(misc-unconventional-assign-operator)
   ~Place() = default;
 
-  void atomic_add(const Operand& value) const;
-  void atomic_max(const Operand& value) const;
-  void atomic_min(const Operand& value) const;
+  // Each gives the elements as they were just before, and 0 outside the tensor.
+  // NOLINTBEGIN(modernize-use-nodiscard)
+  Tile atomic_add(const Operand& value) const;
+  Tile atomic_max(const Operand& value) const;
+  Tile atomic_min(const Operand& value) const;
+  Tile atomic_exchange(const Operand& value) const;
+  /// Stores `value` where the element has the bits of `expected`.
+  Tile atomic_compare_swap(const Operand& expected, const Operand& value) const;
+  // NOLINTEND(modernize-use-nodiscard)
 
   // NOLINTBEGIN(google-explicit-constructor): an `InOut` place is read wherever a tile is wanted.
   operator Tile() const;
@@ -139,6 +146,7 @@ struct LoopDescription {
 std::vector<Axis> open_loop(const LoopDescription& loop);
 void close_loop(const LoopDescription& loop);
 void abandon_loop(const Here& here) noexcept;
+void trace_while(const std::function<Tile()>& condition, const std::function<void()>& body, const Here& here);
 std::vector<Extent> extents_of(const View& view, int rank, const Here& here);
 
 /// A range of one element: its body runs once, between the opening and the closing of a traced loop.
@@ -311,5 +319,12 @@ detail::Range<Rank> tiles(const detail::View& tensor, Here here = Here::current(
 
 /// Runs `body` where the scalar `condition` holds. Variables that it assigns keep their values elsewhere.
 void when(const Operand& condition, const std::function<void()>& body);
+
+/// Runs `body` for as long as `condition()` gives a true scalar. As a template, it yields to a program's own
+/// function of the name.
+template <std::invocable Condition, std::invocable Body>
+void repeat_while(const Condition& condition, const Body& body, Here here = Here::current()) {
+  detail::trace_while(condition, body, here);
+}
 
 }  // namespace kiln

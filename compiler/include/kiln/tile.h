@@ -31,12 +31,19 @@ Tile fast_quotient(const Operand& a, const Operand& b);
 Tile multiply_add(const Operand& a, const Operand& b, const Operand& c);
 }  // namespace detail
 
+namespace by_argument {
+/// As a base, it lets a call find the functions of <kiln/algorithms.h>.
+struct Lookup {};
+}  // namespace by_argument
+
 /// One dimension of the tiles in a loop. As a value, it is the tile of the coordinates that it covers.
-class Axis {
+class Axis : public by_argument::Lookup {
  public:
   /// The first coordinate of the current tile, and one past its last that lies in the domain.
   [[nodiscard]] Tile first(Here here = Here::current()) const;
   [[nodiscard]] Tile limit(Here here = Here::current()) const;
+  /// Another axis over the same coordinates. This one comes from `axis()`, or from a loop with `by()`.
+  [[nodiscard]] Axis twin(std::string_view name = {}, Here here = Here::current()) const;
 
  private:
   friend class compiler::Tracer;
@@ -46,7 +53,7 @@ class Axis {
 
 /// A block of values with one dimension per axis; with no axis, a scalar. A `Tile` variable that a traced
 /// loop assigns is carried from each iteration to the next.
-class Tile {
+class Tile : public by_argument::Lookup {
  public:
   Tile() = default;
   template <class Number>
@@ -152,7 +159,7 @@ Tile full(std::initializer_list<Axis> axes, const Operand& value, DType dtype);
 Tile zeros(std::initializer_list<Axis> axes, DType dtype, Here here = Here::current());
 
 // Elementwise math matches dimensions by axis, and broadcasts an operand along the axes that it lacks.
-// Floats compute in fp32, and integers in int32 or int64, whatever type they were stored in.
+// Floats compute in fp32, and integers in int32, uint32 or int64, whatever type they were stored in.
 Tile operator+(const Operand& a, const Operand& b);
 Tile operator-(const Operand& a, const Operand& b);
 Tile operator*(const Operand& a, const Operand& b);

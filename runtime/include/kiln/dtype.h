@@ -18,7 +18,8 @@ enum class DType : std::uint8_t {
   bf16,
   tf32,
   fp32,
-  fp64
+  fp64,
+  uint32
 };
 using enum DType;
 
@@ -32,6 +33,7 @@ constexpr int size_of(DType type) {
     case fp16:
     case bf16: return 2;
     case int32:
+    case uint32:
     case tf32:
     case fp32: return 4;
     case int64:
@@ -40,11 +42,11 @@ constexpr int size_of(DType type) {
   return 0;
 }
 
-constexpr bool is_float(DType type) { return type >= e4m3; }
+constexpr bool is_float(DType type) { return type >= e4m3 && type <= fp64; }
 
 constexpr std::string_view name_of(DType type) {
-  constexpr std::string_view names[] = {"bool", "int8", "uint8", "int32", "int64", "e4m3",
-                                        "e5m2", "fp16", "bf16",  "tf32",  "fp32",  "fp64"};
+  constexpr std::string_view names[] = {"bool", "int8", "uint8", "int32", "int64", "e4m3",  "e5m2",
+                                        "fp16", "bf16", "tf32",  "fp32",  "fp64",  "uint32"};
   return names[static_cast<int>(type)];
 }
 

@@ -79,7 +79,7 @@ u32 plain_bytes(Warp& warp, int lane, const BulkCopy& copy) {
 Type element_type(DType type) {
   const std::map<DType, std::string_view> names = {{int32, "s32"}, {int64, "s64"}, {fp16, "f16"},
                                                    {bf16, "bf16"}, {tf32, "f32"},  {fp32, "f32"},
-                                                   {fp64, "f64"}};
+                                                   {fp64, "f64"},  {uint32, "u32"}};
   const auto name = names.find(type);
   return *type_named(name != names.end() ? name->second : "u8");
 }
