@@ -50,7 +50,9 @@ Comparison Reference::compare(const Outputs& outputs, double seconds) const {
     if (!is_written(parameter.access)) continue;
     const Comparison one = kiln::compare(
         outputs[output],
-        [&](const Coordinates& at) { return declaration_.reference({inputs_, arguments_, output, at}); },
+        [&](const Coordinates& at) {
+          return declaration_.reference({inputs_, arguments_, output, at, outputs[output][at]});
+        },
         tolerance_for(declaration_, arguments_), seconds);
     if (total && !one) total.first_wrong = parameter.name + one.first_wrong;
     total.count += one.count;

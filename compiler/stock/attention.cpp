@@ -1,11 +1,11 @@
 #include "compiler/kernels/attention.cpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
 #include "compiler/jit/former.h"
+#include "compiler/stock/options.h"
 
 namespace kiln {
 namespace {
@@ -39,13 +39,8 @@ double reference(const Attention& attention, double cap, const Element& element)
 }
 
 int whole_number(const Settings& settings, const std::string& option) {
-  const std::string& text = settings[option];
   constexpr int widest = 1 << 30;  // A position plus the window must fit int32.
-  int number = -1;
-  const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr != end || number < 0 || number > widest)
-    throw UserError("attention: " + option + " takes a whole number from 0 to " + std::to_string(widest));
-  return number;
+  return static_cast<int>(whole_option("attention", settings, option, widest));
 }
 
 Kernel make(const Settings& settings) {

@@ -1,5 +1,7 @@
-// Atomic adds of whole tiles, which go out in vectors where the target has them.
-#include "tests/kernels/rig.h"
+// Atomics of whole tiles. Adds go out in vectors where the target has them.
+#include <cmath>
+
+#include "tests/kernels/drawn.h"
 
 namespace kiln::test {
 namespace {
@@ -42,8 +44,11 @@ TEST_CASE("atomic adds are exact on aligned, ragged and unaligned rows that repe
       return sum;
     };
     for (const Output& output : {Output{64}, Output{67}, Output{70, {.shift = 2}}, Output{69, {.skew = 1}}}) {
-      const Guarded y = rig.output(fp32, {5, output.columns}, output.placement);
-      for (const Kernel& kernel : {scatter_add(), scatter_product()}) {
+      for (const auto& [kernel, dtype] : {std::pair(scatter_add(), fp32),
+                                          {scatter_product(), fp32},
+                                          {scatter_add(), bf16},
+                                          {scatter_product(), fp16}}) {
+        const Guarded y = rig.output(dtype, {5, output.columns}, output.placement);
         CAPTURE(output.columns);
         const auto launch = [&] {
           y.upload([](const Coordinates&) { return 3; });
@@ -70,6 +75,90 @@ TEST_CASE("atomic adds go out in vectors where the target, the type and the alig
   CHECK_FALSE(spells(product, Target::sm_80, aligned, "red.global.add"));
   CHECK_FALSE(spells(product, Target::sm_90a, rig.output(fp32, {8, 256}, {.shift = 1}), "red.global.add"));
   CHECK_FALSE(spells(product, Target::sm_90a, rig.output(int32, {8, 256}), "red.global.add"));
+}
+
+/// Sorts tokens into their bins' lists. Whatever the order, each token must get a place of its own.
+std::string fault_of_routing(Dice& dice) {
+  Rig rig = drawn_rig(dice);
+  const int tokens = dice.size(dice.among({10, 700}));
+  const bool one_by_one = tokens < 50 && dice.one_in(2);
+  const Guarded bins = rig.output(int32, {tokens});
+  bins.upload([&](const Coordinates&) { return dice.below(6) - 1; });
+  const Array counts = Array::full(dice.among({int32, uint32, int64, fp32}), {4}, 0, rig.device);
+  const Guarded places = rig.output(int32, {tokens});
+  const Kernel kernel = jit([=](In bin, InOut count, Out place) {
+    for (auto m : one_by_one ? tiles(each(bin.size(0))) : tiles(bin.size(0)))
+      place(m) = count(bin(m)).atomic_add(1);
+  });
+  drawn_schedule(dice, kernel, bins, counts, places)(bins, counts, places);
+  std::map<double, std::vector<double>> lists;
+  const std::vector<double> chosen = bins.download().values();
+  const std::vector<double> given = places.download().values();
+  for (int m = 0; m < tokens; ++m) lists[chosen[m]].push_back(given[m]);
+  for (auto& [bin, list] : lists) {
+    std::ranges::sort(list);
+    for (int i = 0; i < std::ssize(list); ++i)
+      if (list[i] != (bin >= 0 && bin < 4 ? i : 0))
+        return fmt::format("place {} of bin {} is {}", i, bin, list[i]);
+  }
+  return "";
+}
+
+TEST_CASE("an atomic gives every thread that holds an element its old value, and 0 outside the tensor") {
+  check_cases(10, 200, [](std::size_t number) { return fault_in_case(number, fault_of_routing); });
+}
+
+TEST_CASE("atomic extremes of floats cross zero and pass a NaN on") {
+  on_each({Target::sm_80, Target::sm_90a}, [](Rig& rig) {
+    for (const DType dtype : {fp32, bf16, fp16}) {
+      const Array x(dtype, {4, 90}, rig.device);
+      x.upload([](const Coordinates& at) {
+        return at[0] == 2 && at[1] == 50 ? NAN : at[0] == 0 ? -at[1] - 2.0 : at[1] - 30.0;
+      });
+      const Array top = Array::from(dtype, {4}, {-infinity, -5, 0, -NAN}, rig.device);
+      const Array bottom = Array::from(dtype, {4}, {infinity, 5, 0, NAN}, rig.device);
+      jit([](In from, InOut most, InOut least) {
+        for (auto [m, n] : tiles(from)) {
+          most(m + n * 0).atomic_max(from(m, n));
+          least(m + n * 0).atomic_min(from(m, n));
+        }
+      }).with("tile=4x32")(x, top, bottom);
+      CHECK(fmt::format("{:.0f}", fmt::join(top.download().values(), " ")).starts_with("-2 59 nan"));
+      CHECK(fmt::format("{:.0f}", fmt::join(bottom.download().values(), " ")).starts_with("-91 -30 nan"));
+      CHECK(std::isnan(top.download()(3)));
+      CHECK(std::isnan(bottom.download()(3)));
+    }
+  });
+}
+
+TEST_CASE("compare-and-swap builds a hash set, and an exchange loses no value") {
+  for (const DType dtype : {int32, uint32, int64, fp32}) {
+    CAPTURE(name_of(dtype));
+    const Array table = Array::full(dtype, {64}, 0);
+    const Array last = Array::full(dtype, {1}, 1000);
+    const Array taken(dtype, {100});
+    jit([](InOut slots, InOut latest, Out before) {
+      for (auto m : tiles(before.size(0))) {
+        const Tile key = m % 50 * 3 + 1;
+        Tile slot = key % 7;
+        repeat_while([&] { return max(slot, m) >= 0; },
+                     [&] {
+                       const Tile found = slots(slot).atomic_compare_swap(0, key);
+                       slot = where(slot < 0 || found == 0 || found == key, -1, slot + 1);
+                     });
+        before(m) = latest(m * 0).atomic_exchange(m);
+      }
+    }).with("tile=32")(table, last, taken);
+    std::vector<double> keys = table.download().values();
+    std::erase(keys, 0);
+    std::ranges::sort(keys);
+    REQUIRE(keys.size() == 50);
+    for (int i = 0; i < 50; ++i) CHECK(keys[i] == (3 * i) + 1);
+    std::vector<double> values = taken.download().values();
+    values.push_back(last.download()(0));
+    std::ranges::sort(values);
+    for (int i = 0; i <= 100; ++i) CHECK(values[i] == (i < 100 ? i : 1000));
+  }
 }
 
 }  // namespace

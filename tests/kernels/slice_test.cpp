@@ -146,5 +146,33 @@ TEST_CASE("a slice that no load or store has the axes of stays in the threads of
   }
 }
 
+TEST_CASE("a tile is multiplied by itself along a twin axis") {
+  on_each(generations(), [](Rig& rig) {
+    const Guarded x = rig.input(bf16, {150, 40});
+    const Guarded y = rig.output(fp32, {150, 150});
+    const Expected product = product_of(x, x.transposed());
+    for (const int scale : {1, 2}) {
+      const Kernel kernel = jit([=](In from, Out to) {
+        const Axis d = axis(40, "d");
+        for ([[maybe_unused]] auto once : tiles(each(1))) {
+          for (auto i : loop(from.size(0)).by(64)) {
+            const Axis j = i.twin("j");
+            const Tile block = scale == 1 ? from(i, d) : cast(from(i, d) * scale, bf16);
+            const Tile gram = mma(block, transpose(rename(block, i, j)));
+            to(i, j) = gram + sum(gram * 0 + 1, j);
+          }
+        }
+      });
+      const auto launch = [&] {
+        y.upload([](const Coordinates&) { return -1; });
+        kernel(x, y);
+      };
+      CHECK(fault_of(launch, y, [&](const Coordinates& at) {
+              return at[0] / 64 != at[1] / 64 ? -1 : (product(at) * scale * scale) + (at[0] < 128 ? 64 : 22);
+            }) == "");
+    }
+  });
+}
+
 }  // namespace
 }  // namespace kiln::test

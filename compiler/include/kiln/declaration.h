@@ -23,6 +23,8 @@ struct Element {
   std::span<const Argument> arguments;  ///< By parameter: for the scalars.
   int output = 0;                       ///< The parameter that is asked for.
   Coordinates at{};
+  double found =
+      0;  ///< What the kernel gave. Where several values are right, return this if it is one of them.
 };
 
 /// What C++ cannot tell of a kernel: its names, its sizes and types, and what it should compute.
