@@ -1,30 +1,22 @@
 #include "compiler/compiler.h"
 
 #include <fmt/format.h>
-#include <mlir/IR/Verifier.h>
-#include <mlir/Parser/Parser.h>
 
 #include <bit>
 
-#include "compiler/analysis/explicit_roles.h"
-#include "compiler/analysis/facts.h"
-#include "compiler/analysis/fingerprint.h"
-#include "compiler/analysis/obstacles.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/emit/cuda.h"
-#include "compiler/passes/passes.h"
-#include "compiler/plan/explain.h"
-#include "compiler/plan/legality.h"
-#include "compiler/plan/search.h"
+#include "compiler/phases/choices.h"
+#include "compiler/phases/keys.h"
+#include "compiler/phases/programs.h"
+#include "compiler/phases/sequence.h"
 #include "compiler/trace/tracer.h"
 #include "kiln/error.h"
+#include "runtime/all_arguments.h"
 
 namespace kiln::compiler {
 namespace {
 
-constexpr std::string_view planning = "attach-plan";
-constexpr int tma_alignment = 16;
-constexpr int tma_rank = 5;
 constexpr double reachable_share = 0.89;  // of memory's peak
 constexpr std::int64_t tma_stride_limit = std::int64_t{1} << 40;
 
@@ -37,103 +29,6 @@ int dense_dimension(const Tensor& tensor) {
   return single;
 }
 
-/// A module in a context of its own, so that threads share nothing.
-class Unit {
- public:
-  Unit() : module_(mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()))) {}
-
-  Unit(const std::string& text, const KernelFacts& facts, const Schedule& schedule, Target target) {
-    module_ = mlir::parseSourceString<mlir::ModuleOp>(text, mlir::ParserConfig(context_.get(), false));
-    if (!module_) throw InternalError("the traced IR cannot be read back: " + diagnostics_);
-    kernel<tile::KernelOp>().setTarget(StringRef(name_of(target)));
-    kernel<tile::KernelOp>().setSchedule(schedule.str());
-    attach_plan(kernel<tile::KernelOp>(), plan_of(schedule, facts, chip_of(target)));
-  }
-
-  mlir::ModuleOp module() { return *module_; }
-
-  template <class Op>
-  Op kernel() {
-    return *module_->getOps<Op>().begin();
-  }
-
-  std::string text(mlir::OpPrintingFlags flags = {}) {
-    std::string result;
-    llvm::raw_string_ostream stream(result);
-    module_->getBody()->front().print(stream, flags.useLocalScope());
-    return result + '\n';
-  }
-
-  std::string verified_text(bool locations = false) {
-    return text(mlir::OpPrintingFlags().assumeVerified().enableDebugInfo(locations));
-  }
-
-  void verify(std::string_view after) {
-    if (mlir::succeeded(mlir::verify(*module_))) return;
-    throw InternalError(fmt::format("the IR is faulty after {}: {}", after, diagnostics_));
-  }
-
-  void run(std::span<const Pass> passes, const IrObserver& observer = {}) {
-    for (const Pass& pass : passes) {
-      pass.run(kernel<tile::KernelOp>());
-      if (!observer) continue;
-      observer(pass.name, text());
-      verify(pass.name);
-    }
-  }
-
- private:
-  std::unique_ptr<mlir::MLIRContext> context_ = make_context();
-  std::string diagnostics_;
-  mlir::ScopedDiagnosticHandler handler_{context_.get(), [this](mlir::Diagnostic& diagnostic) {
-                                           if (!diagnostics_.empty()) return;
-                                           const std::string line = line_of(diagnostic.getLocation());
-                                           diagnostics_ =
-                                               (line.empty() ? "" : line + ": ") + diagnostic.str();
-                                         }};
-  mlir::OwningOpRef<mlir::ModuleOp> module_;
-};
-
-/// Gives the inputs that `repack=on` copies the types of their copies, and returns their positions.
-std::vector<int> assume_repacked(tile::KernelOp kernel) {
-  std::vector<int> positions;
-  // A copy's rows are padded, so they cannot be flattened.
-  if (kernel->hasAttr("joins_rows")) return positions;
-  for (BlockArgument parameter : kernel.getBody()->getArguments()) {
-    const auto view = dyn_cast<tile::ViewType>(parameter.getType());
-    if (!view || view.getWritable() || view.getMappable() || view.getRank() < 2) continue;
-    parameter.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getRank(),
-                                          view.getDense() < 0 ? view.getRank() - 1 : view.getDense(),
-                                          tma_alignment, false, view.getRank() <= tma_rank, false));
-    positions.push_back(static_cast<int>(parameter.getArgNumber()));
-  }
-  return positions;
-}
-
-/// The keys that a kernel of the explicit level has settled by hand.
-Schedule settled_by(tile::KernelOp kernel) {
-  Schedule schedule;
-  const auto roles = declared_roles(kernel);
-  if (roles.empty()) return schedule;
-  for (auto load : collect<tile::LoadOp>(kernel)) {
-    if (const auto slots = load.getSlots())
-      schedule.stages = std::max(schedule.stages.value_or(1), static_cast<int>(*slots));
-  }
-  if (!schedule.stages)
-    refuse(kernel.getLoc(), "the kernel has roles, but sends nothing that it uses on a channel");
-  schedule.specialize = true;
-  schedule.warps = roles[0].warps;
-  return schedule;
-}
-
-/// Tuning records name a kernel as these passes left it in the first release.
-std::string released_fingerprint(tile::KernelOp kernel) {
-  const mlir::OwningOpRef<tile::KernelOp> copy(kernel.clone());
-  for (const Pass& pass : preparing_passes)
-    if (pass.run != allow_shifts) pass.run(*copy);
-  return fingerprint_of(*copy);
-}
-
 std::vector<std::string> files_of(Operation* kernel) {
   std::vector<std::string> files;
   kernel->walk([&](Operation* op) {
@@ -144,17 +39,12 @@ std::vector<std::string> files_of(Operation* kernel) {
   return files;
 }
 
-Chip chip_in(const Machine& machine) {
+Setting setting_of(const Machine& machine, std::span<const Argument> arguments) {
   Chip chip = chip_of(machine.target);
   if (machine.gigabytes_per_second > 0)
     chip.gigabytes_per_second = reachable_share * machine.gigabytes_per_second;
   if (machine.largest_cluster > 0) chip.largest_cluster = machine.largest_cluster;
-  return chip;
-}
-
-int usable_sms(const Machine& machine, const Schedule& request) {
-  return std::min(machine.sms > 0 ? machine.sms : chip_of(machine.target).sms,
-                  request.sms.value_or(INT32_MAX));
+  return {chip, machine.sms > 0 ? machine.sms : chip.sms, arguments};
 }
 
 }  // namespace
@@ -197,14 +87,18 @@ struct TracedKernel::State {
   std::vector<ArgumentClass> classes;
   std::vector<std::string> names;
   std::vector<SizeGuard> guards;
-  std::vector<std::pair<std::string_view, std::string>> history;  ///< For observers: the IR before `text`.
-  std::string text;
-  std::string fingerprint;
-  std::string line;  ///< Of its `tiles()`.
-  KernelFacts facts;
-  KernelFacts repacked_facts;
-  std::vector<int> repacked;
-  Schedule settled;
+  /// The user's scratch tensors, which come first, have code for either being empty or not.
+  std::vector<bool> empty_scratch;
+  std::string trace;  ///< The IR, for observers.
+  std::vector<std::string> files;
+  Sequence sequence;
+
+  /// Calls `use` with the arguments that formulas refer to.
+  template <class Use>
+  [[nodiscard]] auto with_all(std::span<const Argument> given, const Use& use) const {
+    if (sequence.whole.scratch.empty() && sequence.whole.loops.empty()) return use(given);
+    return use(AllArguments(sequence.whole, given).view());
+  }
 };
 
 TracedKernel::TracedKernel(const Signature& signature, const std::function<void()>& body,
@@ -212,125 +106,78 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
     : state_(std::make_unique<State>()) {
   State& state = *state_;
   for (const Argument& argument : arguments) state.classes.push_back(classify(argument));
-  for (const Parameter& parameter : signature.parameters) state.names.push_back(parameter.name);
   Unit unit;
+  LaunchDescription own;
   {
     Tracer tracer(unit.module(), signature, arguments);
     body();
     tracer.finish();
     state.guards = tracer.guards();
+    own.scratch = tracer.scratch();
   }
-  const auto record = [&](std::string_view step) {
-    unit.verify(step);
-    state.history.emplace_back(step, unit.verified_text());
-  };
-  const auto kernel = unit.kernel<tile::KernelOp>();
-  const auto run = [&](std::span<const Pass> passes) {
-    for (const Pass& pass : passes) {
-      pass.run(kernel);
-      record(pass.name);
-    }
-  };
-  record("trace");
-  state.fingerprint = released_fingerprint(kernel);
-  run(preparing_passes);
-  run(refining_passes);
-  state.text = unit.verified_text(true);
-
-  state.line = line_of(kernel->getLoc());
-  if (collect<tile::TilesOp>(kernel).empty())
-    refuse(kernel->getLoc(), "these tiles() do nothing; store a result into an Out");
-  state.settled = settled_by(kernel);
-  state.facts = facts_of(kernel);
-  state.repacked = assume_repacked(kernel);
-  if (!state.repacked.empty()) state.repacked_facts = facts_of(kernel);
+  for (const AllArguments all(own, arguments); const Argument& scratch : all.view().subspan(arguments.size()))
+    state.empty_scratch.push_back(scratch.tensor.count() == 0);
+  unit.verify("trace");
+  state.trace = unit.verified_text();
+  auto kernel = unit.kernel<tile::KernelOp>();
+  for (const StringRef name : kernel.getParameters().getAsValueRange<StringAttr>())
+    state.names.push_back(name.str());
+  state.files = files_of(kernel);
+  state.sequence = sequence_of(unit, signature, std::move(own.scratch));
 }
 
 TracedKernel::~TracedKernel() = default;
 
 bool TracedKernel::accepts(std::span<const Argument> arguments) const {
-  const auto holds = [&](const SizeGuard& guard) {
-    return arguments[guard.argument].tensor.sizes.at(guard.dimension) == guard.size;
-  };
-  return std::ranges::equal(arguments, state_->classes, {}, classify) &&
-         std::ranges::all_of(state_->guards, holds);
-}
-
-bool TracedKernel::expects_alike(std::span<const Argument> one, std::span<const Argument> other) const {
-  return std::ranges::all_of(state_->facts.axes, [&](const AxisFacts& axis) {
-    const auto octave = [&](std::span<const Argument> arguments) {
-      return std::bit_width<std::uint64_t>(std::max<std::int64_t>(axis.expected.evaluate(arguments), 1) - 1);
+  if (!std::ranges::equal(arguments, state_->classes, {}, classify)) return false;
+  const auto holds_in = [](std::span<const Argument> all) {
+    return [all](const SizeGuard& guard) {
+      return std::cmp_greater_equal(guard.argument, all.size()) ||
+             all[guard.argument].tensor.sizes.at(guard.dimension) == guard.size;
     };
-    return axis.expected.steps.empty() || octave(one) == octave(other);
+  };
+  // A scratch tensor's sizes may make sense only where the caller's pass.
+  if (!std::ranges::all_of(state_->guards, holds_in(arguments))) return false;
+  return state_->empty_scratch.empty() || state_->with_all(arguments, [&](std::span<const Argument> all) {
+    const auto is_empty = [](const Argument& scratch) { return scratch.tensor.count() == 0; };
+    return std::ranges::all_of(state_->guards, holds_in(all)) &&
+           std::ranges::equal(all.subspan(arguments.size(), state_->empty_scratch.size()),
+                              state_->empty_scratch, {}, is_empty);
   });
 }
 
-const std::string& TracedKernel::fingerprint() const { return state_->fingerprint; }
+bool TracedKernel::expects_alike(std::span<const Argument> one, std::span<const Argument> other) const {
+  const auto is_alike = [&](const AxisFacts& axis) {
+    const auto octave = [&](std::span<const Argument> arguments) {
+      return std::bit_width<std::uint64_t>(std::max<std::int64_t>(axis.expected.evaluate(arguments), 1) - 1);
+    };
+    return axis.expected.steps.empty() || state_->with_all(one, octave) == state_->with_all(other, octave);
+  };
+  return std::ranges::all_of(state_->sequence.phases, [&](const Phase& phase) {
+    return std::ranges::all_of(phase.facts().axes, is_alike);
+  });
+}
+
+const std::string& TracedKernel::fingerprint() const { return state_->sequence.fingerprint; }
 
 std::vector<Candidate> TracedKernel::plan(const Schedule& request, const Machine& machine,
                                           std::span<const Argument> arguments) const {
-  const State& state = *state_;
-  const Chip chip = chip_in(machine);
-  const int sms = usable_sms(machine, request);
-  const Problem problem(state.facts, chip, sms, arguments, request.expected);
-
-  const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
-  const bool has_empty_input = std::ranges::any_of(state.repacked, is_empty);
-  std::optional<Problem> repacked;
-  if (!state.repacked.empty() && !has_empty_input) {
-    repacked.emplace(state.repacked_facts, chip, sms, arguments, request.expected);
-    for (const int position : state.repacked) {
-      const Tensor& tensor = arguments[position].tensor;
-      repacked->repacked_bytes += static_cast<double>(tensor.count()) * size_of(tensor.dtype);
-      ++repacked->repacked_tensors;
-      repacked->pitch_alignment[position] = line_bytes;
-    }
-  }
-  Schedule wanted = request.with(state.settled);
-  if (wanted != state.settled.with(request)) {
-    throw UserError(
-        fmt::format("the kernel's roles and channels fix {}; leave those keys out", state.settled.str()));
-  }
-  if (has_empty_input) {
-    // No tensor map describes an empty operand, and a cluster would have nothing of it to share.
-    check_request(request, state.facts, chip);
-    wanted.cluster.clear();
-    wanted.pair.reset();
-  }
-  Found found = search(wanted, problem, repacked ? &*repacked : nullptr);
-  if (!found.candidates.empty()) return std::move(found.candidates);
-  // With no key pinned, it is the kernel that must change.
-  if (wanted != Schedule{.expected = request.expected}) throw UserError("schedule: " + found.closest.reason);
-  throw UserError(fmt::format(
-      "{}: no schedule fits this kernel on {}; use other sizes in axis() or by()\n  note: in the closest, {}",
-      state.line, chip.name, found.closest.reason));
+  return state_->with_all(arguments, [&](std::span<const Argument> all) {
+    return candidates_of(state_->sequence, request, setting_of(machine, all));
+  });
 }
 
 Explanation TracedKernel::explain(const Schedule& schedule, const Machine& machine,
                                   std::span<const Argument> arguments) const {
-  const Chip chip = chip_in(machine);
-  const Problem problem(state_->facts, chip, usable_sms(machine, schedule), arguments, schedule.expected);
-  Explanation explanation = explain_plan(problem, plan_of(schedule, state_->facts, chip));
-  Unit unit(state_->text, state_->facts, schedule, machine.target);
-  unit.run(scheduling_passes);
-  llvm::append_range(explanation.obstacles, obstacles_in(unit.kernel<tile::KernelOp>()));
-  return explanation;
+  return state_->with_all(arguments, [&](std::span<const Argument> all) {
+    return explanation_of(state_->sequence, schedule, setting_of(machine, all));
+  });
 }
 
 Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObserver& observer) const {
-  if (observer) {
-    for (const auto& [step, ir] : state_->history) observer(step, ir);
-  }
-  Unit unit(state_->text, state_->facts, schedule, target);
-  if (observer) observer(planning, unit.text());
-  unit.run(scheduling_passes, observer);
-  // The verifiers of this level hold the hardware's rules on roles and barriers, which NVRTC does not check.
-  unit.verify(scheduling_passes.back().name);
-  unit.run(lowering_passes, observer);
-  unit.verify(lowering_passes.back().name);
-  const auto kernel = unit.kernel<thread::KernelOp>();
-  auto [entry, source] = print_cuda(kernel);
-  Program program{std::move(entry), std::move(source), launch_of(kernel), files_of(kernel)};
+  if (observer) observer("trace", state_->trace);
+  Program program = program_of(state_->sequence, schedule, target, observer);
+  program.files = state_->files;
   for (const SizeGuard& guard : state_->guards) {
     program.launch.requirements.push_back(
         {{{{Formula::Op::size, guard.argument, guard.dimension}}},
@@ -342,7 +189,14 @@ Program TracedKernel::lower(const Schedule& schedule, Target target, const IrObs
 }
 
 MarkedProgram TracedKernel::lower_marked(const Schedule& schedule, Target target) const {
-  Unit unit(state_->text, state_->facts, schedule, target);
+  const Sequence& sequence = state_->sequence;
+  if (!sequence.is_single() || !sequence.whole.scratch.empty()) {
+    throw UserError(sequence.phases.back().line() +
+                    ": a timeline records a kernel of one phase with no scratch tensor; make this phase a "
+                    "kernel of its own, or use Nsight");
+  }
+  Unit unit;
+  sequence.phases[0].open(unit, keys_by_phase(schedule, sequence.phases)[0], target);
   unit.run(scheduling_passes);
   auto scheduled = unit.kernel<tile::KernelOp>();
   mark_activities(scheduled);
@@ -350,9 +204,7 @@ MarkedProgram TracedKernel::lower_marked(const Schedule& schedule, Target target
   for (auto role : collect<sched::RoleOp>(scheduled)) marked.roles.push_back(role.getTitle().str());
   for (const StringRef activity : scheduled.getActivitiesAttr().getAsValueRange<StringAttr>())
     marked.activities.push_back(activity.str());
-  unit.run(lowering_passes);
-  unit.verify(lowering_passes.back().name);
-  const auto kernel = unit.kernel<thread::KernelOp>();
+  const thread::KernelOp kernel = run_lowering_passes(unit);
   auto [entry, source] = print_cuda(kernel);
   marked.program = {std::move(entry), std::move(source), launch_of(kernel)};
   return marked;

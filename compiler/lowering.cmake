@@ -32,7 +32,7 @@ add_custom_target(kiln_generated DEPENDS ${generated_files})
 
 file(GLOB algebra_sources CONFIGURE_DEPENDS layout/*.cpp target/*.cpp plan/*.cpp)
 file(GLOB lowering_sources CONFIGURE_DEPENDS compiler.cpp dialect/*.cpp trace/*.cpp analysis/*.cpp passes/*.cpp
-     lower/*.cpp emit/*.cpp)
+     lower/*.cpp emit/*.cpp phases/*.cpp)
 add_library(kiln_compiler OBJECT ${algebra_sources} ${lowering_sources})
 add_dependencies(kiln_compiler kiln_generated)
 target_include_directories(kiln_compiler SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS} ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,6 +2,7 @@ add_library(kiln_runtime_headers INTERFACE)
 target_include_directories(kiln_runtime_headers INTERFACE include ${PROJECT_SOURCE_DIR})
 
 add_library(kiln_runtime STATIC
+  all_arguments.cpp
   array.cpp
   compare.cpp
   cuda/cublas.cpp
@@ -13,8 +14,10 @@ add_library(kiln_runtime STATIC
   cuda/share.cpp
   files.cpp
   formula.cpp
+  interface.cpp
   lanes.cpp
   launcher.cpp
+  loaded_kernel.cpp
   notice.cpp
   npy.cpp
   numbers.cpp

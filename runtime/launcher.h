@@ -1,49 +1,21 @@
-// Checks a launch's arguments and turns them into kernel parameters.
+// Checks a call's arguments, gives it its workspace, and makes its launches.
 #pragma once
 
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "kiln/device.h"
-#include "kiln/launch_description.h"
-#include "runtime/workspace.h"
+#include "runtime/loaded_kernel.h"
 
 namespace kiln {
-
-inline constexpr int max_arguments = 64;
-
-/// Indices are 32 bits wide on the device, and a tile may reach this far past the end.
-inline constexpr std::int64_t max_size = (std::int64_t{1} << 31) - (1 << 16);
-
-/// What the checks need to know of a kernel's parameters.
-struct Interface {
-  struct Parameter {
-    std::string name;
-    bool is_tensor = true;
-    bool written = false;
-  };
-  std::string kernel;
-  std::vector<Parameter> parameters;
-
-  /// Throws `UserError` for arguments that no program could take: the wrong count or kind, a null or
-  /// misaligned pointer, a negative or huge size or stride, or an output whose elements coincide. Allocates
-  /// nothing.
-  void check(std::span<const Argument> arguments) const;
-};
-
-/// The device, or the context's part of it, has no place for a cluster of this kernel.
-class ClusterError : public DeviceError {
- public:
-  using DeviceError::DeviceError;
-};
 
 /// One program, loaded on one device. May be called from several threads at once.
 class Launcher {
  public:
   Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchDescription description,
            Interface interface);
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
 
   /// Throws `UserError` if `arguments`, which have passed `Interface::check`, break a requirement or overlap.
   void check(std::span<const Argument> arguments) const;
@@ -58,19 +30,15 @@ class Launcher {
   [[nodiscard]] WorkspacePool& pool() const { return *pool_; }
 
  private:
-  void check_requirements(std::span<const Argument> arguments) const;
+  /// Whether it is one launch on the caller's arguments alone.
+  [[nodiscard]] bool is_plain() const { return description_.steps.empty() && description_.scratch.empty(); }
   void check_overlap(std::span<const Argument> arguments) const;
-  void encode(const TensorMapDescription& description, std::span<const Argument> arguments,
-              TensorMap& map) const;
-  [[nodiscard]] std::int32_t narrow(std::int64_t value, const char* what) const;
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<WorkspacePool> pool_;
-  std::unique_ptr<Function> function_;
   LaunchDescription description_;
-  Interface interface_;
-  LaunchShape shape_;
-  int resident_ = 0;
+  Interface interface_;                ///< With the scratch tensors and the loops' counts.
+  std::vector<LoadedKernel> kernels_;  ///< One for each step, or else one.
 };
 
 }  // namespace kiln

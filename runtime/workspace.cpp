@@ -11,7 +11,7 @@ namespace kiln {
 
 /// What a lane holds. An outgrown buffer stays: it may still be in use, and freeing would stall the device.
 struct Workspace::Buffers {
-  std::array<std::span<std::byte>, 3> parts;
+  std::array<std::span<std::byte>, 4> parts;
   std::vector<std::shared_ptr<void>> allocations;
   bool counters_are_dirty = false;
 };

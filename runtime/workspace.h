@@ -42,7 +42,7 @@ class WorkspacePool {
 /// launches.
 class Workspace {
  public:
-  enum class Part : std::uint8_t { repacked, partials, counters };
+  enum class Part : std::uint8_t { repacked, scratch, partials, counters };
 
   /// Memory comes from `supplied`, whatever that holds, if it is not null.
   Workspace(WorkspacePool& pool, Stream stream, std::span<std::byte> supplied = {})

@@ -12,6 +12,10 @@ LaunchDescription launch_of(Operation* kernel);
 /// Everything but what a `thread.kernel` adds.
 mlir::DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription& launch);
 
+/// Marks a phase whose CTAs the workers of a launch with other phases will stand in for.
+inline constexpr llvm::StringLiteral shared_launch = "shared_launch";
+inline bool shares_launch(tile::KernelOp kernel) { return kernel->hasAttr(shared_launch); }
+
 StringAttr encode(mlir::MLIRContext* context, const Formula& formula);
 /// The formula in an attribute of `op`, empty if there is none.
 Formula formula_in(Operation* op, StringRef attribute);

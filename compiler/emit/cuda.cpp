@@ -253,6 +253,10 @@ class Printer {
     for (scf::IfOp link = op; link; link = else_if(link)) {
       branches.emplace_back("if (" + values_.code(link.getCondition()).text + ")",
                             yielding(*link.thenBlock(), results));
+      if (const auto space = link->getAttrOfType<StringAttr>(prelude_namespace)) {
+        Lines& body = branches.back().second;
+        body.insert(body.begin(), "using namespace " + space.str() + ";");
+      }
       if (link.elseBlock() == nullptr || else_if(link)) continue;
       if (Lines rest = yielding(*link.elseBlock(), results); !rest.empty())
         branches.emplace_back("", std::move(rest));

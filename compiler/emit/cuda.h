@@ -7,6 +7,9 @@
 
 namespace kiln::compiler {
 
+/// On an `scf.if`, names a namespace of the prelude that its first branch uses.
+inline constexpr llvm::StringLiteral prelude_namespace = "namespace";
+
 struct CudaText {
   std::string entry;  ///< The kernel's title, changed as far as C++, CUDA and PTX demand.
   std::string source;

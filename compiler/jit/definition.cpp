@@ -22,6 +22,14 @@ Schedule without_hoisting(Schedule schedule) {
   return schedule;
 }
 
+/// Schedules of one tile would spill alike, except that a split needs more registers than a whole tile.
+bool spills_alike(const Schedule& schedule, const Schedule& tried) {
+  return tried.tile == schedule.tile && tried.warps == schedule.warps &&
+         tried.specialize == schedule.specialize &&
+         (Schedule::splits_loop(schedule.work) || !Schedule::splits_loop(tried.work)) &&
+         std::ranges::equal(schedule.phases, tried.phases, spills_alike);
+}
+
 /// Compiling takes half a second, so a new size keeps a compiled schedule that is nearly as good as the best.
 bool nearly_as_fast(double microseconds, double best) { return microseconds <= best * 1.15 + 3; }
 
@@ -130,9 +138,12 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
                                       ArgumentList arguments) {
   const std::shared_ptr<Trace> traced = trace(arguments);
   const std::vector<compiler::Candidate> candidates = plan(*traced, request, machine, arguments);
+  // Only a measurement or the user makes phases share a launch.
+  const std::optional<Schedule::Launches> launches = candidates.front().schedule.launches;
   std::shared_ptr<Trace> repacked;
   for (const auto& [schedule, microseconds, spare] : candidates) {
     if (!nearly_as_fast(microseconds, candidates.front().microseconds)) break;
+    if (schedule.launches != launches) continue;
     Recipe wanted{traced, schedule};
     if (schedule.repack.value_or(false)) {
       if (!repacked) repacked = repacked_trace(arguments);
@@ -155,13 +166,8 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
   int least_spare = std::numeric_limits<int>::min();
   for (const compiler::Candidate& candidate : candidates) {
     const Schedule& schedule = candidate.schedule;
-    if (candidate.spare_registers < least_spare) continue;
-    // Schedules of one tile would spill alike, except that a split needs more registers than a whole tile.
-    if (std::ranges::any_of(tried, [&](const Schedule* other) {
-          return other->tile == schedule.tile && other->warps == schedule.warps &&
-                 other->specialize == schedule.specialize &&
-                 (Schedule::splits_loop(schedule.work) || !Schedule::splits_loop(other->work));
-        }))
+    if (candidate.spare_registers < least_spare || schedule.launches != launches) continue;
+    if (std::ranges::any_of(tried, [&](const Schedule* other) { return spills_alike(schedule, *other); }))
       continue;
     if (tried.size() == most_attempts) break;
     tried.push_back(&schedule);

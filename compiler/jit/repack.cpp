@@ -1,6 +1,7 @@
 #include "compiler/jit/repack.h"
 
 #include "compiler/compiler.h"
+#include "runtime/rules.h"
 
 namespace kiln::detail {
 namespace {
@@ -8,13 +9,8 @@ namespace {
 alignas(Workspace::alignment) std::byte nowhere;
 
 Tensor with_aligned_pitch(Tensor tensor, int dense) {
-  std::int64_t stride = aligned_pitch(std::max<std::int64_t>(tensor.sizes[dense], 1), tensor.dtype);
-  tensor.strides[dense] = 1;
-  for (int i = tensor.rank - 1; i >= 0; --i) {
-    if (i == dense) continue;
-    tensor.strides[i] = stride;
-    stride *= std::max<std::int64_t>(tensor.sizes[i], 1);
-  }
+  if (!rules::lay_out_rows(&tensor, size_of(tensor.dtype), dense))
+    throw UserError("a tensor is too large to repack; use repack=off");
   tensor.data = &nowhere;
   return tensor;
 }
@@ -22,9 +18,7 @@ Tensor with_aligned_pitch(Tensor tensor, int dense) {
 }  // namespace
 
 std::int64_t aligned_pitch(std::int64_t length, DType dtype) {
-  const int bytes = size_of(dtype);
-  const std::int64_t unit = (length * bytes > 64 ? 128 : 16) / bytes;
-  return (length + unit - 1) / unit * unit;
+  return rules::aligned_pitch(length, size_of(dtype));
 }
 
 Repacking::Repacking(const Declaration& declaration, std::span<const Argument> originals)

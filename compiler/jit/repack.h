@@ -4,13 +4,12 @@
 #include <array>
 #include <span>
 
-#include "kiln/declaration.h"
+#include "kiln/kernel.h"
 #include "runtime/launcher.h"
 
 namespace kiln::detail {
 
-/// In elements, for rows that Kiln lays out itself. All but the shortest start at a cache line, since TMA is
-/// slow on a row that straddles two.
+/// In elements, for rows that Kiln lays out itself.
 std::int64_t aligned_pitch(std::int64_t length, DType dtype);
 
 /// The arguments of the kernel that runs after the copies. Allocates nothing.
@@ -23,6 +22,8 @@ class Repacking {
     return std::span(repacked_).first(originals_.size());
   }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  /// -1 for an argument that stays.
+  [[nodiscard]] int dense_of_copy(int argument) const { return dense_.at(argument); }
 
   /// Launches the copies.
   void copy(const std::shared_ptr<Device>& device, Workspace& workspace);
@@ -35,7 +36,8 @@ class Repacking {
   std::size_t bytes_ = 0;
 };
 
-/// Launches `to = from`, for tensors of one shape and of rank 2 or more whose last dimension is the fastest.
+/// `to = from`, for tensors of one shape and of this rank, 2 or more, whose last dimension is the fastest.
+const Kernel& copy_kernel(int rank);
 void launch_copy(const std::shared_ptr<Device>& device, Stream stream, const Tensor& from, const Tensor& to);
 
 }  // namespace kiln::detail

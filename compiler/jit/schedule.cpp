@@ -80,6 +80,9 @@ constexpr std::array<std::string_view, 3> mma_names{"sync", "wgmma", "tcgen05"};
 constexpr std::array<std::string_view, 5> work_names{"grid", "persistent", "clc", "splitk:N", "streamk"};
 constexpr std::array<std::string_view, 3> store_names{"tma", "direct", "staged"};
 constexpr std::array<std::string_view, 2> pages_names{"tma", "threads"};
+constexpr std::array<std::string_view, 2> launches_names{"one", "several"};
+constexpr std::string_view phase_prefix = "phase";
+constexpr int last_phase = 1024;
 
 /// Calls `visit(key, field, kind of value)` in the order of printing.
 template <class Visit>
@@ -107,6 +110,7 @@ void for_each_key(Visit visit) {
   visit("hoist", &Schedule::hoist, Switch{});
   visit("pages", &Schedule::pages, Names{pages_names});
   visit("ring", &Schedule::ring, Switch{});
+  visit("launches", &Schedule::launches, Names{launches_names});
 }
 
 /// Calls `visit(key, field, kind of value)` for each key that takes a suffix.
@@ -140,6 +144,16 @@ int read_count(std::string_view key, std::string_view value, Count kind) {
 /// The schedule that has just this item.
 Schedule read_item(std::string_view key, std::string value) {
   Schedule item;
+  if (const std::size_t dot = key.find('.'); key.starts_with(phase_prefix) && dot != key.npos) {
+    const std::string_view number = key.substr(phase_prefix.size(), dot - phase_prefix.size());
+    item.phases.resize(read_count("the N of phaseN.KEY", number, {last_phase}));
+    const std::string_view own = key.substr(dot + 1);
+    if (own == "launches" || own == "repack" || own.starts_with(phase_prefix))
+      throw UserError(fmt::format("schedule: {} is for the whole kernel; leave out {}", in_quotes(own),
+                                  key.substr(0, dot + 1)));
+    item.phases.back() = read_item(own, std::move(value));
+    return item;
+  }
   if (key.starts_with("tile.") && is_identifier(key.substr(5))) {
     item.named_tile.emplace_back(key.substr(5), read_count(key, value, {largest_tile}));
     return item;
@@ -172,8 +186,38 @@ Schedule read_item(std::string_view key, std::string value) {
     if (!kind.read(value, item.*field)) refuse_value(key, value, kind.legal());
   });
   if (!known)
-    throw UserError(fmt::format("schedule: {} is not a key; the keys are {}", in_quotes(key), keys));
+    throw UserError(
+        fmt::format("schedule: {} is not a key; the keys are {}, phaseN.KEY", in_quotes(key), keys));
   return item;
+}
+
+/// Adds the item of `key` to `schedule`. Unlike `with`, it removes no other item of the same text.
+void add_item(Schedule& schedule, std::string_view key, const Schedule& item) {
+  if (!item.phases.empty()) {
+    schedule.phases.resize(std::max(schedule.phases.size(), item.phases.size()));
+    return add_item(schedule.phases[item.phases.size() - 1], key.substr(key.find('.') + 1),
+                    item.phases.back());
+  }
+  Schedule next = schedule.with(item);
+  if (key == "tile") next.named_tile = schedule.named_tile;
+  for_each_own_key([&](std::string_view name, auto field, auto) {
+    if (key == name) next.*field = schedule.*field;
+  });
+  next.phases = std::move(schedule.phases);
+  schedule = std::move(next);
+}
+
+/// Removes the keys that `other` sets, and the suffixed ones that those stand for.
+void remove_keys(Schedule& schedule, const Schedule& other) {
+  for_each_key([&](std::string_view key, auto field, auto kind) {
+    if (kind.print(other.*field).empty()) return;
+    schedule.*field = {};
+    for_each_own_key([&](std::string_view name, auto own_field, auto) {
+      if (name == key) (schedule.*own_field).clear();
+    });
+  });
+  if (other.work) schedule.splits = 0;
+  if (!other.tile.empty()) schedule.named_tile.clear();
 }
 
 /// In lower case, with no space inside an item and one between items.
@@ -216,11 +260,7 @@ std::vector<Schedule> Schedule::parse_space(std::string_view text) {
     std::vector<Schedule> wider;
     for (const Schedule& start : space) {
       for (const std::string_view value : split(values, "|")) {
-        Schedule& next = wider.emplace_back(start.with(read_item(key, std::string(value))));
-        if (key == "tile") next.named_tile = start.named_tile;
-        for_each_own_key([&](std::string_view name, auto field, auto) {
-          if (key == name) next.*field = start.*field;
-        });
+        add_item(wider.emplace_back(start), key, read_item(key, std::string(value)));
         if (wider.size() > largest_space)
           throw UserError(
               fmt::format("schedule: the alternatives make more than {} schedules", largest_space));
@@ -256,6 +296,11 @@ Schedule Schedule::with(const Schedule& other) const {
     result.named_tile.push_back(axis);
   }
   std::ranges::sort(result.named_tile);
+  for (Schedule& phase : result.phases) remove_keys(phase, other);
+  result.phases.resize(std::max(phases.size(), other.phases.size()));
+  for (std::size_t i = 0; i < other.phases.size(); ++i)
+    result.phases[i] = result.phases[i].with(other.phases[i]);
+  while (!result.phases.empty() && result.phases.back() == Schedule()) result.phases.pop_back();
   return result;
 }
 
@@ -274,6 +319,11 @@ std::string Schedule::str() const {
     for (const auto& [axis, size] : named_tile) items.push_back(fmt::format("tile.{}={}", axis, size));
   });
   for (const auto& [axis, extent] : expected) items.push_back(fmt::format("expect.{}={}", axis, extent));
+  for (std::size_t i = 0; i < phases.size(); ++i) {
+    const std::string own = phases[i].str();
+    for (const std::string_view item : words(own))
+      items.push_back(fmt::format("{}{}.{}", phase_prefix, i + 1, item));
+  }
   return fmt::format("{}", fmt::join(items, " "));
 }
 

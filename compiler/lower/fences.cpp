@@ -1,5 +1,7 @@
 #include "compiler/lower/fences.h"
 
+#include "compiler/dialect/launch.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -30,14 +32,27 @@ Wrapper barrier_wait(bool from_cluster) {
 void fence(ThreadCode& t, sched::FenceKind kind) {
   switch (kind) {
     case sched::FenceKind::team: return t.team_barrier();
-    case sched::FenceKind::previous_kernel: return t.call(await_previous_kernel);
-    case sched::FenceKind::next_kernel: return t.call(admit_next_kernel);
+    case sched::FenceKind::previous_kernel:
+      t.call(shares_launch(t.kernel) ? await_earlier_tiles.str() : t.use(await_previous_kernel));
+      return;
+    case sched::FenceKind::next_kernel:
+      if (!shares_launch(t.kernel)) t.call(admit_next_kernel);
+      return;
     case sched::FenceKind::take_turn: return signal_turn(t, true);
     case sched::FenceKind::pass_turn: return signal_turn(t, false);
     case sched::FenceKind::async_proxy: return t.call(fence_async_proxy);
-    case sched::FenceKind::tcgen05_before: return t.call(fence_before);
-    case sched::FenceKind::tcgen05_after: return t.call(fence_after);
+    case sched::FenceKind::tcgen05_before:
+    case sched::FenceKind::tcgen05_after: return fence_tcgen05(t, kind);
   }
+}
+
+void fence_tcgen05(Code& code, sched::FenceKind kind) {
+  code.call(kind == sched::FenceKind::tcgen05_before ? fence_before : fence_after);
+}
+
+void follow_previous_kernel(Code& code) {
+  code.call(await_previous_kernel);
+  code.call(admit_next_kernel);
 }
 
 void await_barrier(ThreadCode& t, const Int& barrier, const Input& phase, bool from_cluster) {

@@ -1,5 +1,6 @@
 #include "compiler/lower/kernel.h"
 
+#include "compiler/dialect/launch.h"
 #include "compiler/layout/fragments.h"
 #include "compiler/lower/channels.h"
 #include "compiler/lower/cluster.h"
@@ -54,7 +55,11 @@ void begin_kernel(ThreadCode& t) {
     const bool uses_tensor_memory = t.memory.getTensorColumns() > 0;
     // A pair allocates together, so each CTA must know that the other has started.
     if (uses_tensor_memory && t.cta_group() == 2) t.call(cluster_barrier);
-    if (uses_tensor_memory) allocate_tensor_memory(t);
+    // A CTA may allocate only once, so a worker of several phases has done that.
+    if (uses_tensor_memory && !shares_launch(t.kernel)) {
+      allocate_tensor_memory(t, t.warp, t.shared + t.memory.getTensorAddress(), t.memory.getTensorColumns(),
+                             t.cta_group());
+    }
     sync_all(t, t.phase.clusterSize() > 1);
     if (uses_tensor_memory) {
       fence(t, sched::FenceKind::tcgen05_after);
@@ -72,7 +77,8 @@ void end_kernel(ThreadCode& t) {
     t.call("__syncwarp");
     fence(t, sched::FenceKind::tcgen05_before);
     sync_all(t, clustered);
-    free_tensor_memory(t);
+    if (!shares_launch(t.kernel))
+      free_tensor_memory(t, t.warp, t.tensor_memory, t.memory.getTensorColumns(), t.cta_group());
   } else if (clustered) {
     // A relaxed barrier would not do: a signal to a peer could still be on its way when the peer exits.
     t.comment("No CTA may exit while a peer can still signal its barriers.");

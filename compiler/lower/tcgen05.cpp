@@ -115,18 +115,16 @@ void copy_scales(ThreadCode& t, sched::MmaIntoOp mma) {
 
 }  // namespace
 
-void allocate_tensor_memory(ThreadCode& t) {
-  t.call("__syncwarp");
-  t.when(t.warp == 0, [&] {
-    t.call(allocate(t.cta_group()), {t.shared + t.memory.getTensorAddress(), t.memory.getTensorColumns()});
-  });
-  fence(t, sched::FenceKind::tcgen05_before);
+void allocate_tensor_memory(Code& code, const Int& warp, const Int& result, int columns, int ctas) {
+  code.call("__syncwarp");
+  code.when(warp == 0, [&] { code.call(allocate(ctas), {result, columns}); });
+  fence_tcgen05(code, sched::FenceKind::tcgen05_before);
 }
 
-void free_tensor_memory(ThreadCode& t) {
-  t.when(t.warp == 0, [&] {
-    fence(t, sched::FenceKind::tcgen05_after);
-    t.call(deallocate(t.cta_group()), {t.tensor_memory, t.memory.getTensorColumns()});
+void free_tensor_memory(Code& code, const Int& warp, const Int& address, int columns, int ctas) {
+  code.when(warp == 0, [&] {
+    fence_tcgen05(code, sched::FenceKind::tcgen05_after);
+    code.call(deallocate(ctas), {address, columns});
   });
 }
 

@@ -5,8 +5,9 @@
 
 namespace kiln::compiler {
 
-void allocate_tensor_memory(ThreadCode& t);
-void free_tensor_memory(ThreadCode& t);
+/// For `ctas` CTAs together. The address goes to shared memory at `result`.
+void allocate_tensor_memory(Code& code, const Int& warp, const Int& result, int columns, int ctas);
+void free_tensor_memory(Code& code, const Int& warp, const Int& address, int columns, int ctas);
 void commit_tcgen05(ThreadCode& t, const Int& barrier, bool clustered);
 void lower(ThreadCode& t, sched::MmaIntoOp mma);
 void lower(ThreadCode& t, sched::ReadOp read);

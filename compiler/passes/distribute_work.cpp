@@ -9,6 +9,7 @@
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/dialect/launch.h"
+#include "compiler/dialect/raster.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/split_reduction.h"
 #include "compiler/plan/partition.h"
@@ -52,7 +53,10 @@ class Distributor {
     const tile::Work work = phase_.getWork();
     launch.clusters = tiles.value_or(formula(Op::resident));
     switch (work) {
-      case tile::Work::grid: inline_body(worker_); break;
+      case tile::Work::grid:
+        if (shares_launch(kernel_)) record_order();
+        inline_body(worker_);
+        break;
       case tile::Work::clc: steal_tiles(); break;
       case tile::Work::persistent:
         launch.clusters = formula(Op::minimum, launch.clusters, formula(Op::resident));
@@ -76,31 +80,6 @@ class Distributor {
     Int count;  ///< Of clusters.
   };
 
-  /// Tiles run down a band of `group` rows before they move across, so that one wave reads few operands.
-  SmallVector<Int> position_of(Int tile) {
-    SmallVector<Int> position(axes_.size());
-    std::size_t outer = axes_.size();
-    if (outer >= 2) {
-      outer -= 2;
-      const Int rows = axes_[outer].count;
-      const Int columns = axes_[outer + 1].count;
-      const Int group = std::max(phase_.getGroup() / axes_[outer].ctas, 1);
-      const Int within = outer == 0 ? tile : tile % (rows * columns);
-      const Int top = (within / columns / group * group).named("band");
-      const Int height = group.is(1) ? group : min(rows - top, group).named("band_rows");
-      const Int rest = within - top * columns;
-      position[outer] = top + rest % height;
-      position[outer + 1] = rest / height;
-      if (outer > 0) tile = tile / (rows * columns);
-    }
-    for (; outer > 1; --outer) {
-      position[outer - 1] = tile % axes_[outer - 1].count;
-      tile = tile / axes_[outer - 1].count;
-    }
-    if (outer == 1) position[0] = tile;
-    return position;
-  }
-
   /// Whether a tile's place along an axis sets the end of a loop but not its start, as under a causal mask.
   bool grows_along(unsigned axis) {
     const auto is_place = [&](Value value) { return value == domain_.getBody()->getArgument(axis); };
@@ -109,11 +88,20 @@ class Distributor {
            });
   }
 
-  /// As late as can be, so that finding the tile overlaps the previous kernel. Some CTA always gets there.
+  void record_order() {
+    SmallVector<RasterAxis> raster;
+    for (const auto& [index, axis] : llvm::enumerate(axes_))
+      raster.push_back({formula_of(axis.count.value(builder_)).value_or(Formula()), grows_along(index)});
+    record_raster(kernel_, raster);
+  }
+
+  /// As late as can be, so that finding the tile overlaps the previous kernel. Some CTA always gets there. In
+  /// a launch that phases share, it is the wait for earlier tiles, which every CTA must pass once.
   void await_previous_kernel() {
     const auto in_tile = [&](tile::LoadOp load) { return domain_->isProperAncestor(load); };
     const auto in_tile_too = [&](tile::StoreOp store) { return domain_->isProperAncestor(store); };
-    const bool late = formula_of(count_.value(builder_)) && isa<tile::KernelOp>(domain_->getParentOp()) &&
+    const bool late = (!shares_launch(kernel_) || phase_.getWork() == tile::Work::grid) &&
+                      formula_of(count_.value(builder_)) && isa<tile::KernelOp>(domain_->getParentOp()) &&
                       llvm::all_of(collect<tile::LoadOp>(kernel_), in_tile) &&
                       llvm::all_of(collect<tile::StoreOp>(kernel_), in_tile_too);
     Builder builder = late ? builder_ : Builder::atBlockBegin(domain_.getLoc(), kernel_.getBody());
@@ -121,7 +109,9 @@ class Distributor {
   }
 
   void inline_body(const Int& tile) {
-    const SmallVector<Int> position = position_of(tile);
+    const auto counts = llvm::map_to_vector(axes_, [](const TiledAxis& axis) { return axis.count; });
+    const int rows = axes_.size() < 2 ? 1 : axes_[axes_.size() - 2].ctas;
+    const SmallVector<Int> position = position_of(tile, counts, std::max(phase_.getGroup() / rows, 1));
     for (auto [index, axis] : llvm::enumerate(axes_)) {
       // The longest tiles go first, so that short ones fill the last wave.
       Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
@@ -135,7 +125,7 @@ class Distributor {
       domain_.getBody()->getArgument(index).replaceAllUsesWith(
           (place * axis.size).named(axis.name).value(builder_));
     }
-    if (phase_.getDependent()) await_previous_kernel();
+    if (phase_.getDependent() || shares_launch(kernel_)) await_previous_kernel();
     builder_.getInsertionBlock()->getOperations().splice(builder_.getInsertionPoint(),
                                                          domain_.getBody()->getOperations());
   }

@@ -39,7 +39,23 @@ bool is_elementwise(tile::LoadOp load, tile::StoreOp store) {
 
 }  // namespace
 
+void lift_requirements(tile::KernelOp kernel) {
+  LaunchDescription launch = launch_of(kernel);
+  for (auto require : collect<tile::RequireOp>(kernel)) {
+    const auto left = formula_of(require.getLeft());
+    const auto right = formula_of(require.getRight());
+    if (!left || !right) {
+      refuse(require.getLoc(),
+             "require_equal: the host knows only sizes, Scalars, and + - * / % min max of them; use check()");
+    }
+    launch.requirements.push_back({*left, *right, require.getMessage().str()});
+    require.erase();
+  }
+  kernel->setAttr("launch", encode(kernel.getContext(), launch));
+}
+
 void order_memory(tile::KernelOp kernel) {
+  lift_requirements(kernel);
   LaunchDescription launch = launch_of(kernel);
   for (const BlockArgument output : kernel.getBody()->getArguments()) {
     const auto view = dyn_cast<tile::ViewType>(output.getType());
@@ -57,16 +73,6 @@ void order_memory(tile::KernelOp kernel) {
         launch.in_place.emplace_back(output.getArgNumber(), input.getArgNumber());
       }
     }
-  }
-  for (auto require : collect<tile::RequireOp>(kernel)) {
-    const auto left = formula_of(require.getLeft());
-    const auto right = formula_of(require.getRight());
-    if (!left || !right) {
-      refuse(require.getLoc(),
-             "require_equal: the host knows only sizes, Scalars, and + - * / % min max of them; use check()");
-    }
-    launch.requirements.push_back({*left, *right, require.getMessage().str()});
-    require.erase();
   }
   kernel->setAttr("launch", encode(kernel.getContext(), launch));
 }

@@ -14,6 +14,8 @@ void canonicalize(tile::KernelOp kernel);
 void allow_shifts(tile::KernelOp kernel);
 void unify_sizes(tile::KernelOp kernel);
 void fold_masks(tile::KernelOp kernel);
+/// Moves each `tile.require` into the launch description. `order_memory` starts with it.
+void lift_requirements(tile::KernelOp kernel);
 void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
 void reload_slices(tile::KernelOp kernel);

@@ -11,6 +11,9 @@
 
 namespace kiln::compiler {
 
+inline constexpr int tma_alignment = 16;
+inline constexpr int tma_rank = 5;
+
 /// A buffer starts at a whole period of the widest swizzle.
 inline double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
 

@@ -25,7 +25,7 @@ Type parameter_type(mlir::MLIRContext* context, const Parameter& parameter, cons
 
 Tracer::Tracer(mlir::ModuleOp module, const Signature& signature, std::span<const Argument> arguments)
     : signature_(signature),
-      arguments_(arguments),
+      arguments_(arguments.begin(), arguments.end()),
       builder_(Builder::atBlockEnd(module.getLoc(), module.getBody())),
       outer_(active),
       id_(++traces) {
@@ -68,18 +68,18 @@ tile::KernelOp Tracer::finish() {
                      "a traced loop cannot be left by break or return; use when() or covering()");
   }
   const auto domains = collect<tile::TilesOp>(kernel_);
-  if (domains.empty()) refuse(fmt::format("kernel '{}' has no loop over tiles()", signature_.name));
-  if (domains.size() > 1) {
-    compiler::refuse(domains[1]->getLoc(),
-                     "a kernel has one loop over tiles(); make this one a kernel of its own");
-  }
-  kernel_->setLoc(domains[0]->getLoc());
-  for (auto store : collect<tile::StoreOp>(kernel_)) {
-    if (!store->getParentOfType<tile::TilesOp>()) {
-      compiler::refuse(store.getLoc(),
-                       "a store must be inside the loop over tiles(), or every SM would make it");
+  const auto stores = collect<tile::StoreOp>(kernel_);
+  if (domains.empty() && stores.empty())
+    refuse(fmt::format("kernel '{}' has no loop over tiles()", signature_.name));
+  for (const tile::TilesOp domain : domains) {
+    if (domain->getParentOfType<tile::TilesOp>()) {
+      compiler::refuse(
+          domain->getLoc(),
+          "one loop over tiles() cannot stand in another; use loop() here, or put this one after "
+          "it as a phase of its own");
     }
   }
+  kernel_->setLoc(domains.empty() ? stores[0]->getLoc() : domains[0]->getLoc());
   settle_roles(kernel_);
   record_expectations();
   pad_axes();

@@ -66,6 +66,7 @@ class Tracer {
 
   tile::KernelOp finish();
   [[nodiscard]] const std::vector<SizeGuard>& guards() const { return guards_; }
+  [[nodiscard]] const std::vector<LaunchDescription::Scratch>& scratch() const { return scratch_; }
 
   Builder& builder() { return builder_; }
   [[noreturn]] void refuse(const std::string& message) const;
@@ -117,6 +118,10 @@ class Tracer {
   /// An atomic gives the old elements.
   static Tile store(const Place& place, const Operand& value, std::optional<MathFunction> atomic,
                     const Operand* expected = nullptr);
+
+  // scratch.cpp
+  /// Gives the position of the new parameter.
+  int add_scratch(DType dtype, std::initializer_list<Operand> sizes, std::string_view name);
 
   // loops.cpp
   [[nodiscard]] int id_of(const Axis& axis) const;
@@ -192,8 +197,10 @@ class Tracer {
   Value length(int argument, Span span);
   Addressing address(const Place& place);
 
-  const Signature& signature_;
-  std::span<const Argument> arguments_;
+  // These two grow by each scratch tensor.
+  Signature signature_;
+  std::vector<Argument> arguments_;
+  std::vector<LaunchDescription::Scratch> scratch_;
   Builder builder_;
   tile::KernelOp kernel_;
   Tracer* outer_;

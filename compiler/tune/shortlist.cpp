@@ -58,13 +58,16 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
   };
   for (std::size_t i = 0; i < ranked.size() && chosen.size() < (count + 1) / 2; ++i) {
     const Schedule& schedule = ranked[i].schedule;
-    // The model knows least about the fix-up of a split, so those get more rope.
-    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 1.6 : 1.3))
-      continue;
+    // The model knows least about the fix-up of a split and about phases in one launch, so those get more
+    // rope.
+    const bool doubtful =
+        Schedule::splits_loop(schedule.work) || schedule.launches == Schedule::Launches::one;
+    if (ranked[i].microseconds > ranked[0].microseconds * (doubtful ? 1.6 : 1.3)) continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
-          return is_same_split(other, ranked[i]) || (other.schedule.work == schedule.work &&
-                                                     (other.schedule.spread > 1) == (schedule.spread > 1) &&
-                                                     other.schedule.repack == schedule.repack);
+          return is_same_split(other, ranked[i]) ||
+                 (other.schedule.work == schedule.work &&
+                  (other.schedule.spread > 1) == (schedule.spread > 1) &&
+                  other.schedule.repack == schedule.repack && other.schedule.launches == schedule.launches);
         }))
       take(i);
   }

@@ -1,12 +1,19 @@
-// One launch, and the words in which the generated code describes it.
+// One call, and the words in which the generated code describes it.
 
 struct call {
+  const struct gpu* gpu;
+  const struct code* code;
   const struct parameter* parameters;
-  const struct argument* arguments;
+  // The caller's, and then the code's own: its tensors in the workspace, and the counts of its loops.
+  struct argument arguments[MOST_ARGUMENTS];
+  kiln_tensor own_tensors[MOST_ARGUMENTS];
   kiln_status status;  // The first failure. The steps after it change nothing.
   int gpu_major;
-  int64_t resident;
+  void* stream;
+  size_t most_partial_bytes, most_counter_bytes;
 
+  // The rest is for the launch at hand.
+  int64_t resident;
   int64_t clusters, partial_bytes, counter_count;
   void *partials, *counters;
   int value_count, map_count;
@@ -20,16 +27,26 @@ struct call {
   struct tensor_map maps[MOST_MAPS];
 };
 
-// One schedule, compiled for one target.
-struct code {
-  const char *target, *entry;
-  int major, minor, specific;
+// One entry of a cubin.
+struct kernel {
+  const char* entry;
   const unsigned char* cubin;
   int threads, cluster, shared_bytes, dependent, sms, ctas_per_sm;
   uint64_t unchanging;  // A bit for each argument that is loaded before the previous kernel ends.
-  int (*in_place)(int output, int input);
   void (*measure)(struct call*);
   void (*pass)(struct call*);
+};
+
+// One schedule, compiled for one target.
+struct code {
+  const char* target;
+  int major, minor, specific, cluster;
+  int first_kernel, kernel_count;
+  const struct parameter* parameters;
+  int (*in_place)(int output, int input);
+  void (*prepare)(struct call*);
+  // Visits each launch in order, by the number of its kernel among this code's.
+  void (*walk)(struct call*, kiln_status (*visit)(struct call*, int));
 };
 
 // A tuning record: on this device, sizes that round up to these take this code.
@@ -69,6 +86,17 @@ RULE void require(struct call* call, int64_t left, int64_t right, const char* st
                   const char* end) {
   if (left != right && !call->status)
     call->status = fail(KILN_BAD_ARGUMENT, "%s%" PRId64 "%s%" PRId64 "%s", start, left, middle, right, end);
+}
+
+// A tensor of the code's own. It gets its pointer once the workspace is known.
+RULE void add_tensor(struct call* call, int index, int dense, const int64_t* sizes) {
+  const struct parameter* parameter = &call->parameters[index];
+  kiln_tensor* tensor = &call->own_tensors[index];
+  *tensor = (kiln_tensor){.dtype = parameter->dtype, .rank = parameter->rank};
+  memcpy(tensor->sizes, sizes, (size_t)tensor->rank * sizeof *sizes);
+  call->arguments[index].tensor = tensor;
+  if (!lay_out_rows(tensor, parameter->element_bytes, dense) && !call->status)
+    call->status = fail(KILN_BAD_ARGUMENT, "%s would have a negative size, or be too large", parameter->name);
 }
 
 #define PASS(member, value)                                              \

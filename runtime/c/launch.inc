@@ -1,5 +1,5 @@
-// Finds the GPU, picks the code for it, and launches. The tables `parameters`, `codes` and `records` are
-// above.
+// Finds the GPU, picks the code for it, and launches. The tables `parameters`, `kernels`, `codes` and
+// `records` are above.
 
 // A context is known by its id, which unlike its handle changes when the device is reset.
 struct gpu {
@@ -10,8 +10,8 @@ struct gpu {
   char record_name[300];  // As a tuning record has it, without case or spaces.
   int major, minor, sms, shared_bytes, reads_host_memory;
   int usual_code;
-  void* functions[CODE_COUNT];
-  int resident[CODE_COUNT];  // 0 if the code's cluster does not fit.
+  void* functions[KERNEL_COUNT];
+  int resident[KERNEL_COUNT];  // 0 if the kernel's cluster does not fit.
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -101,82 +101,91 @@ static int choose_code(const struct gpu* gpu, const struct argument* arguments) 
   return gpu->usual_code;
 }
 
-static struct launch_config configure(const struct code* code, int ctas, int dependent, void* stream,
+static struct launch_config configure(const struct kernel* kernel, int ctas, int dependent, void* stream,
                                       struct launch_attribute attributes[2]) {
   struct launch_config config = {{(unsigned)ctas, 1, 1},
-                                 {(unsigned)code->threads, 1, 1},
-                                 (unsigned)code->shared_bytes,
+                                 {(unsigned)kernel->threads, 1, 1},
+                                 (unsigned)kernel->shared_bytes,
                                  stream,
                                  attributes,
                                  0};
-  if (code->cluster > 1)
+  if (kernel->cluster > 1)
     attributes[config.attribute_count++] =
-        (struct launch_attribute){LAUNCH_CLUSTER, {(unsigned)code->cluster, 1, 1}};
+        (struct launch_attribute){LAUNCH_CLUSTER, {(unsigned)kernel->cluster, 1, 1}};
   if (dependent) attributes[config.attribute_count++] = (struct launch_attribute){LAUNCH_DEPENDENT, {1}};
   return config;
 }
 
-static kiln_status load_code(struct gpu* gpu, int index) {
-  const struct code* code = &codes[index];
+static kiln_status load_kernel(struct gpu* gpu, const char* target, int index) {
+  const struct kernel* kernel = &kernels[index];
   void *module = NULL, *function = NULL;
   int resident = 0;
-  if (code->shared_bytes > gpu->shared_bytes) {
+  if (kernel->shared_bytes > gpu->shared_bytes) {
     return fail(KILN_UNKNOWN_DEVICE,
-                "its %s code needs %d bytes of shared memory, and %s has %d; build it for that GPU",
-                code->target, code->shared_bytes, gpu->name, gpu->shared_bytes);
+                "its %s code needs %d bytes of shared memory, and %s has %d; build it for that GPU", target,
+                kernel->shared_bytes, gpu->name, gpu->shared_bytes);
   }
-  const int result = driver.load_module(&module, code->cubin);
+  const int result = driver.load_module(&module, kernel->cubin);
   if (result == RESULT_INVALID_IMAGE) {
     return fail(KILN_DRIVER_FAILED,
                 "the driver for CUDA %d.%d is too old for this cubin, or the cubin is damaged",
                 driver.version / 1000, driver.version % 1000 / 10);
   }
   TRY(check(result, "loading a kernel"));
-  TRY(check(driver.get_function(&function, module, code->entry), "finding a kernel in its cubin"));
-  TRY(check(driver.set_attribute(function, FUNCTION_DYNAMIC_SHARED_BYTES, code->shared_bytes),
+  TRY(check(driver.get_function(&function, module, kernel->entry), "finding a kernel in its cubin"));
+  TRY(check(driver.set_attribute(function, FUNCTION_DYNAMIC_SHARED_BYTES, kernel->shared_bytes),
             "giving a kernel shared memory"));
-  if (code->cluster > 8) driver.set_attribute(function, FUNCTION_LARGE_CLUSTERS, 1);
-  TRY(check(driver.resident_ctas(&resident, function, code->threads, (size_t)code->shared_bytes),
+  if (kernel->cluster > 8) driver.set_attribute(function, FUNCTION_LARGE_CLUSTERS, 1);
+  TRY(check(driver.resident_ctas(&resident, function, kernel->threads, (size_t)kernel->shared_bytes),
             "computing occupancy"));
-  if (code->ctas_per_sm > 0) resident = (int)smaller(resident, code->ctas_per_sm);
-  resident = resident * gpu->sms / code->cluster;
-  if (code->cluster > 1) {
+  if (kernel->ctas_per_sm > 0) resident = (int)smaller(resident, kernel->ctas_per_sm);
+  resident = resident * gpu->sms / kernel->cluster;
+  if (kernel->cluster > 1) {
     struct launch_attribute attributes[2];
-    const struct launch_config config = configure(code, code->cluster * gpu->sms, 0, NULL, attributes);
+    const struct launch_config config = configure(kernel, kernel->cluster * gpu->sms, 0, NULL, attributes);
     int clusters = 0;
     const int answer = driver.resident_clusters(&clusters, function, &config);
     if (answer != RESULT_INVALID_CLUSTER) TRY(check(answer, "computing occupancy"));
     resident = answer == 0 ? (int)smaller(resident, clusters) : 0;
   }
-  if (code->sms > 0)
-    resident = (int)smaller(larger(smaller(code->sms, gpu->sms) / code->cluster, 1), resident);
+  if (kernel->sms > 0)
+    resident = (int)smaller(larger(smaller(kernel->sms, gpu->sms) / kernel->cluster, 1), resident);
   gpu->resident[index] = resident;
   gpu->functions[index] = function;
   return KILN_OK;
 }
 
 // Loading would otherwise end a stream's capture in an error. Holds the mutex.
-static kiln_status ensure_loaded(struct gpu* gpu, int index) {
-  int mode = CAPTURE_RELAXED;
-  if (gpu->functions[index]) return KILN_OK;
-  driver.exchange_capture_mode(&mode);
-  const kiln_status status = load_code(gpu, index);
-  driver.exchange_capture_mode(&mode);
-  return status;
+static kiln_status ensure_loaded(struct gpu* gpu, const struct code* code) {
+  for (int i = code->first_kernel; i < code->first_kernel + code->kernel_count; ++i) {
+    int mode = CAPTURE_RELAXED;
+    if (gpu->functions[i]) continue;
+    driver.exchange_capture_mode(&mode);
+    const kiln_status status = load_kernel(gpu, code->target, i);
+    driver.exchange_capture_mode(&mode);
+    TRY(status);
+  }
+  return KILN_OK;
+}
+
+static int fits(const struct gpu* gpu, const struct code* code) {
+  for (int i = 0; i < code->kernel_count; ++i)
+    if (gpu->resident[code->first_kernel + i] < 1) return 0;
+  return 1;
 }
 
 // If the cluster of `*index` does not fit the context, takes the next best code for the GPU. Holds the mutex.
 static kiln_status load_fitting(struct gpu* gpu, int* index) {
   const int cluster = codes[*index].cluster;
-  TRY(ensure_loaded(gpu, *index));
-  for (int i = gpu->usual_code; gpu->resident[*index] < 1; ++i) {
+  TRY(ensure_loaded(gpu, &codes[*index]));
+  for (int i = gpu->usual_code; !fits(gpu, &codes[*index]); ++i) {
     if (i == CODE_COUNT) {
       return fail(KILN_UNKNOWN_DEVICE,
                   "a cluster of %d CTAs does not fit %d SMs of %s; build it with cluster=1x1 spread=1",
                   cluster, gpu->sms, gpu->name);
     }
     if (strcmp(codes[i].target, codes[gpu->usual_code].target) != 0) continue;
-    TRY(ensure_loaded(gpu, i));
+    TRY(ensure_loaded(gpu, &codes[i]));
     *index = i;
   }
   return KILN_OK;
@@ -228,9 +237,11 @@ struct request {
 
 // The launch is not dependent if one that may still be running writes a tensor that it takes as unchanging.
 // Nor is it on a stream that may be short-lived.
-static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct call* call, void* stream) {
-  const struct code* code = &codes[index];
-  int capturing = 0, dependent = code->dependent;
+static kiln_status enqueue(struct call* call, int index, int ctas) {
+  const struct gpu* gpu = call->gpu;
+  const struct kernel* kernel = &kernels[index];
+  void* stream = call->stream;
+  int capturing = 0, dependent = kernel->dependent;
   uint64_t capture = 0;
   if ((uintptr_t)stream > STREAM_LEGACY)
     driver.capture_info(stream, &capturing, &capture, NULL, NULL, NULL, NULL);
@@ -239,43 +250,87 @@ static kiln_status enqueue(const struct gpu* gpu, int index, int ctas, struct ca
   unsigned long long id = 0;
   if (dependent && !capture && (uintptr_t)stream > STREAM_LEGACY && driver.stream_id(stream, &id) == 0)
     dependent = !may_be_short_lived(&history->age, id);
-  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+  for (int i = 0; i < MOST_ARGUMENTS; ++i) {
     const kiln_tensor* tensor = call->arguments[i].tensor;
-    if ((code->unchanging >> i & 1) && !is_empty(tensor) &&
-        meets_interval(history->written, history->count, interval_of(tensor, parameters[i].element_bytes)))
+    if ((kernel->unchanging >> i & 1) && !is_empty(tensor) &&
+        meets_interval(history->written, history->count,
+                       interval_of(tensor, call->parameters[i].element_bytes)))
       dependent = 0;
   }
   struct launch_attribute attributes[2];
-  const struct launch_config config = configure(code, ctas, dependent, stream, attributes);
+  const struct launch_config config = configure(kernel, ctas, dependent, stream, attributes);
   const int result = driver.launch(&config, gpu->functions[index], call->pointers, NULL);
   // In a capture, the launch may lie on another branch of the graph than the writer and a later reader.
   if (result == 0 && !dependent && !capture) history->count = 0;
-  for (int i = 0; i < PARAMETER_COUNT; ++i) {
+  for (int i = 0; i < MOST_ARGUMENTS; ++i) {
     const kiln_tensor* tensor = call->arguments[i].tensor;
-    if (!parameters[i].written || is_empty(tensor)) continue;
+    if (!call->parameters[i].written || is_empty(tensor)) continue;
     history->count = add_interval(history->written, history->count, HISTORY_INTERVALS,
-                                  interval_of(tensor, parameters[i].element_bytes));
+                                  interval_of(tensor, call->parameters[i].element_bytes));
   }
   pthread_mutex_unlock(&history->mutex);
   return check(result, "launching a kernel");
 }
 
+static size_t padded(size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+// Checks the requirements of one launch, and gives its CTAs.
+static int measure(struct call* call, int index) {
+  call->resident = call->gpu->resident[index];
+  call->value_count = call->map_count = 0;
+  kernels[index].measure(call);
+  return narrow(call, multiply(call, call->clusters, kernels[index].cluster));
+}
+
+// The launches follow each other, so they share the partials and the counters.
+static kiln_status add_workspace(struct call* call, int kernel) {
+  if (measure(call, call->code->first_kernel + kernel) <= 0 || call->status) return call->status;
+  call->most_partial_bytes = (size_t)larger((int64_t)call->most_partial_bytes, call->partial_bytes);
+  call->most_counter_bytes = (size_t)larger((int64_t)call->most_counter_bytes, call->counter_count * 4);
+  return KILN_OK;
+}
+
+static kiln_status launch_kernel(struct call* call, int kernel) {
+  const int index = call->code->first_kernel + kernel, ctas = measure(call, index);
+  if (ctas <= 0) return call->status;
+  kernels[index].pass(call);
+  TRY(call->status);
+  return enqueue(call, index, ctas);
+}
+
+// Lays out the code's own tensors from `memory` on, and gives their bytes.
+static size_t place_tensors(struct call* call, void* memory) {
+  size_t used = 0;
+  for (int i = PARAMETER_COUNT; i < MOST_ARGUMENTS; ++i) {
+    if (!call->parameters[i].is_tensor) continue;
+    call->own_tensors[i].data = memory ? (char*)memory + used : NULL;
+    const struct interval bytes = interval_of(&call->own_tensors[i], call->parameters[i].element_bytes);
+    used += padded(bytes.end - bytes.begin);
+  }
+  return used;
+}
+
 static kiln_status run(const struct gpu* gpu, int index, const struct request* request, int has_work) {
   const struct code* code = &codes[index];
   struct call call;
-  call.parameters = parameters;
-  call.arguments = request->arguments;
+  call.gpu = gpu;
+  call.code = code;
+  call.parameters = code->parameters;
+  memset(call.arguments, 0, sizeof call.arguments);
+  memcpy(call.arguments, request->arguments, PARAMETER_COUNT * sizeof *request->arguments);
   call.status = KILN_OK;
   call.gpu_major = gpu->major;
-  call.resident = gpu->resident[index];
-  call.value_count = call.map_count = 0;
-  code->measure(&call);
-  const int ctas = narrow(&call, multiply(&call, call.clusters, code->cluster));
-  if (call.status || ctas <= 0 || !has_work) return call.status;
+  call.stream = request->stream;
+  call.most_partial_bytes = call.most_counter_bytes = 0;
+  code->prepare(&call);
+  code->walk(&call, add_workspace);
+  if (call.status || !has_work) return call.status;
+  for (int i = PARAMETER_COUNT; i < MOST_ARGUMENTS; ++i)
+    if (call.parameters[i].is_tensor) TRY(check_layout(&call.parameters[i], &call.own_tensors[i]));
 
-  const size_t partial_bytes = ((size_t)call.partial_bytes + 255) / 256 * 256;
-  const size_t counter_bytes = ((size_t)call.counter_count * 4 + 255) / 256 * 256;
-  const size_t needed = partial_bytes + counter_bytes;
+  const size_t tensor_bytes = place_tensors(&call, NULL), partial_bytes = padded(call.most_partial_bytes);
+  const size_t counter_bytes = padded(call.most_counter_bytes);
+  const size_t needed = tensor_bytes + partial_bytes + counter_bytes;
   if (request->needed) {
     *request->needed = needed;
     return KILN_OK;
@@ -287,13 +342,13 @@ static kiln_status run(const struct gpu* gpu, int index, const struct request* r
     if ((uintptr_t)request->workspace % 256 != 0) REFUSE("the workspace must be aligned to 256 bytes");
     TRY(check_reachable(gpu, "the workspace", request->workspace, request->stream));
   }
-  call.partials = partial_bytes ? request->workspace : NULL;
-  call.counters = counter_bytes ? (char*)request->workspace + partial_bytes : NULL;
-  code->pass(&call);
-  TRY(call.status);
+  place_tensors(&call, request->workspace);
+  call.partials = partial_bytes ? (char*)request->workspace + tensor_bytes : NULL;
+  call.counters = counter_bytes ? (char*)request->workspace + tensor_bytes + partial_bytes : NULL;
   if (counter_bytes)
     TRY(check(driver.fill((uintptr_t)call.counters, 0, counter_bytes, request->stream), "filling memory"));
-  return enqueue(gpu, index, ctas, &call, request->stream);
+  code->walk(&call, launch_kernel);
+  return call.status;
 }
 
 static kiln_status serve(const struct request* request) {

@@ -28,6 +28,8 @@ class Scheduler {
   explicit Scheduler(Launch& launch) : launch_(launch), seeded_(launch.options.seed != 0) {
     launch.next_cluster =
         std::min(launch.clusters, resident_clusters(launch.options.device, launch.program, launch.shape));
+    if (launch.options.resident > 0)
+      launch.next_cluster = std::min(launch.next_cluster, static_cast<u32>(launch.options.resident));
     waiting_.resize(launch.next_cluster);
     std::iota(waiting_.begin(), waiting_.end(), 0);
   }

@@ -41,6 +41,7 @@ SimulatorOptions completed(SimulatorOptions options) {
   if (options.device.sms < 1 || options.device.shared_bytes_per_cta < 0) {
     throw UserError("a simulated device needs at least one SM, and no negative amount of shared memory");
   }
+  if (options.resident < 0) throw UserError("a simulator cannot have a negative number of resident clusters");
   options.device.simulated = true;
   if (!options.device.name.starts_with("simulated")) options.device.name.insert(0, "simulated ");
   override_from_environment("KILN_SIM_MAX_STEPS", options.max_steps);

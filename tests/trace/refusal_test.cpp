@@ -126,7 +126,10 @@ TEST_CASE("control flow that cannot be traced is refused") {
         for (auto k [[maybe_unused]] : (mark(), loop(a.size(1)))) break;
       });
   check_refused(
-      "a kernel has one loop over tiles(); make this one a kernel of its own", KERNEL {
+      "one loop over tiles() cannot stand in another; use loop() here, or put this one after it as a phase "
+      "of "
+      "its own",
+      KERNEL {
         for (auto row : (mark(), tiles(a.size(0)))) c(row, n) = 0;
       });
   check_refused(

@@ -19,6 +19,7 @@ if(TARGET kiln)
     bench_latency.cpp
     bench_suites.cpp
     build_command.cpp
+    built_program.cpp
     cache_command.cpp
     check_command.cpp
     check_numbers.cpp

@@ -45,6 +45,16 @@ std::vector<detail::Record> records_of(const BuildOptions& options) {
   return detail::read_records(options.records.empty() ? detail::default_records_path() : options.records);
 }
 
+void add_code(BuiltKernel& built, std::string stem, Compiled compiled) {
+  BuiltProgram program(compiled, built.declaration, built.example);
+  built.codes.push_back({std::move(stem), std::move(compiled), std::move(program)});
+}
+
+/// Of the files of one of its binaries.
+std::string stem_of(const BuiltKernel::Code& code, std::size_t binary) {
+  return binary == 0 ? code.stem : fmt::format("{}.repack{}", code.stem, binary);
+}
+
 /// A record names its device and not its target, so it is built for each target that can run its schedule.
 void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& record) {
   const auto skip = [&](std::string_view reason) {
@@ -53,7 +63,6 @@ void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& 
   };
   if (record.schedule == detail::cublas_name) return skip("a built kernel cannot call cuBLAS");
   const Schedule schedule = Schedule::parse(record.schedule);
-  if (schedule.repack.value_or(false)) return skip("a built kernel cannot repack");
   std::ptrdiff_t ranks = 0;
   for (const Argument& argument : built.example) ranks += argument.tensor.rank;
   const auto is_size = [](std::string_view word) { return parse_integer(word).has_value(); };
@@ -68,11 +77,10 @@ void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& 
       const auto same = std::ranges::find_if(built.codes, [&](const BuiltKernel::Code& code) {
         return code.compiled.target == compiled.target && code.compiled.schedule == compiled.schedule;
       });
-      built.records.push_back(
-          {record.key.device, record.key.shape, static_cast<std::size_t>(same - built.codes.begin())});
-      if (same == built.codes.end())
-        built.codes.push_back(
-            {fmt::format("{}.{}", built.codes[i].stem, built.codes.size()), std::move(compiled)});
+      const auto code = static_cast<std::size_t>(same - built.codes.begin());
+      if (code == built.codes.size())
+        add_code(built, fmt::format("{}.{}", built.codes[i].stem, code), std::move(compiled));
+      built.records.push_back({record.key.device, record.key.shape, code});
     } catch (const UserError& error) {
       refusal = error.what();
     }
@@ -83,13 +91,13 @@ void add_record(BuiltKernel& built, const Kernel& kernel, const detail::Record& 
 /// Any part of a GPU runs clusters of two. Where the model chose a larger one, the launcher gets a second
 /// choice.
 void add_fallbacks(BuiltKernel& built, const Kernel& kernel, const Schedule& given) {
-  if (!given.cluster.empty() || given.spread) return;
+  const auto pins_cluster = [](const Schedule& keys) { return !keys.cluster.empty() || keys.spread; };
+  if (pins_cluster(given) || std::ranges::any_of(given.phases, pins_cluster)) return;
   for (std::size_t i = 0; i < built.targets; ++i) {
     if (built.codes[i].compiled.launch.cluster <= 2) continue;
     try {
-      built.codes.push_back(
-          {fmt::format("{}.{}", built.codes[i].stem, built.codes.size()),
-           kernel.with("cluster=1x1 spread=1").compile(built.codes[i].compiled.target, built.example)});
+      add_code(built, fmt::format("{}.{}", built.codes[i].stem, built.codes.size()),
+               kernel.with("cluster=1x1 spread=1").compile(built.codes[i].compiled.target, built.example));
     } catch (const UserError& error) {
       fmt::print(stderr, "kiln: {} needs clusters of {}: {}\n", built.codes[i].stem,
                  built.codes[i].compiled.launch.cluster, error.what());
@@ -106,13 +114,10 @@ BuiltKernel compile(const BuildOptions& options) {
     throw UserError(
         fmt::format("{} is no name for C functions; give one with --name", in_quotes(built.name)));
   const Schedule given = options.schedule();
-  if (given.repack.value_or(false))
-    throw UserError("a built kernel is one launch, so it cannot repack; leave out repack=on");
   const std::vector<detail::Record> records = records_of(options);
-  const Kernel kernel = options.kernel(problem).with_records("").with("repack=off");
+  const Kernel kernel = options.kernel(problem).with_records("");
   for (const Target target : targets_of(options))
-    built.codes.push_back(
-        {fmt::format("{}.{}", built.name, name_of(target)), kernel.compile(target, built.example)});
+    add_code(built, fmt::format("{}.{}", built.name, name_of(target)), kernel.compile(target, built.example));
   built.targets = built.codes.size();
   const std::string fingerprint = built.codes.front().compiled.fingerprint;
   for (const detail::Record& record : records) {
@@ -147,8 +152,9 @@ Status build(const BuildOptions& options) {
   const fs::path folder = options.folder;
   Paths outputs{folder / (built.name + ".h"), folder / (built.name + ".c")};
   for (const BuiltKernel::Code& code : built.codes)
-    for (const char* extension : {".cubin", ".cu", ".ptx"})
-      outputs.push_back(folder / (code.stem + extension));
+    for (std::size_t i = 0; i < code.program.binaries.size(); ++i)
+      for (const char* extension : {".cubin", ".cu", ".ptx"})
+        outputs.push_back(folder / (stem_of(code, i) + extension));
   if (!options.depfile.empty()) outputs.emplace_back(options.depfile);
   options.protect_from(outputs);
   std::error_code error;
@@ -160,10 +166,13 @@ Status build(const BuildOptions& options) {
     if (fs::exists(path, error) && read_file(path).find(", built by Kiln ") == std::string::npos)
       throw UserError(fmt::format("{} is there already, and Kiln did not write it", path.string()));
   }
-  for (const auto& [stem, compiled] : built.codes) {
-    write_file(folder / (stem + ".cubin"), compiled.binary.cubin);
-    write_file(folder / (stem + ".cu"), compiled.binary.source);
-    write_file(folder / (stem + ".ptx"), compiled.binary.ptx);
+  for (const BuiltKernel::Code& code : built.codes) {
+    const auto& [stem, compiled, program] = code;
+    for (std::size_t i = 0; i < program.binaries.size(); ++i) {
+      write_file(folder / (stem_of(code, i) + ".cubin"), program.binaries[i].cubin);
+      write_file(folder / (stem_of(code, i) + ".cu"), program.binaries[i].source);
+      write_file(folder / (stem_of(code, i) + ".ptx"), program.binaries[i].ptx);
+    }
     fmt::print(stderr, "kiln: built {} with {}{}\n", stem, compiled.schedule.str(),
                compiled.faults.empty() ? "" : "; ptxas reports " + compiled.faults);
   }

@@ -139,30 +139,79 @@ std::string pass(const KernelParameter& parameter, const LaunchDescription& laun
   throw InternalError("a kernel parameter is of no known kind");
 }
 
-std::string functions_of(const BuiltKernel& kernel, std::size_t index) {
-  const Compiled& compiled = kernel.codes[index].compiled;
-  const LaunchDescription& launch = compiled.launch;
-  std::string text = fmt::format("// {}: {}\n", kernel.codes[index].stem, escaped(compiled.schedule.str()));
-  text += fmt::format(
-      "static int in_place_{}(int output, int input) {{\n  (void)output, (void)input;\n  return ", index);
-  for (const auto& [output, input] : launch.in_place)
-    text += fmt::format("(output == {} && input == {}) || ", output, input);
-  text += fmt::format("0;\n}}\n\nstatic void measure_{}(struct call* call) {{\n", index);
-  text += declared_sizes(kernel.declaration);
-  for (const auto& [left, right, message] : launch.requirements)
+std::string requirements_of(std::span<const Requirement> requirements) {
+  std::string text;
+  for (const auto& [left, right, message] : requirements)
     text += require(expression(left), expression(right), message);
+  return text;
+}
+
+/// `name` ends in the numbers of the code and of the launch.
+std::string functions_of(const LaunchDescription& launch, const std::string& name) {
+  std::string text = fmt::format("static void measure_{}(struct call* call) {{\n", name);
+  text += requirements_of(launch.requirements);
   text += fmt::format(
       "  call->clusters = {};\n  call->partial_bytes = {};\n  call->counter_count = {};\n}}\n\n",
       expression(launch.clusters), expression(launch.partial_bytes), expression(launch.counter_count));
-  text += fmt::format("static void pass_{}(struct call* call) {{\n", index);
+  text += fmt::format("static void pass_{}(struct call* call) {{\n", name);
   for (const KernelParameter& parameter : launch.parameters) text += "  " + pass(parameter, launch) + ";\n";
   return text + "}\n\n";
 }
 
-std::string cubin_of(const BuiltKernel& kernel, std::size_t index) {
-  const std::string& cubin = kernel.codes[index].compiled.binary.cubin;
-  std::string text =
-      fmt::format("\nstatic _Alignas(16) const unsigned char cubin_{}[{}] = {{", index, cubin.size());
+/// The statements that visit each launch, in the loops that repeat it.
+std::string walk_of(const BuiltProgram& program) {
+  std::string text;
+  std::string margin = "  ";
+  for (int launch = 0; launch < std::ssize(program.launches); ++launch) {
+    for (const LaunchDescription::Loop& loop : program.loops) {
+      if (loop.first != launch) continue;
+      text += fmt::format(
+          "{0}for (INTEGER({1}) = {2}; !call->status && INTEGER({1}) < {3}; INTEGER({1}) += {4}) {{\n",
+          margin, loop.argument, expression(loop.from), expression(loop.to), loop.stride);
+      margin += "  ";
+    }
+    text += fmt::format("{}if (!call->status) call->status = visit(call, {});\n", margin, launch);
+    for (const LaunchDescription::Loop& loop : program.loops) {
+      if (loop.end != launch + 1) continue;
+      margin.resize(margin.size() - 2);
+      text += margin + "}\n";
+    }
+  }
+  return text;
+}
+
+std::string functions_of(const BuiltKernel& kernel, std::size_t index) {
+  const auto& [stem, compiled, program] = kernel.codes[index];
+  std::string text = fmt::format("// {}: {}\n", stem, escaped(compiled.schedule.str()));
+  text += fmt::format(
+      "static int in_place_{}(int output, int input) {{\n  (void)output, (void)input;\n  return ", index);
+  for (const auto& [output, input] : compiled.launch.in_place)
+    text += fmt::format("(output == {} && input == {}) || ", output, input);
+  text += fmt::format("0;\n}}\n\nstatic void prepare_{}(struct call* call) {{\n  (void)call;\n", index);
+  text += declared_sizes(kernel.declaration);
+  for (const BuiltProgram::OwnTensor& tensor : program.tensors) {
+    std::vector<std::string> sizes;
+    for (const Formula& size : tensor.layout.sizes) sizes.push_back(expression(size));
+    text += fmt::format("  add_tensor(call, {}, {}, (const int64_t[]){{{}}});\n", tensor.argument,
+                        tensor.layout.dense, fmt::join(sizes, ", "));
+  }
+  text += requirements_of(program.requirements);
+  text += fmt::format(
+      "}}\n\nstatic void walk_{}(struct call* call, kiln_status (*visit)(struct call*, int)) {{\n{}}}\n\n",
+      index, walk_of(program));
+  for (std::size_t i = 0; i < program.launches.size(); ++i)
+    text += functions_of(program.launches[i].description, fmt::format("{}_{}", index, i));
+  return text;
+}
+
+std::string cubin_head(const BuiltKernel& kernel, std::size_t code, std::size_t binary) {
+  return fmt::format("static _Alignas(16) const unsigned char cubin_{}_{}[{}]", code, binary,
+                     kernel.codes[code].program.binaries[binary].cubin.size());
+}
+
+std::string cubin_of(const BuiltKernel& kernel, std::size_t code, std::size_t binary) {
+  const std::string& cubin = kernel.codes[code].program.binaries[binary].cubin;
+  std::string text = "\n" + cubin_head(kernel, code, binary) + " = {";
   for (std::size_t i = 0; i < cubin.size(); ++i)
     text.append(i % 40 == 0 ? "\n" : "")
         .append(std::to_string(static_cast<unsigned char>(cubin[i])))
@@ -170,45 +219,67 @@ std::string cubin_of(const BuiltKernel& kernel, std::size_t index) {
   return text + "};\n";
 }
 
-std::string parameter_table(const BuiltKernel& kernel) {
-  std::string text = "static const struct parameter parameters[PARAMETER_COUNT] = {\n";
-  for (std::size_t i = 0; i < kernel.example.size(); ++i) {
-    const Declaration::Parameter& parameter = kernel.declaration.parameters[i];
-    const compiler::ArgumentClass kind = compiler::classify(kernel.example[i]);
-    text += "    {.name = " + literal(parameter.name);
-    if (parameter.access != Access::scalar) {
-      text += fmt::format(
-          ", .is_tensor = 1, .written = {0:d}, .dtype = {1}, .dtype_name = \"{1}\",\n     .element_bytes = "
-          "{2}, "
-          ".map_type = {3}, .rank = {4}, .dense = {5}, .alignment = {6}, .whole = {7:d}, .mappable = {8:d}",
-          parameter.access != Access::in, dtype_macro(kind.dtype), size_of(kind.dtype),
-          static_cast<int>(cuda::map_type(kind.dtype)), kind.rank, kind.dense, kind.alignment, kind.whole,
-          kind.mappable);
-    }
-    text += "},\n";
+std::string parameter_row(std::size_t index, std::string_view name, bool written,
+                          const compiler::ArgumentClass& kind) {
+  std::string text = fmt::format("    [{}] = {{.name = {}", index, literal(name));
+  if (kind.kind == Argument::Kind::tensor) {
+    text += fmt::format(
+        ", .is_tensor = 1, .written = {0:d}, .dtype = {1}, .dtype_name = \"{1}\",\n     .element_bytes = "
+        "{2}, .map_type = {3}, .rank = {4}, .dense = {5}, .alignment = {6}, .whole = {7:d}, .mappable = "
+        "{8:d}",
+        written, dtype_macro(kind.dtype), size_of(kind.dtype), static_cast<int>(cuda::map_type(kind.dtype)),
+        kind.rank, kind.dense, kind.alignment, kind.whole, kind.mappable);
   }
-  return text + "};\n\n";
+  return text + "},\n";
 }
 
-std::string code_table(const BuiltKernel& kernel) {
-  std::string text = "static const struct code codes[CODE_COUNT] = {\n";
-  for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
-    const Compiled& compiled = kernel.codes[i].compiled;
-    const LaunchDescription& launch = compiled.launch;
-    const compiler::Chip& chip = compiler::chip_of(compiled.target);
-    std::uint64_t unchanging = 0;
-    for (const int argument : launch.unchanging) unchanging |= std::uint64_t{1} << argument;
-    text += fmt::format(
-        "    {{.target = \"{1}\", .entry = {2}, .major = {3}, .minor = {4}, .specific = {5:d}, .cubin = "
-        "cubin_{0},\n"
-        "     .threads = {6}, .cluster = {7}, .shared_bytes = {8}, .dependent = {9:d}, .sms = {10},\n"
-        "     .ctas_per_sm = {11}, .unchanging = UINT64_C({12:#x}),\n"
-        "     .in_place = in_place_{0}, .measure = measure_{0}, .pass = pass_{0}}},\n",
-        i, name_of(compiled.target), literal(compiled.binary.entry), chip.major, chip.minor, chip.specific,
-        launch.threads, launch.cluster, launch.shared_bytes, launch.dependent, launch.sms, launch.ctas_per_sm,
-        unchanging);
+/// The caller's, and for each code that has tensors of its own, a table with those too.
+std::string parameter_tables(const BuiltKernel& kernel) {
+  std::string rows;
+  for (std::size_t i = 0; i < kernel.example.size(); ++i) {
+    const Declaration::Parameter& parameter = kernel.declaration.parameters[i];
+    rows += parameter_row(i, parameter.name, parameter.access != Access::in,
+                          compiler::classify(kernel.example[i]));
   }
-  return text + "};\n\n";
+  std::string text = "static const struct parameter parameters[MOST_ARGUMENTS] = {\n" + rows + "};\n\n";
+  for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
+    if (kernel.codes[i].program.tensors.empty()) continue;
+    text += fmt::format("static const struct parameter parameters_{}[MOST_ARGUMENTS] = {{\n{}", i, rows);
+    for (const BuiltProgram::OwnTensor& tensor : kernel.codes[i].program.tensors)
+      text += parameter_row(tensor.argument, tensor.layout.name, true, tensor.kind);
+    text += "};\n\n";
+  }
+  return text;
+}
+
+std::string code_tables(const BuiltKernel& kernel) {
+  std::string kernels = "static const struct kernel kernels[KERNEL_COUNT] = {\n";
+  std::string codes = "static const struct code codes[CODE_COUNT] = {\n";
+  std::size_t first = 0;
+  for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
+    const auto& [stem, compiled, program] = kernel.codes[i];
+    const compiler::Chip& chip = compiler::chip_of(compiled.target);
+    codes += fmt::format(
+        "    {{.target = \"{1}\", .major = {2}, .minor = {3}, .specific = {4:d}, .cluster = {5},\n"
+        "     .first_kernel = {6}, .kernel_count = {7}, .parameters = parameters{8},\n"
+        "     .in_place = in_place_{0}, .prepare = prepare_{0}, .walk = walk_{0}}},\n",
+        i, name_of(compiled.target), chip.major, chip.minor, chip.specific, compiled.launch.cluster, first,
+        program.launches.size(), program.tensors.empty() ? "" : fmt::format("_{}", i));
+    first += program.launches.size();
+    for (std::size_t j = 0; j < program.launches.size(); ++j) {
+      const auto& [binary, entry, launch] = program.launches[j];
+      std::uint64_t unchanging = 0;
+      for (const int argument : launch.unchanging) unchanging |= std::uint64_t{1} << argument;
+      kernels += fmt::format(
+          "    {{.entry = {2}, .cubin = cubin_{0}_{3},\n"
+          "     .threads = {4}, .cluster = {5}, .shared_bytes = {6}, .dependent = {7:d}, .sms = {8},\n"
+          "     .ctas_per_sm = {9}, .unchanging = UINT64_C({10:#x}),\n"
+          "     .measure = measure_{0}_{1}, .pass = pass_{0}_{1}}},\n",
+          i, j, literal(entry), binary, launch.threads, launch.cluster, launch.shared_bytes, launch.dependent,
+          launch.sms, launch.ctas_per_sm, unchanging);
+    }
+  }
+  return kernels + "};\n\n" + codes + "};\n\n";
 }
 
 std::string record_table(const BuiltKernel& kernel) {
@@ -306,31 +377,36 @@ const char* {1}_error(void);
 std::string launcher_source(const BuiltKernel& kernel) {
   std::size_t values = 1;
   std::size_t maps = 1;
+  std::size_t launches = 0;
+  int arguments = 0;
   std::vector<std::string_view> targets;
   std::string functions;
   std::string cubins;
   for (std::size_t i = 0; i < kernel.codes.size(); ++i) {
-    const Compiled& compiled = kernel.codes[i].compiled;
-    const auto& parameters = compiled.launch.parameters;
-    values = std::max(values, parameters.size());
-    maps = std::max<std::size_t>(
-        maps, std::ranges::count(parameters, KernelParameter::Kind::tensor_map, &KernelParameter::kind));
+    const auto& [stem, compiled, program] = kernel.codes[i];
+    for (const BuiltProgram::Launch& launch : program.launches) {
+      values = std::max(values, launch.description.parameters.size());
+      maps = std::max(maps, launch.description.tensor_maps.size());
+    }
+    launches += program.launches.size();
+    arguments = std::max(arguments, program.arguments);
     if (i < kernel.targets) targets.push_back(name_of(compiled.target));
-    functions += fmt::format("static _Alignas(16) const unsigned char cubin_{}[{}];\n\n", i,
-                             compiled.binary.cubin.size());
+    for (std::size_t binary = 0; binary < program.binaries.size(); ++binary) {
+      functions += cubin_head(kernel, i, binary) + ";\n\n";
+      cubins += cubin_of(kernel, i, binary);
+    }
     functions += functions_of(kernel, i);
-    cubins += cubin_of(kernel, i);
   }
   const std::string constants = fmt::format(
       "#include \"{}.h\"\n\n#define KERNEL_NAME {}\n#define TARGET_NAMES \"{}\"\n"
-      "enum {{ PARAMETER_COUNT = {}, TARGET_COUNT = {}, CODE_COUNT = {}, MOST_VALUES = {}, MOST_MAPS = {} "
-      "}};\n",
+      "enum {{ PARAMETER_COUNT = {}, TARGET_COUNT = {}, CODE_COUNT = {}, KERNEL_COUNT = {} }};\n"
+      "enum {{ MOST_ARGUMENTS = {}, MOST_VALUES = {}, MOST_MAPS = {} }};\n",
       kernel.name, literal(kernel.declaration.name), fmt::join(targets, ", "), kernel.example.size(),
-      kernel.targets, kernel.codes.size(), values, maps);
+      kernel.targets, kernel.codes.size(), launches, arguments, values, maps);
   constexpr std::array fixed_parts{launcher_driver,  launcher_numbers,   launcher_views, launcher_maps,
                                    launcher_history, launcher_arguments, launcher_call,  launcher_writes};
   return fmt::format("{}{}\n{}\n{}{}{}{}{}{}{}", banner(kernel), constants, fmt::join(fixed_parts, "\n"),
-                     functions, parameter_table(kernel), code_table(kernel), record_table(kernel),
+                     functions, parameter_tables(kernel), code_tables(kernel), record_table(kernel),
                      launcher_launch, entry_points(kernel), cubins);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kiln/kernel.h"
+#include "tools/kiln/built_program.h"
 
 namespace kiln::cli {
 
@@ -12,6 +13,7 @@ struct BuiltKernel {
   struct Code {
     std::string stem;  ///< Of its files.
     Compiled compiled;
+    BuiltProgram program;
   };
   struct Record {
     std::string device;

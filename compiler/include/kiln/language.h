@@ -66,6 +66,8 @@ class View {
   [[nodiscard]] Place at(std::initializer_list<Operand> indices) const;
   void set_fill(const Operand& fill) { fill_ = fill; }
   void join(int first, int last, const Here& here);
+  static Position add_scratch(DType dtype, std::initializer_list<Operand> sizes, std::string_view name,
+                              const Here& here);
 
  private:
   friend class compiler::Tracer;
@@ -89,6 +91,15 @@ class Indexed : public View {
   Element operator()(Index i, Index j, Index k, Index l, Index m) const { return at({i, j, k, l, m}); }
   Element operator()(Index i, Index j, Index k, Index l, Index m, Index n) const {
     return at({i, j, k, l, m, n});
+  }
+
+  /// A tensor of the kernel's own, which lasts for one call and starts with any contents. Its sizes follow
+  /// from numbers, sizes and integer `Scalar`s.
+  [[nodiscard]] static Indexed scratch(DType dtype, std::initializer_list<Operand> sizes,
+                                       std::string_view name = "scratch", Here here = Here::current())
+    requires(Kind == Access::in_out)
+  {
+    return Indexed(add_scratch(dtype, sizes, name, here));
   }
 
   /// A view that reads `value` outside the tensor, and whose sizes need not match the loops that index it.

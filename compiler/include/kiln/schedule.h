@@ -16,6 +16,7 @@ struct Schedule {
   enum class Work : std::uint8_t { grid, persistent, clc, splitk, streamk };
   enum class Store : std::uint8_t { tma, direct, staged };
   enum class Pages : std::uint8_t { tma, threads };
+  enum class Launches : std::uint8_t { one, several };
 
   std::vector<int> tile;                                ///< `tile=128x256x64`: axes in order of appearance.
   std::vector<std::pair<std::string, int>> named_tile;  ///< `tile.m=128`, with the name in lower case.
@@ -50,6 +51,11 @@ struct Schedule {
 
   /// `expect.n=4096`: the usual value of an extent that only the device knows. It steers the other keys.
   std::map<std::string, int> expected;
+
+  std::optional<Launches> launches;  ///< Whether the kernel's phases share a launch.
+  /// `phase2.tile=64`: keys for one phase, which override those above. The first entry is for phase 1, and
+  /// the last is never empty.
+  std::vector<Schedule> phases;
 
   /// Whether `work` cuts tiles along their reduction.
   [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {

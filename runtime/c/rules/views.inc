@@ -64,6 +64,28 @@ RULE enum fault fault_of(const kiln_tensor* tensor, int written, int alignment, 
   return written && may_overlap_itself(tensor) ? OVERLAPS_ITSELF : NO_FAULT;
 }
 
+// In elements, for rows that Kiln lays out itself. All but the shortest start at a cache line, since TMA is
+// slow on a row that straddles two.
+RULE int64_t aligned_pitch(int64_t length, int bytes) {
+  const int64_t unit = (length * bytes > 64 ? 128 : 16) / bytes;
+  return (length + unit - 1) / unit * unit;
+}
+
+// Gives a tensor that has only its sizes such rows. Returns 0 if a size is bad, or the whole too large.
+RULE int lay_out_rows(kiln_tensor* tensor, int bytes, int dense) {
+  for (int i = 0; i < tensor->rank; ++i)
+    if (tensor->sizes[i] < 0 || tensor->sizes[i] > largest_size) return 0;
+  int64_t stride = aligned_pitch(larger(tensor->sizes[dense], 1), bytes);
+  tensor->strides[dense] = 1;
+  for (int i = tensor->rank - 1; i >= 0; --i) {
+    if (i == dense) continue;
+    tensor->strides[i] = stride;
+    if (__builtin_mul_overflow(stride, larger(tensor->sizes[i], 1), &stride) || stride > INT64_C(1) << 52)
+      return 0;
+  }
+  return 1;
+}
+
 // The sums of stride * x, with each x from 0 to most, kept by falling stride.
 struct sums {
   struct {

@@ -95,6 +95,38 @@ struct LaunchDescription {
   std::vector<std::pair<int, int>> in_place;
   std::vector<int> unchanging;  ///< Arguments that may be used before the previous launch has ended.
   int ctas_per_sm = 0;  ///< If not 0, `resident` counts no more. The driver's count ignores tensor memory.
+
+  /// A tensor of the kernel's own, which lies in the workspace. Its sizes may use the arguments before it.
+  struct Scratch {
+    std::string name;
+    std::string line;  ///< The user's.
+    DType dtype = fp32;
+    std::vector<Formula> sizes;
+    int dense = 0;  ///< The dimension of stride 1.
+  };
+  struct Step;
+  /// Repeats the steps from `first` to just before `end`, with its count as the integer `argument`.
+  struct Loop {
+    int first = 0;
+    int end = 0;
+    Formula from;
+    Formula to;
+    int stride = 1;
+    int argument = 0;
+  };
+
+  /// To formulas and parameters, these are further arguments after the caller's. The loops' counts follow.
+  std::vector<Scratch> scratch;
+  /// If there are any, they are launched in order. Of the fields above, only `requirements`, `in_place` and
+  /// `scratch` then count, and `cluster` is the steps' largest.
+  std::vector<Step> steps;
+  std::vector<Loop> loops;  ///< Outer ones first.
+};
+
+/// One of several kernels in a binary.
+struct LaunchDescription::Step {
+  std::string entry;
+  LaunchDescription launch;
 };
 
 }  // namespace kiln

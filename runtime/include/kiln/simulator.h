@@ -42,6 +42,9 @@ struct SimulatorOptions {
   std::function<void(const std::string&)> print;
   /// If set, receives each launch's traffic, with the most wasteful first.
   std::function<void(const std::vector<Traffic>&)> traffic;
+  /// If not 0, at most this many clusters are resident at once, as beside other work. Grids are still sized
+  /// for the whole device.
+  int resident = 0;
 };
 
 /// A device that interprets PTX on the host. Loading throws `UserError` for PTX that it cannot run, and a

@@ -1,0 +1,191 @@
+#include "compiler/phases/choices.h"
+
+#include <fmt/format.h>
+
+#include "compiler/lower/joined_phases.h"
+#include "compiler/phases/keys.h"
+#include "kiln/error.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Launches = Schedule::Launches;
+
+/// How many candidates differ from the best in one phase, over all phases.
+constexpr std::size_t most_variants = 96;
+/// The trips of a loop over `unchanging` data that a tile asks of L2 before it waits for earlier tiles.
+constexpr int early_trips = 4;
+
+/// How often a phase runs. An inner loop counts as in the first trip of the outer ones.
+double runs_of(const Sequence& sequence, int phase, std::span<const Argument> arguments) {
+  double runs = 1;
+  for (const LaunchDescription::Loop* loop : sequence.loops_around(phase)) {
+    const auto length = static_cast<double>(loop->to.evaluate(arguments) - loop->from.evaluate(arguments));
+    runs *= std::max(std::ceil(length / loop->stride), 1.0);
+  }
+  return runs;
+}
+
+/// The fastest, and then those that are ever easier on the registers, in case ptxas spills.
+void thin_out(std::vector<Candidate>& own, std::size_t count) {
+  std::vector<Candidate> kept;
+  int spare = std::numeric_limits<int>::min();
+  for (Candidate& candidate : own) {
+    if (kept.size() >= count && candidate.spare_registers < spare + 16) continue;
+    spare = std::max(spare, candidate.spare_registers);
+    kept.push_back(std::move(candidate));
+  }
+  own = std::move(kept);
+}
+
+class Chooser {
+ public:
+  Chooser(const Sequence& sequence, const Schedule& request, const Setting& setting)
+      : sequence_(sequence), request_(request), setting_(setting) {}
+
+  std::vector<Candidate> run() {
+    std::vector<bool> repacks{request_.repack.value_or(false)};
+    if (!request_.repack && llvm::any_of(sequence_.phases, std::mem_fn(&Phase::gains_by_repacking)))
+      repacks.push_back(true);
+    for (const bool repack : repacks)
+      if (request_.launches != Launches::one) attempt([&] { add_several(repack); });
+    double fastest = found_.empty() ? 0 : HUGE_VAL;
+    for (const Candidate& candidate : found_) fastest = std::min(fastest, candidate.microseconds);
+    // One launch is only listed beside several, or else on request.
+    if (request_.launches == Launches::one || (!request_.launches && !found_.empty())) {
+      for (const bool repack : repacks)
+        for (const int warps : shared_warps()) attempt([&] { add_one(repack, warps); });
+    }
+    if (found_.empty()) throw UserError(refusal_);
+    // The model knows nothing of what one launch saves or costs, so that never ranks first.
+    for (Candidate& candidate : found_) candidate.microseconds = std::max(candidate.microseconds, fastest);
+    std::ranges::stable_sort(found_, {}, [](const Candidate& candidate) {
+      return std::pair(candidate.microseconds, candidate.schedule.launches == Launches::one);
+    });
+    return std::move(found_);
+  }
+
+ private:
+  void attempt(llvm::function_ref<void()> add) {
+    try {
+      add();
+    } catch (const UserError& error) {
+      if (refusal_.empty()) refusal_ = error.what();
+    }
+  }
+
+  void add_several(bool repack) {
+    add({.repack = repack, .launches = Launches::several}, sequence_.phases,
+        keys_by_phase(request_, sequence_.phases), setting_);
+  }
+
+  [[nodiscard]] std::vector<int> shared_warps() const {
+    for (const Schedule& keys : keys_by_phase(request_, sequence_.joined))
+      if (keys.warps) return {*keys.warps};
+    return {4, 8};
+  }
+
+  void add_one(bool repack, int warps) {
+    for (const LaunchDescription::Loop& loop : sequence_.whole.loops) {
+      const auto is_count = [&](const Formula::Step& step) {
+        return step.op == Formula::Op::integer && step.value >= sequence_.whole.loops[0].argument;
+      };
+      if (llvm::none_of(llvm::concat<const Formula::Step>(loop.from.steps, loop.to.steps), is_count))
+        continue;
+      throw UserError(
+          sequence_.phases[loop.first].line() +
+          ": the extent of a loop around these tiles depends on an outer loop, which launches=one "
+          "cannot count; use launches=several");
+    }
+    const Schedule shape{.specialize = false, .cluster = {1, 1}, .pair = false, .warps = warps, .spread = 1};
+    std::vector<Schedule> requests = keys_by_phase(request_, sequence_.joined);
+    for (auto [keys, phase] : llvm::zip(requests, sequence_.joined)) {
+      const bool has_roles = llvm::any_of(phase.facts().transfers, std::mem_fn(&TransferFacts::slots));
+      if (has_roles || keys.with(shape) != shape.with(keys) || keys.work == Schedule::Work::clc) {
+        throw UserError(fmt::format(
+            "schedule: launches=one needs specialize=off cluster=1x1 pair=off spread=1 and the same warps in "
+            "all phases, and takes neither work=clc nor explicit roles, which the phase at {} breaks; use "
+            "launches=several",
+            phase.line()));
+      }
+      keys = keys.with(shape);
+      if (!keys.prefetch && phase.streams_unchanging()) keys.prefetch = early_trips;
+    }
+    Setting setting = setting_;
+    setting.chip.shared_bytes -= worker_shared_bytes;
+    add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
+  }
+
+  /// Adds the best of each phase, and then the others of one phase at a time.
+  void add(Schedule best, std::span<const Phase> phases, std::vector<Schedule> requests, Setting setting) {
+    std::vector<std::vector<Candidate>> plans;
+    double microseconds = 0;
+    for (const auto& [index, phase] : llvm::enumerate(phases)) {
+      requests[index].repack = best.repack;
+      setting.counts_repacking = index == 0;
+      try {
+        plans.push_back(phase.plan(requests[index], setting));
+      } catch (const UserError& error) {
+        throw UserError(
+            fmt::format("{}\n  note: that is phase {}, at {}; a key for it alone starts with phase{}.",
+                        error.what(), index + 1, phase.line(), index + 1));
+      }
+      thin_out(plans.back(), std::max<std::size_t>(most_variants / phases.size(), 1));
+      for (Candidate& candidate : plans.back()) {
+        candidate.schedule.repack.reset();
+        candidate.microseconds *= runs_of(sequence_, static_cast<int>(index), setting.arguments);
+      }
+      best.phases.push_back(plans.back().front().schedule);
+      microseconds += plans.back().front().microseconds;
+    }
+    for (const auto& [index, own] : llvm::enumerate(plans)) {
+      int spare = std::numeric_limits<int>::max();
+      for (const std::vector<Candidate>& other : plans)
+        if (&other != &own) spare = std::min(spare, other.front().spare_registers);
+      for (const Candidate& candidate : ArrayRef(own).drop_front(index == 0 ? 0 : 1)) {
+        found_.push_back({best, microseconds + (candidate.microseconds - own.front().microseconds),
+                          std::min(spare, candidate.spare_registers)});
+        found_.back().schedule.phases[index] = candidate.schedule;
+      }
+    }
+  }
+
+  const Sequence& sequence_;
+  const Schedule& request_;
+  const Setting& setting_;
+  std::vector<Candidate> found_;
+  std::string refusal_;  ///< The first.
+};
+
+}  // namespace
+
+std::vector<Candidate> candidates_of(const Sequence& sequence, const Schedule& request,
+                                     const Setting& setting) {
+  if (!sequence.is_single()) return Chooser(sequence, request, setting).run();
+  return sequence.phases[0].plan(keys_by_phase(request, sequence.phases)[0], setting);
+}
+
+Explanation explanation_of(const Sequence& sequence, const Schedule& schedule, const Setting& setting) {
+  const bool joined = schedule.launches == Launches::one && !sequence.is_single();
+  const std::vector<Phase>& phases = joined ? sequence.joined : sequence.phases;
+  const std::vector<Schedule> keys = keys_by_phase(schedule, phases);
+  if (sequence.is_single()) return phases[0].explain(keys[0], setting);
+  Explanation whole{.plan = joined ? "One launch runs all phases." : "Each phase is a launch.",
+                    .limit = "that of each phase."};
+  double most = 0;
+  for (const auto& [index, phase] : llvm::enumerate(phases)) {
+    const Explanation own = phase.explain(keys[index], setting);
+    const double runs = runs_of(sequence, static_cast<int>(index), setting.arguments);
+    whole.plan += fmt::format("\n  phase {}, at {}{}: {}", index + 1, phase.line(),
+                              runs > 1 ? fmt::format(", {:.0f} times", runs) : "", own.plan);
+    whole.limit += fmt::format("\n  phase {}: {}", index + 1, own.limit);
+    llvm::append_range(whole.obstacles, own.obstacles);
+    whole.bytes += runs * own.bytes;
+    whole.flops += runs * own.flops;
+    if (runs * own.flops > most) whole.operands = own.operands;
+    most = std::max(most, runs * own.flops);
+  }
+  return whole;
+}
+
+}  // namespace kiln::compiler
