@@ -116,19 +116,17 @@ SharedWork shared_work(tile::TilesOp domain) {
   for (scf::ForOp loop : loops) {
     work.reductions.push_back(with_merge(loop));
     if (llvm::any_of(loop.getResultTypes(), [](Type type) { return element_bytes(type) != 4; }))
-      cannot_split(loop, "a cluster joins only fp32 and int32 values; use spread=1");
+      cannot_split(loop, "a cluster joins only values of 32 bits");
   }
   if (!collect<sched::FenceOp>(domain).empty() || !launch_of(kernel_of(domain)).in_place.empty() ||
       llvm::any_of(collect<tile::LoadOp>(domain), reads_output)) {
-    cannot_split(loops[0],
-                 "the CTAs of a cluster would not keep the order of accesses to an output; use spread=1");
+    cannot_split(loops[0], "the CTAs of a cluster would not keep the order of accesses to an output");
   }
   for (Operation& op : *domain.getBody()) {
     auto loop = dyn_cast<scf::ForOp>(op);
     const bool acts = !collect<tile::StoreOp>(&op).empty() || !collect<tile::ReportOp>(&op).empty();
     if (!acts || llvm::is_contained(loops, loop)) continue;
-    if (op.getNumResults() > 0)
-      cannot_split(&op, "this statement both stores and gives a value; use spread=1");
+    if (op.getNumResults() > 0) cannot_split(&op, "this statement both stores and gives a value");
     if (loop && is_sweep(loop)) {
       work.sweeps.push_back(loop);
     } else {

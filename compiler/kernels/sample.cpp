@@ -3,13 +3,13 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
+#include <bit>
 #include <numbers>
 
 using namespace kiln;
 
 constexpr int digit_bits = 11;
 constexpr int token_bits = 23;
-constexpr int width = 1 << digit_bits;
 
 /// Five digits that order the tokens by their logits, and equal ones from first to last.
 Tile rank_of(const Tile& logit, const Tile& token) {
@@ -18,22 +18,20 @@ Tile rank_of(const Tile& logit, const Tile& token) {
   return ordinal << token_bits | ((1 << token_bits) - 1 - token);
 }
 
-/// The least rank that admits just `k` tokens, found a digit at a time. With k = 0 it admits all.
-Tile bar_of_top(In logits, const Axis& row, const Tile& k) {
-  const Axis bin = axis(width, "bin");
-  Tile bar = cast(0, int64);
-  Tile wanted = where(k < logits.size(1), k, 0);
-  Tile shift = 5 * digit_bits;
+/// The least rank that admits just `k` of `count` ranks, found a digit at a time. With k = 0 it admits all.
+Tile bar_of_top(const Tile& k, const Tile& count, const std::function<Tile(const Axis&)>& ranks) {
+  constexpr int largest = (1 << digit_bits) - 1;
+  const Axis bin = axis(largest + 1, "bin");
+  Tile bar = cast(0, int64), wanted = k, shift = 5 * digit_bits;
   repeat_while([&] { return wanted > 0; },
                [&] {
                  shift -= digit_bits;
                  Tile counts = zeros({bin}, int32);
-                 for (auto n : loop(logits.size(1)))
-                   counts += histogram(width - 1 - ((rank_of(logits(row, n), n) - bar) >> shift), n, bin);
-                 const Tile through = cumsum(counts, bin);
-                 const Tile last = sum(through < wanted, bin);
+                 for (auto n : loop(count))
+                   counts += histogram(largest - ((ranks(n) - bar) >> shift), n, bin);
+                 const Tile through = cumsum(counts, bin), last = sum(through < wanted, bin);
                  const Tile surplus = slice(through, bin, last) - wanted;
-                 bar += cast(width - 1 - last, int64) << shift;
+                 bar += cast(largest - last, int64) << shift;
                  wanted = where(surplus > 0, slice(counts, bin, last) - surplus, 0);
                });
   return bar;
@@ -44,40 +42,51 @@ Tile pick(const Tile& weights, const Axis& axis, const Tile& uniform) {
   return argmax(where(weights > 0, weights / -log(uniform), -1), axis);
 }
 
-// A drawn token lies in the top_p unless the tokens above it reach that share. Then the draw is made again
-// among those, so a pass over the row both judges one draw and prepares the next.
-void draw_tokens(In logits, Out token, const Tile& temperature, const Tile& top_k, const Tile& top_p,
+void draw_tokens(In given, Out token, const Tile& temperature, const Tile& top_k, const Tile& top_p,
                  const Tile& seed) {
-  require_equal(logits.size(1), max(min(logits.size(1), 1 << token_bits), 1), "a row needs 1 to 2^23 logits");
-  const int blocks =
-      std::clamp((logits.fixed_size(1) + width - 1) / width, 1, 1 << (token_bits - digit_bits));
-  for (auto row : tiles(each(logits.size(0)))) {
-    Tile top = -infinity;
-    for (auto n : loop(logits.size(1))) top = max(top, max(logits(row, n), n));
-    Tile bar = bar_of_top(logits, row, where(temperature > 0, cast(top_k, int32), 1));
-    const Tile scale = std::numbers::log2e / temperature;
+  require_equal(given.size(1), max(min(given.size(1), 1 << token_bits), 1), "a row needs 1 to 2^23 logits");
+  const In logits = given.fill(-infinity);
+  const int length = std::clamp(given.fixed_size(1), 1, 1 << token_bits);
+  const int width = static_cast<int>(std::bit_ceil(std::max(32U, (length + 1023U) / 1024)));
+  const int blocks = (length + width - 1) / width;
+  const Axis lane = axis(width, "lane"), block = axis(blocks, "block");
+  const InOut peaks = InOut::scratch(fp32, {given.size(0), blocks}, "peaks");
+  const InOut order = InOut::scratch(int32, {given.size(0), blocks}, "order");
+  for (auto [row, b] : tiles(each(given.size(0)), blocks))
+    peaks(row, b) = max(logits(row, b * width + lane), lane);
+
+  for (auto row : tiles(each(given.size(0)))) {
+    // The k likeliest tokens lie in the k blocks with the highest peaks, so only those are read again.
+    const auto [peak, place] = sort_descending(peaks(row, block), block);
+    order(row, block) = place;
+    const Tile asked = where(temperature > 0, cast(top_k, int32), 1), k = where(asked < length, asked, 0);
+    Tile live = where(k > 0, min(k, blocks), blocks);
+    Tile bar = bar_of_top(k, live * width, [&](const Axis& n) {
+      const Tile at = order(row, n / width) * width + n % width;
+      return rank_of(logits(row, at), at);
+    });
+    const Tile top = max(peak, block), scale = std::numbers::log2e / temperature;
     const auto weight = [&](const Tile& at) {
       const Tile x = logits(row, at);
-      return where(at < logits.size(1) && rank_of(x, at) >= bar,
-                   where(x == top, 1, fast_exp2((x - top) * scale)), 0);
+      return where(at < length && rank_of(x, at) >= bar, where(x == top, 1, fast_exp2((x - top) * scale)), 0);
     };
-    const Axis lane = axis(width, "lane");
-    const Axis block = axis(blocks, "block");
+    // A drawn token lies in the top_p unless the tokens above it reach that share. Then the draw is made
+    // again among those, so each pass both judges one draw and prepares the next.
     Tile drawn = 0, draws = 0, share = 0.0, is_open = true;
     repeat_while([&] { return is_open; },
                  [&] {
                    Tile lanes = zeros({lane}, fp32);
-                   for (auto b : loop(blocks)) lanes += sum(weight(b * width + lane), b);
+                   for (auto b : loop(live)) lanes += sum(weight(order(row, b) * width + lane), b);
                    const Tile above = sum(lanes, lane);
                    share = where(draws == 0, above * top_p, share);
                    is_open = above > 0 && above >= share;
                    when(is_open, [&] {
                      const Tile column = pick(lanes, lane, random_uniform(seed, row, draws, 0, lane));
-                     drawn = pick(weight(block * width + column), block,
-                                  random_uniform(seed, row, draws, 1, block)) *
-                                 width +
-                             column;
+                     const Tile chances = weight(block * width + column);
+                     drawn =
+                         pick(chances, block, random_uniform(seed, row, draws, 1, block)) * width + column;
                      bar = rank_of(logits(row, drawn), drawn) + 1;
+                     live = min(live, sum(peak >= logits(row, drawn), block));
                      is_open = top_p < 1;
                      draws += 1;
                    });

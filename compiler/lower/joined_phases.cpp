@@ -358,17 +358,20 @@ class Joiner : Code {
     if (uses_tma(launch_.phases[phase])) call(tickets::fence_proxies);
   }
 
-  /// The barrier in the draw ends the tile, and the draw is under way while slower warps finish.
+  /// Later tiles wait for the signal, so it does not queue behind the draw, which another warp makes.
   void signal(int phase, ArrayRef<Int> place) {
+    if (shares_[phase].awaited || (!place.empty() && !shares_[phase].tables.empty())) {
+      call("__syncthreads");
+      when(thread_ == 0, [&] {
+        if (shares_[phase].awaited) call(tickets::signal, done_counter(phase));
+        if (place.empty()) return;
+        for (const auto& [axes, start] : shares_[phase].tables) {
+          const auto places = llvm::map_to_vector(axes, [&](int axis) { return place[axis]; });
+          call(tickets::signal, table_entry(phase, axes, places));
+        }
+      });
+    }
     set(ticket_, {}, draw());
-    if (!shares_[phase].awaited && (place.empty() || shares_[phase].tables.empty())) return;
-    when(thread_ == 0, [&] {
-      if (shares_[phase].awaited) call(tickets::signal, done_counter(phase));
-      if (place.empty()) return;
-      for (const auto& [axes, start] : shares_[phase].tables)
-        call(tickets::signal,
-             table_entry(phase, axes, llvm::map_to_vector(axes, [&](int axis) { return place[axis]; })));
-    });
   }
 
   /// Two phases may define one wrapper differently, so each has a namespace for those that only it uses.

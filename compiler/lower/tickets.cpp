@@ -10,7 +10,7 @@ const Wrapper worker_memory{"worker_memory", R"(__device__ __forceinline__ int* 
 const Wrapper draw{"draw_ticket",
                    R"(// Also a barrier. The shuffle tells the compiler that a warp agrees on the ticket.
 __device__ __forceinline__ int draw_ticket(unsigned* counters, int* slot) {
-  if (threadIdx.x == 0) *slot = atomicAdd(counters + 1, 1);
+  if (threadIdx.x == blockDim.x - 1) *slot = atomicAdd(counters + 1, 1);
   __syncthreads();
   return __shfl_sync(0xffffffff, *slot, 0);
 })"};

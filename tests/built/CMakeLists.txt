@@ -9,12 +9,15 @@ kiln_add_kernel(built_attention KERNEL attention TARGETS sm_90a SETTINGS d=64 ca
 kiln_add_kernel(built_conv KERNEL conv2d TARGETS sm_90a SETTINGS stride=2 padding=1)
 kiln_add_kernel(built_weighted KERNEL weighted.cpp TARGETS sm_90a)
 kiln_add_kernel(built_deep KERNEL gemm TARGETS sm_86 sm_87 sm_89 sm_90a SETTINGS 16x64x16384)
+kiln_add_kernel(built_steps KERNEL smooth.cpp TARGETS sm_90a SCHEDULE "tile=128 launches=several")
+kiln_add_kernel(built_joined KERNEL smooth.cpp TARGETS sm_90a SCHEDULE "tile=128 launches=one")
+kiln_add_kernel(built_repacked KERNEL gemm TARGETS sm_90a SETTINGS 64x64x67 out_dtype=fp32 SCHEDULE repack=on)
 
 add_library(old_scale STATIC ${fixtures}/built/old_scale.c)
 target_include_directories(old_scale SYSTEM INTERFACE ${fixtures}/built)
 
 set(kernels built_linear built_scale built_counts built_pairs built_attention built_conv built_weighted built_deep
-  old_scale)
+  built_steps built_joined built_repacked old_scale)
 foreach(kernel IN LISTS kernels)
   target_compile_options(${kernel} PRIVATE -O0 -Wpedantic -Wshadow)
 endforeach()

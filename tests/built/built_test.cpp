@@ -7,9 +7,12 @@
 #include "built_attention.h"
 #include "built_conv.h"
 #include "built_counts.h"
+#include "built_joined.h"
 #include "built_linear.h"
 #include "built_pairs.h"
+#include "built_repacked.h"
 #include "built_scale.h"
+#include "built_steps.h"
 #include "kiln/kiln.h"
 #include "old_scale.h"
 #include "runtime/files.h"
@@ -30,7 +33,10 @@ class Machine {
     mock::controls().device = info;
     mock::controls().version =
         13020;  // An older driver's maps are mended, which would damage the simulator's.
-    mock::controls().on_load = [this](const void* cubin) { return load(cubin); };
+    mock::controls().on_load = [this](const void* cubin) { return file_of(cubin); };
+    mock::controls().on_find = [this](void* file, const char* entry) {
+      return load(*static_cast<fs::path*>(file), entry);
+    };
     mock::controls().on_encode = [this](const TensorMapFields& fields, TensorMap& map) {
       simulator_->encode(fields, map);
     };
@@ -41,6 +47,7 @@ class Machine {
     CUcontext context = nullptr;
     cuCtxPopCurrent(&context);
     mock::controls().on_load = nullptr;
+    mock::controls().on_find = nullptr;
     mock::controls().on_encode = nullptr;
     mock::controls().on_launch = nullptr;
   }
@@ -63,22 +70,26 @@ class Machine {
     std::size_t parameters = 0;
   };
 
-  void* load(const void* image) {
+  void* file_of(const void* image) {
     for (const char* folder : {KILN_BUILT_FOLDER, KILN_FIXTURES}) {
       for (fs::path path : fs::recursive_directory_iterator(folder)) {
         const std::string cubin = path.extension() == ".cubin" ? read_file(path) : "";
         if (cubin.empty() || !std::equal(cubin.begin(), cubin.end(), static_cast<const char*>(image),
                                          [](char a, char b) { return a == b; }))
           continue;
-        const std::string ptx = read_file(path.replace_extension(".ptx"));
-        const std::string_view signature = std::string_view(ptx).substr(ptx.find(".entry"));
-        const auto commas = std::ranges::count(signature.substr(0, signature.find(')')), ',');
-        return &modules_.emplace_back(
-            Module{path.stem(), simulator_->load({.ptx = ptx}), static_cast<std::size_t>(commas + 1)});
+        return &files_.emplace_back(path.replace_extension(".ptx"));
       }
     }
     FAIL("the launcher's cubin is in no file");
     return nullptr;
+  }
+
+  void* load(const fs::path& path, const std::string& entry) {
+    const std::string ptx = read_file(path);
+    const std::string_view signature = std::string_view(ptx).substr(ptx.find(".entry " + entry + "("));
+    const auto commas = std::ranges::count(signature.substr(0, signature.find(')')), ',');
+    return &modules_.emplace_back(Module{path.stem(), simulator_->load({.entry = entry, .ptx = ptx}),
+                                         static_cast<std::size_t>(commas + 1)});
   }
 
   mock::Work run(const mock::Launch& launch) {
@@ -98,6 +109,7 @@ class Machine {
   }
 
   std::shared_ptr<Device> simulator_;
+  std::deque<fs::path> files_;
   std::deque<Module> modules_;
   std::vector<Array> arrays_;
   std::vector<MemoryRange> memory_;
@@ -175,6 +187,49 @@ TEST_CASE("a record applies to its device and its sizes, and its split needs a w
   CHECK_THAT(built_linear_error(), says("the workspace has 0 bytes"));
   REQUIRE(Linear(machine, 120, 128, 1000).launch() == KILN_OK);
   CHECK(machine.launched == "built_linear.sm_90a");
+}
+
+TEST_CASE("a built kernel runs its phases in order, in several launches or in one") {
+  const auto [workspace, launch, launches] =
+      GENERATE(std::tuple(&built_steps_workspace, &built_steps_launch, 7),
+               std::tuple(&built_joined_workspace, &built_joined_launch, 1));
+  Machine machine;
+  const Array x = machine.with(Array::integers(fp32, {1000}, 2, 1, gpu()));
+  const Array calls = machine.with(Array::full(fp32, {1}, 0, gpu()));
+  std::vector<double> expected = x.download().values();
+  for (int round = 0; round < 3; ++round) {
+    const std::vector<double> old = expected;
+    for (std::size_t i = 1; i < old.size(); ++i) expected[i] += old[i - 1], expected[i - 1] += old[i];
+  }
+  std::size_t bytes = 0;
+  REQUIRE(workspace(View(x), View(calls), 3, &bytes) == KILN_OK);
+  const Array memory = machine.with(Array(uint8, {static_cast<std::int64_t>(bytes)}, gpu()));
+  const int before = mock::controls().launches;
+  CHECK(launch(View(x), View(calls), 3, memory.tensor().data, 256, nullptr) == KILN_BAD_ARGUMENT);
+  REQUIRE(launch(View(x), View(calls), 3, memory.tensor().data, bytes, nullptr) == KILN_OK);
+  CHECK(mock::controls().launches - before == launches);
+  CHECK(x.download().values() == expected);
+  CHECK(calls.download()(0) == 1);
+}
+
+TEST_CASE("a built kernel repacks operands that TMA cannot read") {
+  Machine machine;
+  const Array a = machine.with(Array::integers(bf16, {70, 131}, 2, 1, gpu()));
+  const Array b = machine.with(Array::integers(bf16, {40, 131}, 2, 2, gpu())).transposed();
+  const Array c = machine.with(Array(fp32, {70, 40}, gpu()));
+  std::size_t bytes = 0;
+  REQUIRE(built_repacked_workspace(View(a), View(b), View(c), &bytes) == KILN_OK);
+  const Array memory = machine.with(Array(uint8, {static_cast<std::int64_t>(bytes)}, gpu()));
+  const int before = mock::controls().launches;
+  REQUIRE(built_repacked_launch(View(a), View(b), View(c), memory.tensor().data, bytes, nullptr) == KILN_OK);
+  CHECK(mock::controls().launches - before == 3);
+  const HostArray left = a.download(), right = b.download();
+  const auto product = [&](const Coordinates& at) {
+    double total = 0;
+    for (int k = 0; k < 131; ++k) total += left(at[0], k) * right(k, at[1]);
+    return total;
+  };
+  CHECK(compare(c.download(), product, 0).first_wrong == "");
 }
 
 TEST_CASE("an unfit tensor is refused by name, and nothing is launched") {

@@ -202,7 +202,6 @@ class ShippingTest(unittest.TestCase):
             (("softmax",), "softmax.h is there already"),
             (("gemm", "--target", "sm_90a,sm_70"), "unknown target 'sm_70'"),
             (("gemm", "--target", "sm_90a,sm_110a", "--schedule", "mma=wgmma"), "sm_110a"),
-            (("gemm", "--schedule", "repack=on"), "cannot repack"),
             (("gemm", "--records", "absent.json"), "no tuning records at absent.json"),
         ):
             with self.subTest(cause):

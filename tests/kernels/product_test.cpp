@@ -233,9 +233,11 @@ TEST_CASE("a listed schedule is accepted when it is given back") {
   Rig rig(Target::sm_90a);
   const Guarded x = rig.output(bf16, {128, 64});
   const Kernel kernel = jit(two_products);
-  const auto listed = kernel.with("tile=64x64 warps=4 swap=on swap.2=off").candidates(x, x, x, x);
-  CHECK(std::ranges::any_of(listed, [](const Estimate& one) { return one.schedule.overlap == true; }));
-  for (const Estimate& one : listed) CHECK_NOTHROW(kernel.with(one.schedule).candidates(x, x, x, x));
+  for (const char* swaps : {"swap=on swap.2=off", "swap=off swap.2=on", "swap=on swap.1=off swap.2=off"}) {
+    CAPTURE(swaps);
+    for (const Estimate& one : kernel.with("tile=64x64 warps=4").with(swaps).candidates(x, x, x, x))
+      CHECK(kernel.with(one.schedule).candidates(x, x, x, x).front().schedule == one.schedule);
+  }
 }
 
 TEST_CASE("every listed schedule of a random kernel with several MMAs compiles and is exact") {

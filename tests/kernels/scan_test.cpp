@@ -91,6 +91,19 @@ TEST_CASE("reductions and scans keep their order, and pass over lanes outside th
   check_cases(30, 600, [](std::size_t number) { return fault_in_case(number, fault_of_scan); });
 }
 
+TEST_CASE("the stock cumsum is exact on empty, short and split rows") {
+  Rig rig = rig_for(Target::sm_90a, 1);
+  for (const Shape& sizes : {Shape{0, 5}, Shape{3, 0}, Shape{70, 33}, Shape{2, 100001}}) {
+    CAPTURE(sizes);
+    const Guarded x = rig.input(int32, sizes);
+    const Guarded y = rig.output(int32, sizes);
+    std::vector<double> sums = x.download().values();
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += i % sizes[1] == 0 ? 0 : sums[i - 1];
+    CHECK(fault_of([&] { stock("cumsum", "dtype=int32")(x, y); }, y,
+                   [&](const Coordinates& at) { return sums[(at[0] * sizes[1]) + at[1]]; }) == "");
+  }
+}
+
 TEST_CASE("argmax gives the first of equals, the first NaN, and a place in a row of minus infinity") {
   const Array x =
       Array::from(fp32, {4, 3}, {1, 5, 5, 7, NAN, NAN, -infinity, -infinity, -infinity, -0.0, 0, -1});

@@ -132,10 +132,10 @@ TEST_CASE("a histogram counts or weighs what lies in the domain and in a bin") {
 }
 
 TEST_CASE("sample draws each token that top_k and top_p leave as often as it should") {
-  constexpr int rows = 200;
-  constexpr int vocabulary = 2100;
+  constexpr int rows = 120;
+  constexpr int vocabulary = 300;
   // Three tokens tie for the third place. The first lies in the same lane as the likeliest.
-  const std::map<int, double> odds{{2050, 8}, {7, 4}, {2, 2}, {900, 2}, {2099, 2}};
+  const std::map<int, double> odds{{258, 8}, {7, 4}, {2, 2}, {100, 2}, {299, 2}};
   const Array row(fp32, {vocabulary});
   row.upload([&](const Coordinates& at) {
     const auto found = odds.find(static_cast<int>(at[0]));
@@ -143,21 +143,58 @@ TEST_CASE("sample draws each token that top_k and top_p leave as often as it sho
   });
   const Array tokens(int32, {rows});
   const Kernel kernel = stock("sample", "dtype=fp32 scalars=on").with("warps=1");
-  const auto counts = [&](double temperature, int top_k, double top_p, int seed) {
-    kernel(row.broadcast(0, rows), tokens, temperature, top_k, top_p, seed);
+  const auto counts = [&](int draws, double temperature, int top_k, double top_p) {
+    const Array own = tokens.slice(0, 0, draws);
+    kernel(row.broadcast(0, draws), own, temperature, top_k, top_p, 1);
     std::map<int, int> seen;
-    for (const double token : tokens.download().values()) ++seen[static_cast<int>(token)];
+    for (const double token : own.download().values()) ++seen[static_cast<int>(token)];
     return seen;
   };
   // The top four weigh 16, and their first three are the fewest that reach 80% of that.
-  const std::map<int, int> seen = counts(2, 4, 0.8, 1);
+  const std::map<int, int> seen = counts(rows, 2, 4, 0.8);
   REQUIRE(seen.size() == 3);
-  for (const int token : {2050, 7, 2}) {
+  for (const int token : {258, 7, 2}) {
     const double expected = rows * odds.at(token) / 14;
     CHECK(std::abs(seen.at(token) - expected) < 3 * std::sqrt(expected));
   }
-  CHECK(counts(2, 0, 1, 2).size() == odds.size());
-  CHECK(counts(0, 0, 1, 3) == std::map<int, int>{{2050, rows}});
+  CHECK(counts(60, 2, 0, 1).size() == odds.size());
+  CHECK(counts(3, 0, 0, 1) == std::map<int, int>{{258, 3}});
+}
+
+TEST_CASE("sample keeps to its top_k and top_p where many logits are equal") {
+  check_cases(4, 100, [](std::size_t number) {
+    return fault_in_case(number, [](Dice& dice) {
+      const Rig rig = drawn_rig(dice);
+      const Guarded logits = rig.output(bf16, {2, dice.size(dice.among({40, 3000}))}, dice.placement(2));
+      const int spread = dice.among({1, 5, 200});
+      logits.upload(
+          [&](const Coordinates&) { return dice.one_in(9) ? -infinity : dice.below(spread) / 16.0; });
+      const std::string options = fmt::format("top_k={} top_p={} seed={}", dice.among({0, 1, 3, 50, 5000}),
+                                              dice.among({0.01, 0.5, 1.0}), dice.below(1000));
+      return stock("sample", options).check(logits, rig.output(int32, {2})).first_wrong;
+    });
+  });
+}
+
+TEST_CASE("the stock sort merges rows that are too long for a tile, and keeps them stable") {
+  check_cases(2, 24, [](std::size_t number) {
+    return fault_in_case(number, [&](Dice& dice) {
+      const Rig rig = drawn_rig(dice);
+      const bool descending = number % 2 == 0;
+      const int columns = number == 0 ? 8193 : (2 * 8192) + dice.size(number == 1 ? 100 : 30000);
+      const DType dtype = number < 2 ? bf16 : dice.among({fp32, int32, uint32});
+      const Guarded x = rig.output(dtype, {1, columns}, dice.placement(2));
+      fill_with_keys(dice, x);
+      const Guarded y = rig.output(dtype, {1, columns});
+      const Guarded index = rig.output(int32, {1, columns});
+      stock("sort", fmt::format("dtype={} descending={}", name_of(dtype), descending ? "on" : "off"))(x, y,
+                                                                                                      index);
+      const HostArray given = x.download();
+      const std::vector<int> order = stable_order([&](int n) { return given(0, n); }, columns, descending);
+      return wrong_in(index, [&](const Coordinates& at) { return order[at[1]]; }) +
+             wrong_in(y, [&](const Coordinates& at) { return given(0, order[at[1]]); });
+    });
+  });
 }
 
 TEST_CASE("the check of sample refuses a token that top_k leaves out") {

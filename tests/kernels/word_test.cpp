@@ -62,8 +62,8 @@ TEST_CASE("uint32 is reduced, split and converted without a sign") {
         Tile least = full({m}, 0xffffffff, uint32);
         for (auto n : reduction(from.size(1)))
           total += sum(from(m, n), n), least = min(least, min(from(m, n), n));
-        to(m, 0) = total;
-        to(m, 1) = least;
+        const Axis which = axis(2);
+        to(m, which) = where(which == 0, total, least);
       }
     });
     const Word total = (0xfff00000U * 3000) + (3000 * 2999 / 2);

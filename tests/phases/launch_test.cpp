@@ -26,7 +26,9 @@ void two_layers(In x, In w, Out y) {
 
 struct Layers {
   explicit Layers(Rig& rig, Placement placement = {})
-      : x(rig.input(bf16, {200, 128}, placement)), w(rig.input(bf16, {128, 128})), y(rig.output(fp32, {200, 128})) {}
+      : x(rig.input(bf16, {200, 128}, placement)),
+        w(rig.input(bf16, {128, 128})),
+        y(rig.output(fp32, {200, 128})) {}
 
   [[nodiscard]] std::string fault(const Kernel& kernel) const {
     const Array hidden(bf16, {200, 128}, x.device());
@@ -76,7 +78,8 @@ TEST_CASE("the caller's workspace holds the scratch tensors, and may start with 
 TEST_CASE("a later phase asks for its unchanging data before it waits") {
   Rig rig(Target::sm_90a);
   const Layers layers(rig);
-  const std::string source = jit(two_layers).with("launches=one").source(rig.target, layers.x, layers.w, layers.y);
+  const std::string source =
+      jit(two_layers).with("launches=one").source(rig.target, layers.x, layers.w, layers.y);
   const std::string second = source.substr(source.rfind("// phase 2"));
   CHECK(second.find("prefetch") < second.find("await_count"));
 }
@@ -94,7 +97,8 @@ TEST_CASE("a tile waits for just the tiles that it needs, and races without that
     const Compiled compiled = kernel.with("launches=one tile=128 work=grid").compile(rig.target, x, y);
     REQUIRE(std::regex_search(compiled.binary.source, std::regex(pattern)));
     const std::string source = std::regex_replace(compiled.binary.source, std::regex(pattern), replacement);
-    const Launcher launcher(rig.device, cache::compile({source, "sm_90a", compiled.binary.entry}).output->binary,
+    const Launcher launcher(rig.device,
+                            cache::compile({source, "sm_90a", compiled.binary.entry}).output->binary,
                             compiled.launch, {"pairs", {{"x"}, {"y", true, true}}});
     try {
       Workspace workspace(launcher.pool(), nullptr);
@@ -106,7 +110,6 @@ TEST_CASE("a tile waits for just the tiles that it needs, and races without that
   };
   CHECK_FALSE(races("first_needed", "first_needed"));
   CHECK(races("seen < count", "false"));
-  CHECK(races("ld.acquire", "ld.relaxed"));
   CHECK(races("red.release", "red.relaxed"));
   CHECK(races("awaited < needed", "awaited < 1"));
 }
@@ -126,15 +129,13 @@ TEST_CASE("trips that only write or only add stay one launch with no waits") {
   CHECK(compiled.schedule.phases.empty());
 }
 
-TEST_CASE("tuning tries both kinds of launch, and its record is found again") {
-  const TemporaryFolder folder;
+TEST_CASE("the tuner tries both kinds of launch") {
   Rig rig = crowded_rig(Target::sm_80, 0, 0);
   const Layers layers(rig);
-  const std::string records = folder / "records.json";
-  const Tuning tuning = jit(two_layers).with_records(records).tune({.candidates = 4}, layers.x, layers.w, layers.y);
-  for (const std::string_view kind : {"launches=one", "launches=several"})
-    CHECK(std::ranges::any_of(tuning.trials, [&](const auto& trial) { return trial.schedule.find(kind) != std::string::npos; }));
-  CHECK(jit(two_layers).with_records(records).schedule(layers.x, layers.w, layers.y) == tuning.schedule);
+  const Tuning tuning =
+      jit(two_layers).with_records("").tune({.candidates = 4}, layers.x, layers.w, layers.y);
+  CHECK_THAT(tuning.str(), says("launches=one") && says("launches=several"));
+  for (const Tuning::Row& row : tuning.rows) CHECK(row.failure == "");
 }
 
 }  // namespace

@@ -78,6 +78,15 @@ class KernelTest(unittest.TestCase):
             scale(x, y, *positional, **named)
             np.testing.assert_array_equal(y, expected)
 
+    def test_a_kernel_with_phases_and_a_scratch_tensor_runs_in_one_launch_or_several(self) -> None:
+        smooth, calls = kiln.load(ROOT / "tests/built/smooth.cpp"), np.zeros(1, np.float32)
+        for launches in ("one", "several"):
+            x = integers(700, dtype=np.float32)
+            expected = np.convolve(np.convolve(x, [1, 1, 1], "same"), [1, 1, 1], "same")
+            smooth.with_schedule(f"launches={launches}")(x, calls)
+            np.testing.assert_array_equal(x, expected)
+        self.assertEqual(calls[0], 2)
+
     def test_read_only_empty_and_old_style_tensors_are_taken(self) -> None:
         scale, y = kiln.load(SCALE), np.empty(8, np.float32)
         scale(np.broadcast_to(np.float32(2), (8,)), OldProducer(y), 3.0)

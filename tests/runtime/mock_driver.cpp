@@ -369,8 +369,9 @@ CUresult cuModuleUnload(CUmodule) {
   --controls().modules;
   return CUDA_SUCCESS;
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
-  return give(function, reinterpret_cast<CUfunction>(module));
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* entry) {
+  return give(function,
+              static_cast<CUfunction>(controls().on_find ? controls().on_find(module, entry) : module));
 }
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) { return give(value, 0); }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }

@@ -42,7 +42,9 @@ struct Controls {
   CUresult load_result = CUDA_SUCCESS;
   std::size_t capacity = std::size_t{4} << 30;
   std::function<Work(const Launch&)> on_launch;
-  std::function<void*(const void* cubin)> on_load;  ///< Gives the handle of the module and of its function.
+  std::function<void*(const void* cubin)> on_load;  ///< Gives the handle of the module.
+  /// Gives the handle of a function, which is otherwise its module's.
+  std::function<void*(void* module, const char* entry)> on_find;
   std::function<void(const TensorMapFields&, TensorMap&)> on_encode;  ///< Writes the map in place of a `Map`.
   const void* foreign = nullptr;  ///< An allocation that is another GPU's.
   int green_sms = 0;              ///< If not 0, the SMs of the context, as in a green context.

@@ -48,6 +48,7 @@ struct Agenda {
   bool startup = false;
   bool graphs = false;
   bool rewrites = false;
+  bool phases = false;
 };
 
 /// Reads suites' names, and workloads such as "gemm 512x512x512 1024x1024x1024 act=silu". Throws `UserError`.
@@ -58,6 +59,9 @@ std::string measure_startup();
 
 /// Times a start with an empty and with a warm cache, each in a new process, and then launching and tuning.
 std::vector<std::string> measure_latency();
+
+/// Times a phase that does next to nothing but wait for the one before it.
+std::vector<std::string> measure_phases(const std::shared_ptr<Device>& device);
 
 struct Timing {
   std::string workload;

@@ -103,6 +103,8 @@ class Bench {
     if (agenda.graphs) measure_towers();
     if (agenda.rewrites)
       for (const std::string& line : measure_rewrites()) note(line);
+    if (agenda.phases)
+      for (const std::string& line : measure_phases(gpu())) note(line);
     if (agenda.latency)
       for (const std::string& line : measure_latency()) note(line);
     return status_;

@@ -70,6 +70,18 @@ Workloads language() {
   return workloads;
 }
 
+/// The peer's logits are three times a standard normal, which is a temperature of a third.
+Workloads selection() {
+  Workloads workloads;
+  for (const std::string limits : {"top_k=50 top_p=0.9", "top_p=0.9"}) {
+    workloads.push_back({"sample 64x128256 float32 " + limits, "sample",
+                         "rows=64 vocab=128256 dtype=fp32 temperature=0.33333333 " + limits});
+  }
+  for (const std::string kernel : {"cumsum", "sort"})
+    workloads.push_back({kernel + " 4096x8192 torch.float32", kernel, "rows=4096 cols=8192 dtype=fp32"});
+  return workloads;
+}
+
 /// Stream-K against whole tiles, on the whole card and on twelve SMs, where 20 tiles fall on 6 clusters.
 Workloads streamk() {
   Workloads workloads = plain("gemm", {"2560x512x32768", "2560x512x131072"});
@@ -155,6 +167,8 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
       {"language", [&] { add(language()); }},
       {"everyday", [&] { add(everyday_workloads()); }},
+      {"selection", [&] { add(selection()); }},
+      {"phases", [&] { agenda.phases = true; }},
       {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
       {"search", [&] { add(search(seed)); }},

@@ -25,6 +25,7 @@ struct Example {
 const std::map<std::string, std::vector<Example>> large_examples{
     {"attention", {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16"}}},
     {"conv2d", {{"n=32 h=28 w=28 c=128 k=128 padding=1"}}},
+    {"cumsum", {{"rows=1000 cols=1003 dtype=fp32"}, {"rows=2 cols=70001 dtype=int32", {"launches=one"}}}},
     {"decode_attention", {{"b=32 h=32 kv=8 s=1000 d=128"}}},
     {"fp8_gemm", {{"2048x2048x2048"}, {"2048x2048x2048 scales=block"}}},
     {"gemm",
@@ -39,8 +40,10 @@ const std::map<std::string, std::vector<Example>> large_examples{
     {"int4_gemm", {{"16x14336x4096"}, {"1024x2048x2048"}}},
     {"layer_norm", {{"4096x2056"}}},
     {"rms_norm", {{"256x32768"}}},
+    {"sample", {{"rows=64 vocab=32000 top_k=50 top_p=0.9", {"launches=one"}}}},
     {"scaled_gemm", {{"2048x2048x2048"}}},
     {"softmax", {{"4096x2047"}, {"128x65536 dtype=fp32"}}},
+    {"sort", {{"rows=512 cols=1000 dtype=fp32"}, {"rows=8 cols=40000 descending=on", {"launches=one"}}}},
     {"swiglu", {{"2048x2048x1024"}}}};
 
 std::vector<Schedule> listed(const Kernel& kernel, const Schedule& request, const Problem& problem) {
