@@ -152,7 +152,8 @@ Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
   const DType dtype = dtype_of(tile.getType());
   const int count = 4 / size_of(dtype);
   const auto next = [&](Value of, int i) { return element(t, of, shifted(at, axis, i)); };
-  if (count == 1) return dtype == int32 ? next(tile, 0) : t.apply(bits, "__float_as_int", next(tile, 0));
+  if (dtype == int32) return next(tile, 0);
+  if (count == 1) return t.apply(bits, is_float(dtype) ? "__float_as_int" : "int", next(tile, 0));
 
   if (const Value packed = packed_word(t, tile, at, axis)) return packed;
   auto rounding = tile.getDefiningOp<tile::MapOp>();

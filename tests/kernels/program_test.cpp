@@ -93,7 +93,7 @@ class Author {
   /// Has some of these axes.
   Tile draw(Ids ids, int depth) {
     if (!ids.empty() && below(8) == 0) ids.erase(ids.begin() + below(static_cast<int>(ids.size())));
-    const int kind = depth == 0 ? below(2) : 1 + below(11);
+    const int kind = depth == 0 ? below(2) : 1 + below(16);
     say(fmt::format("({}", kind));
     const Tile result = draw_kind(kind, ids, depth - 1);
     say(")");
@@ -109,6 +109,7 @@ class Author {
       return std::array{small(a + b), max(a, b), where(a < b, a, b), Tile(a < b), small(cast(a, int64) * b)}
           .at(below(5));
     }
+    if (kind >= 12) return small(ordered(below(9), ids, depth));
     Tile total = spanning(ids, below(3) == 0 ? depth : 0);
     if (kind == 4) {
       const Tile test = draw({}, std::min(depth, 1));
@@ -141,6 +142,49 @@ class Author {
       });
     }
     return small(total);
+  }
+
+  /// A scan, a selection, a random number or a loop with a condition.
+  Tile ordered(int kind, const Ids& ids, int depth) {
+    say(fmt::format("ordered{}", kind));
+    if (kind == 0) {
+      const Tile word = cast(spanning(ids, depth), int32) * random_bits(5, index(ids));
+      return multiply_high(word, cast(1000, uint32));
+    }
+    if (kind == 1) {
+      Tile total = spanning(ids, 0), left = small(draw({}, 0));
+      repeat_while([&] { return left >= 0; },
+                   [&] { total = shaped(small(total + draw(ids, depth)), ids, fp32), left -= 1; });
+      return total;
+    }
+    if (kind == 2 && !ids.empty()) {
+      Tile carried = zeros({axes_[ids[0]]}, fp32), best = carried;
+      along_new_axis([&](int k) {
+        best = max(best, max(cumsum(spanning({ids[0], k}, depth), axes_[k], carried), axes_[k]));
+      });
+      return best;
+    }
+    const int length = std::array{5, 8, 32, 48}.at(below(4));
+    const Axis d = axis(length), few = axis(3), both = axis(2 * length);
+    axes_.push_back(d);
+    const int last = static_cast<int>(axes_.size()) - 1;
+    const Tile x = spanning(ids.empty() ? Ids{last} : Ids{ids.back(), last}, depth);
+    axes_.pop_back();
+    const Tile at = ids.empty() ? Tile(1) : index({ids[0]}) % 5;
+    const auto latest = [](const Tile& earlier, const Tile& later) {
+      return where(later != 0, later, earlier);
+    };
+    switch (kind) {
+      case 3: return slice(cumsum(x, d), d, at) + argmax(x, d) - argmin(x, d);
+      case 4: return slice(scan_backward(x, d, latest), d, at) + reduce(x, d, latest);
+      case 5: return slice(sort(x, d, {x + d})[2], d, at);
+      case 6: return slice(top_k(x, d, few)[1], few, at);
+      case 7: return slice(histogram(cast(x, int32) + 1, d, few), few, at);
+      default: {
+        const Axis twin = d.twin();
+        return slice(join(x, d, rename(-x, d, twin), twin, both), both, at + (length - 2));
+      }
+    }
   }
 
   std::mt19937_64 bits_;

@@ -75,6 +75,30 @@ TEST_CASE("uint32 is reduced, split and converted without a sign") {
   });
 }
 
+std::string fault_of_moves(Dice& dice) {
+  Rig rig = drawn_rig(dice);
+  const DType dtype = dice.among({uint32, uint32, int32, int64});
+  const Shape sizes{dice.size(70), dice.size(300)};
+  const Guarded x = rig.output(dtype, sizes, dice.placement(2));
+  const Guarded y = rig.output(dtype, sizes, dice.placement(2));
+  const double offset = dtype == int32 ? 0x7f000001 : 0xff000001;
+  x.upload([&](const Coordinates& at) { return offset + static_cast<double>((at[0] * 1000) + at[1]); });
+  const Kernel kernel = jit([](In from, Out to) {
+    for (auto m : tiles(from.size(0))) {
+      Tile least = from(m, 0);
+      for (auto n : loop(from.size(1))) least = min(least, min(from(m, n), n));
+      for (auto n : loop(from.size(1))) to(m, n) = slice(from(m, n) + 1, n, n) + least % 4;
+    }
+  });
+  drawn_schedule(dice, kernel, x, y)(x, y);
+  return wrong_in(
+      y, [&](const Coordinates& at) { return offset + static_cast<double>((at[0] * 1000) + at[1]) + 2; });
+}
+
+TEST_CASE("a large integer keeps every bit through vectors, shuffles and shared memory") {
+  check_cases(10, 200, [](std::size_t number) { return fault_in_case(number, fault_of_moves); });
+}
+
 TEST_CASE("random bits are those of Philox4x32-10") {
   const Array y(uint32, {2, 4});
   jit([](Out to) {

@@ -120,6 +120,48 @@ TEST_CASE("a variable that a loop cannot carry is refused") {
                     marked_line + 1, marked_line));
 }
 
+TEST_CASE("a scan, a sort or a random number that is misused is refused") {
+  const auto add = [](const Tile& a, const Tile& b) { return a + b; };
+  check_refused(
+      "sort: d has 8193 elements, but one tile sorts at most 8192\n  note: the stock kernel sort takes rows "
+      "of any length",
+      KERNEL {
+        const Axis d = axis(8193);
+        mark(), sort(a(m, d), d);
+      });
+  check_refused(
+      "top_k: 9 elements are wanted, but a tile of d has 8", KERNEL {
+        const Axis d = axis(8), k = axis(9);
+        mark(), top_k(a(m, d), d, k);
+      });
+  check_refused(
+      "a random number's seed must be an integer, but it is fp32", KERNEL { mark(), random_bits(0.5, m); });
+  check_refused(
+      "sort: the schedule sizes the tiles of n; use axis(), or a loop with by()",
+      KERNEL { mark(), sort(a(m, n), n); });
+  check_refused("scan: the tile is fp32[m], which has no axis n",
+                [&](In a, In, Out, Axis m, Axis n) { mark(), scan(a(m, 0), n, add); });
+  check_refused(
+      "scan: the function may only do math on its arguments and on scalars; load before it, and list each "
+      "tile that it needs",
+      KERNEL { mark(), scan(a(m, n), n, [&](const Tile& x, const Tile& y) { return x + y + b(0, 0); }); });
+  check_refused(
+      "histogram: each value must be an integer, but a(m, n) is bf16[m, n]",
+      KERNEL { mark(), histogram(a(m, n), n, axis(4)); });
+  check_refused(
+      "rename: d covers other coordinates than n; make it with n.twin()",
+      KERNEL { mark(), rename(a(m, n), n, axis(4)); });
+  check_refused(
+      "join: 8 and 8 elements cannot become 15", KERNEL {
+        const Axis d = axis(8);
+        mark(), join(a(m, d), d, b(m, d), d, axis(15));
+      });
+  check_refused(
+      "repeat_while: it needs a bool scalar, but the condition is bool[m, n]\n  note: reduce it first, as in "
+      "max(error, n) > limit",
+      KERNEL { mark(), repeat_while([&] { return a(m, n) > 0; }, [] {}); });
+}
+
 TEST_CASE("control flow that cannot be traced is refused") {
   check_refused(
       "a traced loop cannot be left by break or return; use when() or covering()", KERNEL {

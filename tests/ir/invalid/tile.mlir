@@ -161,3 +161,38 @@ tile.kernel "k" ["x"] axes [] {
     tile.yield %earlier : f32
   }
 }
+
+// -----
+
+tile.kernel "k" ["x"] axes [] {
+^entry(%x: !tile.of<[m], f32>):
+  // expected-error @+1 {{must take an element of each tile twice and give it once}}
+  %0 = tile.combine %x along "m" : (!tile.of<[m], f32>) -> f32 {
+  ^body(%earlier: f32):
+    tile.yield %earlier : f32
+  }
+}
+
+// -----
+
+tile.kernel "k" ["x"] axes [] {
+^entry(%x: !tile.of<[m], i32>):
+  // expected-error @+1 {{needs an axis of its tile whose size is a power of two}}
+  %0 = tile.sort %x along "n" : !tile.of<[m], i32> -> !tile.of<[m], i32>
+}
+
+// -----
+
+tile.kernel "k" ["x", "w"] axes [] {
+^entry(%x: !tile.of<[m], i32>, %w: i32):
+  // expected-error @+1 {{must replace its axis by that of the bins}}
+  %0 = tile.histogram %x times %w along "m" into "n" : !tile.of<[m], i32>, i32 -> !tile.of<[m], i32>
+}
+
+// -----
+
+tile.kernel "k" ["x"] axes [] {
+^entry(%x: i1):
+  // expected-error @+1 {{must stand directly in a loop}}
+  tile.again %x
+}
