@@ -108,12 +108,14 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   for (const Argument& argument : arguments) state.classes.push_back(classify(argument));
   Unit unit;
   LaunchDescription own;
+  mlir::OwningOpRef<tile::KernelOp> as_released;
   {
     Tracer tracer(unit.module(), signature, arguments);
     body();
     tracer.finish();
     state.guards = tracer.guards();
     own.scratch = tracer.scratch();
+    as_released = tracer.take_as_released();
   }
   for (const AllArguments all(own, arguments); const Argument& scratch : all.view().subspan(arguments.size()))
     state.empty_scratch.push_back(scratch.tensor.count() == 0);
@@ -123,7 +125,7 @@ TracedKernel::TracedKernel(const Signature& signature, const std::function<void(
   for (const StringRef name : kernel.getParameters().getAsValueRange<StringAttr>())
     state.names.push_back(name.str());
   state.files = files_of(kernel);
-  state.sequence = sequence_of(unit, signature, std::move(own.scratch));
+  state.sequence = sequence_of(unit, as_released ? *as_released : kernel, signature, std::move(own.scratch));
 }
 
 TracedKernel::~TracedKernel() = default;

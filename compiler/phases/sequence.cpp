@@ -105,7 +105,7 @@ std::vector<const LaunchDescription::Loop*> Sequence::loops_around(int phase) co
   return around;
 }
 
-Sequence sequence_of(Unit& unit, const Signature& signature,
+Sequence sequence_of(Unit& unit, tile::KernelOp as_released, const Signature& signature,
                      std::vector<LaunchDescription::Scratch> scratch) {
   Sequence sequence{.whole = {.scratch = std::move(scratch)}};
   auto traced = unit.kernel<tile::KernelOp>();
@@ -126,7 +126,7 @@ Sequence sequence_of(Unit& unit, const Signature& signature,
     }
     unit.select(traced);
   }
-  sequence.fingerprint = released_fingerprint(traced);
+  sequence.fingerprint = released_fingerprint(as_released);
   sequence.phases.emplace_back(unit, preparing_passes, signature);
   return sequence;
 }

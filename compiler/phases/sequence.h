@@ -22,7 +22,8 @@ struct Sequence {
   [[nodiscard]] std::vector<const LaunchDescription::Loop*> loops_around(int phase) const;
 };
 
-/// Takes the unit's kernel as it was traced.
-Sequence sequence_of(Unit& unit, const Signature& signature, std::vector<LaunchDescription::Scratch> scratch);
+/// Takes the unit's kernel as it was traced. If that is one phase, `as_released` gives its fingerprint.
+Sequence sequence_of(Unit& unit, tile::KernelOp as_released, const Signature& signature,
+                     std::vector<LaunchDescription::Scratch> scratch);
 
 }  // namespace kiln::compiler

@@ -1,5 +1,8 @@
-// The tile of an `axis()` is lengthened where an MMA has no instruction for it, or a sort no network. The new
-// lanes lie outside the domain, and are masked like those at the end of a loop.
+// The tile of an `axis()` is lengthened where an MMA has no instruction for it, a sort has no network, or few
+// threads could share it evenly. The new lanes lie outside the domain, and are masked like those at the end
+// of a loop.
+#include <bit>
+
 #include "compiler/analysis/quotients.h"
 #include "compiler/trace/tracer.h"
 
@@ -28,6 +31,14 @@ void erase_with_inputs(Operation* op) {
   for (Operation* input : inputs)
     if (llvm::isa_and_present<tile::MapOp, tile::RangeOp>(input) && input->use_empty())
       erase_with_inputs(input);
+}
+
+/// Threads share a tile by powers of two, so each holds a multiple of its size's odd part: 75 of 1,200.
+int shareable_size(unsigned size) {
+  constexpr unsigned shortest = 256;
+  constexpr unsigned largest_odd_part = 9;
+  if (size <= shortest || size >> std::countr_zero(size) <= largest_odd_part) return static_cast<int>(size);
+  return static_cast<int>(llvm::alignTo(size, std::bit_floor(size) / 4));
 }
 
 }  // namespace
@@ -59,8 +70,33 @@ void Tracer::pad_axes() {
   }
   for (auto sort : collect<tile::SortOp>(kernel_))
     find(sort.getAxis()).size = static_cast<int>(llvm::PowerOf2Ceil(find(sort.getAxis()).size));
-  for (const auto& [axis, mask] : llvm::reverse(idle_masks_)) {
+  for (TracedAxis& axis : axes_) {
+    const auto multiplies = [&](tile::MmaOp mma) {
+      return has_axis(mma.getType(), axis.name) || mma.getK() == axis.name;
+    };
+    if (axis.kind != tile::AxisKind::fixed || shareable_size(axis.size) == axis.size ||
+        llvm::any_of(mmas, multiplies))
+      continue;
+    if (!as_released_) {
+      mlir::IRMapping mapping;
+      as_released_ = llvm::cast<tile::KernelOp>(kernel_->clone(mapping));
+      settle_axes(*as_released_, mapping);
+    }
+    axis.size = shareable_size(axis.size);
+  }
+  settle_axes(kernel_, {});
+}
+
+void Tracer::settle_axes(tile::KernelOp kernel, const mlir::IRMapping& mapping) {
+  SmallVector<mlir::Attribute> axes;
+  for (const TracedAxis& axis : axes_) {
+    axes.push_back(
+        tile::AxisAttr::get(builder_.getContext(), builder_.getStringAttr(axis.name), axis.kind, axis.size));
+  }
+  kernel.setAxesAttr(builder_.getArrayAttr(axes));
+  for (const auto& [axis, original] : llvm::reverse(idle_masks_)) {
     if (constant_of(axes_[axis].extent) != axes_[axis].size) continue;
+    Operation* mask = mapping.lookupOrDefault(original);
     const Value unmasked = mask->getOperand(1);
     mask->replaceAllUsesWith(ValueRange(unmasked));
     // The masked value is the user's, and another entry may be its mask.

@@ -83,12 +83,6 @@ tile::KernelOp Tracer::finish() {
   settle_roles(kernel_);
   record_expectations();
   pad_axes();
-  SmallVector<mlir::Attribute> axes;
-  for (const TracedAxis& axis : axes_) {
-    axes.push_back(
-        tile::AxisAttr::get(builder_.getContext(), builder_.getStringAttr(axis.name), axis.kind, axis.size));
-  }
-  kernel_.setAxesAttr(builder_.getArrayAttr(axes));
   return kernel_;
 }
 

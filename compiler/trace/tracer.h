@@ -65,6 +65,9 @@ class Tracer {
   };
 
   tile::KernelOp finish();
+  /// For the fingerprint: the finished kernel without the padding that only serves speed. Null if it has
+  /// none.
+  mlir::OwningOpRef<tile::KernelOp> take_as_released() { return std::move(as_released_); }
   [[nodiscard]] const std::vector<SizeGuard>& guards() const { return guards_; }
   [[nodiscard]] const std::vector<LaunchDescription::Scratch>& scratch() const { return scratch_; }
 
@@ -175,6 +178,9 @@ class Tracer {
 
   // padding.cpp
   void pad_axes();
+  /// Writes the sizes onto `kernel`, which `mapping` may have made a copy, and drops the masks that stay
+  /// idle.
+  void settle_axes(tile::KernelOp kernel, const mlir::IRMapping& mapping);
 
   Location location_of(const Here& here);
   void enter(Region region, Operation* holder, Block* body);
@@ -214,6 +220,7 @@ class Tracer {
   std::vector<SizeGuard> guards_;
   /// The masks along an `axis()` that fills its tile. They are needed only if `pad_axes` lengthens that tile.
   std::vector<std::pair<int, Operation*>> idle_masks_;
+  mlir::OwningOpRef<tile::KernelOp> as_released_;
   std::optional<Location> abandoned_;
 };
 

@@ -8,6 +8,25 @@ void halves(In x, Out y) {
   for (auto [m, n] : tiles(y)) y(m, n) = x(m, n) * x(m, n + y.size(1));
 }
 
+void centred(In x, Out y) {
+  const Axis n = axis(x.fixed_size(1));
+  for (auto m : tiles(x.size(0))) y(m, n) = x(m, n) - max(x(m, n), n);
+}
+
+TEST_CASE("whole warps share a row of an awkward length, and its records still apply") {
+  Rig rig = rig_for(Target::sm_90a);
+  for (const auto& [length, released] :
+       {std::pair(1200, "f38719defef6d3ca"), std::pair(2100, "b0ed108d418859a5")}) {
+    const Guarded x = rig.output(fp32, {5, length});
+    const Guarded y = rig.output(fp32, {5, length});
+    x.upload([](const Coordinates& at) { return -1 - at[0] - at[1]; });
+    const Kernel kernel = jit(centred).with("tile=1");
+    CHECK(fault_of([&] { kernel(x, y); }, y, [](const Coordinates& at) { return -at[1]; }) == "");
+    CHECK_THAT(kernel.ir("assign-layouts", rig.target, x, y), says("d:r4.t32/1"));
+    CHECK(kernel.fingerprint(x, y) == released);
+  }
+}
+
 TEST_CASE("a tensor that is also indexed at a shift may differ from its loop in size") {
   Rig rig = rig_for(Target::sm_90a);
   const Guarded x = rig.input(bf16, {5, 80});
