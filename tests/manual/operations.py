@@ -7,7 +7,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 HEADERS = ("tile.h", "language.h", "im2col.h", "roles.h", "algorithms.h")
 PAGES = ("language.md", "algorithms.md", "phases.md")
-RESULTS = r"(?:Tile|T|Axis|Loop|Each|Indexed|Patches|DType|int|void|detail::Range<.*>|std::array<Tile, [\w +]+>)"
+RESULTS = (
+    r"(?:Tile|T|Axis|Loop|Each|Indexed|Patches|DType|int|void|detail::Range<.*>|std::array<Tile, [\w +]+>)"
+)
 DECLARATION = re.compile(rf"^ *(?:\[\[nodiscard\]\] |inline |friend )?{RESULTS} (\w+)\(", re.MULTILINE)
 INTERNAL = {"operator", "set_fill", "trace_while", "close_loop", "abandon_loop"}
 INTERNAL |= {"fast_form", "fast_quotient", "multiply_add", "as_array", "combine_by"}

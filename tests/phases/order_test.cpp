@@ -5,7 +5,17 @@
 namespace kiln::test {
 namespace {
 
-enum class Kind : std::uint8_t { shift, transpose, in_place, row_sums, scatter, product, statement, kept, loop };
+enum class Kind : std::uint8_t {
+  shift,
+  transpose,
+  in_place,
+  row_sums,
+  scatter,
+  product,
+  statement,
+  kept,
+  loop
+};
 
 /// Reads the matrix `from` and changes the matrix `to`.
 struct Step {
@@ -130,7 +140,8 @@ std::string fault_of_sequence(Dice& dice) {
     for (const double value : given.download().values()) values.push_back(static_cast<int>(value));
   host.all[2] = host.all[0];
 
-  const Kernel chosen = drawn_schedule(dice, kernel.with(dice.one_in(3) ? "launches=several" : "launches=one"), x, y);
+  const Kernel chosen =
+      drawn_schedule(dice, kernel.with(dice.one_in(3) ? "launches=several" : "launches=one"), x, y);
   // The second call finds the counters as the first one left them.
   for (int call = 0; call < 2; ++call) {
     chosen(x, y);
@@ -166,7 +177,9 @@ TEST_CASE("a trip reads what the trip before it wrote, and what a loop carries r
     const Guarded x = crowded_rig(Target::sm_90a, 2, 1).output(int32, {5, 300});
     x.upload([](const Coordinates& at) { return at[1]; });
     kernel.with(schedule)(x);
-    CHECK(wrong_in(x, [](const Coordinates& at) { return (at[0] % 2 == 0 ? at[1] : 299 - at[1]) + (1 << at[0]) - 1; }) == "");
+    CHECK(wrong_in(x, [](const Coordinates& at) {
+            return (at[0] % 2 == 0 ? at[1] : 299 - at[1]) + (1 << at[0]) - 1;
+          }) == "");
   }
 }
 
@@ -178,7 +191,8 @@ TEST_CASE("trips that only the device can count keep their order too") {
     for (auto i : each(count(0)))
       for (auto n : tiles(rows.size(1))) rows(i + 1, n) = rows(i, rows.size(1) - 1 - n) + 1;
   }).with("tile=32")(Array::full(int32, {1}, 3, rig.device), x);
-  CHECK(wrong_in(x, [](const Coordinates& at) { return (at[0] % 2 == 0 ? at[1] : 299 - at[1]) + at[0]; }) == "");
+  CHECK(wrong_in(x, [](const Coordinates& at) { return (at[0] % 2 == 0 ? at[1] : 299 - at[1]) + at[0]; }) ==
+        "");
 }
 
 TEST_CASE("an atomic outside tiles happens once, and the tiles see what it gave") {
