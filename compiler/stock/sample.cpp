@@ -29,8 +29,10 @@ double reference(const Sampling& sampling, const Element& element) {
   };
   double left = 0;
   for (const std::int64_t token : order) left += weight(token) * sampling.top_p * (1 + 1e-5);
-  for (auto token = order.begin(); token != order.end() && left > 0; left -= weight(*token++))
-    if (static_cast<double>(*token) == element.found && weight(*token) > 0) return element.found;
+  for (const std::int64_t token : order) {
+    if (static_cast<double>(token) == element.found && left > 0 && weight(token) > 0) return element.found;
+    left -= weight(token);
+  }
   return static_cast<double>(order[0]);
 }
 

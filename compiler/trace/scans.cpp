@@ -173,6 +173,7 @@ Tile detail::place_of_extreme(const Operand& x, const Axis& axis, bool largest) 
   const Traced value = line.tracer.read(x);
   line.tracer.require_axis(largest ? "argmax" : "argmin", value, line.tracer.id_of(axis));
   const Tile is_extreme = x == (largest ? max(x, axis) : min(x, axis));
+  // NOLINTNEXTLINE(misc-redundant-expression): a NaN is the extreme.
   return min(where(is_float(dtype_of(value)) ? is_extreme || x != x : is_extreme, axis, INT32_MAX), axis);
 }
 

@@ -136,7 +136,8 @@ Scores padded(double padding, int count) {
 /// Scores that differ by little beside what they share, and rise from one tile to the next.
 Scores offset_by(double offset) {
   return {fmt::format("scores near {:g}", offset), [=](std::int64_t n) {
-            return static_cast<float>(offset + static_cast<double>((n % 3) + (n / 100)));
+            const auto steps = (n % 3) + (n / 100);
+            return static_cast<float>(offset + static_cast<double>(steps));
           }};
 }
 
