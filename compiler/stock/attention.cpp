@@ -1,81 +1,74 @@
 #include "compiler/kernels/attention.cpp"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
 #include "compiler/jit/former.h"
+#include "compiler/stock/attention_family.h"
 #include "compiler/stock/options.h"
 
 namespace kiln {
 namespace {
 
-double reference(const Attention& attention, double cap, const Element& element) {
-  const HostArray& q = element.tensors[0];
-  const HostArray& k = element.tensors[1];
-  const HostArray& v = element.tensors[2];
-  const std::int64_t b = element.at[0];
-  const std::int64_t h = element.at[1];
-  const std::int64_t m = element.at[2];
+double reference(const AttentionOptions& options, bool scaled, const Element& element) {
+  const HostArray &q = element.tensors[0], &k = element.tensors[1], &v = element.tensors[2];
+  const auto [b, h, m] = std::array{element.at[0], element.at[1], element.at[2]};
+  const auto scale = [&](int i) { return scaled ? number_of(element.arguments.end()[i - 3]) : 1; };
   const std::int64_t shared = h / (q.size(1) / k.size(1));
+  const bool is_lse = element.output == 4;
   std::vector<double> query(q.size(3));
-  for (std::int64_t d = 0; d < q.size(3); ++d) query[d] = q(b, h, m, d) / std::sqrt(q.size(3));
-  double top = std::numeric_limits<double>::lowest();
-  double total = 0;
-  double sum = 0;
+  for (std::int64_t d = 0; d < q.size(3); ++d)
+    query[d] = q(b, h, m, d) * scale(0) * scale(1) / std::sqrt(q.size(3));
+  WeightedMean result;
   for (std::int64_t n = 0; n < k.size(2); ++n) {
-    const std::int64_t ahead = n - (m + k.size(2) - q.size(2));
-    if ((attention.causal && ahead > 0) || (attention.window > 0 && std::abs(ahead) >= attention.window))
-      continue;
+    if (!options.sees(m + k.size(2) - q.size(2), n)) continue;
     double score = 0;
     for (std::int64_t d = 0; d < q.size(3); ++d) score += query[d] * k[{b, shared, n, d}];
-    if (cap > 0) score = cap * std::tanh(score / cap);
-    const double kept = std::exp(top - std::max(top, score));
-    top = std::max(top, score);
-    total = total * kept + std::exp(score - top);
-    sum = sum * kept + std::exp(score - top) * v(b, shared, n, element.at[3]);
+    result.add(options.capped(score), is_lse ? 0 : v(b, shared, n, element.at[3]));
   }
-  return total == 0 ? 0 : sum / total;
-}
-
-int whole_number(const Settings& settings, const std::string& option) {
-  constexpr int widest = 1 << 30;  // A position plus the window must fit int32.
-  return static_cast<int>(whole_option("attention", settings, option, widest));
+  return is_lse ? result.log_total() : result.mean() * scale(2);
 }
 
 Kernel make(const Settings& settings) {
-  Attention attention{.causal = settings["causal"] == "on", .window = whole_number(settings, "window")};
-  const double cap = whole_number(settings, "softcap");
-  if (cap > 0) attention.scores = [cap](const Tile& x, const Attention::Place&) { return soft_cap(x, cap); };
-  // Random keys have as many heads and rows as the queries, unless their own are given.
-  const auto size = [&](const char* own, const char* of_queries) -> std::string {
-    const bool has_file = settings.rank("k") > 0 || settings.rank("v") > 0;
-    return settings.sizes.contains(of_queries) && !settings.sizes.contains(own) && !has_file ? of_queries
-                                                                                             : own;
-  };
-  const std::string keys = "[b," + size("kv", "h") + "," + size("t", "s") + ",d]";
-  Declaration declaration("attention(q[b,h,s,d], k" + keys + ", v" + keys + ", o[b,h,s,d])");
+  const AttentionOptions options("attention", settings);
+  const bool has_lse = settings["lse"] == "on", scaled = settings["scales"] == "on";
+  const std::string keys = sizes_of_keys(settings);
+  Declaration declaration("attention(q[b,h,s,d], k" + keys + ", v" + keys + ", o[b,h,s,d]" +
+                          (has_lse ? ", lse[b,h,s]" : "") +
+                          (scaled ? ", q_scale=1.0, k_scale=1.0, v_scale=1.0)" : ")"));
   declaration.set_types(settings.type("dtype"), {"o"});
-  declaration.reference = [=](const Element& element) { return reference(attention, cap, element); };
-  declaration.flops = [=](const Sizes& sizes) {
-    const std::int64_t s = sizes.at("s");
-    const std::int64_t t = sizes.contains("t") ? sizes.at("t") : s;
-    const std::int64_t reach = attention.window > 0 ? attention.window : s + t;
-    double pairs = 0;
-    for (std::int64_t at = t - s; at < t; ++at) {
-      const std::int64_t end = std::min(t, at + (attention.causal ? 1 : reach));
-      pairs +=
-          static_cast<double>(std::max<std::int64_t>(0, end - std::max<std::int64_t>(0, at - reach + 1)));
-    }
-    return 4 * pairs * sizes.at("b") * sizes.at("h") * sizes.at("d");
-  };
-  return jit(attention, declaration);
+  if (has_lse) declaration["lse"].dtype = fp32;
+  if (settings.type("dtype") == e4m3) {
+    declaration["o"].dtype = bf16;
+    declaration.tolerance = tolerance_of(e4m3) / 2;  // The weights are rounded to it.
+  }
+  declaration.reference = [=](const Element& element) { return reference(options, scaled, element); };
+  declaration.flops = [=](const Sizes& sizes) { return 2 * flops_of_scores(options, sizes); };
+  if (!has_lse && !scaled) return jit(static_cast<const Attention&>(options), declaration);
+  if (!scaled)
+    return jit([=](In q, In k, In v, Out o, Out lse) { masked_attention(options, {}, q, k, v, o, &lse); },
+               declaration);
+  using Number = const Scalar&;
+  if (!has_lse) {
+    return jit(
+        [=](In q, In k, In v, Out o, Number of_q, Number of_k, Number of_v) {
+          masked_attention(options, {cast(of_q, fp32) * of_k, of_v}, q, k, v, o, nullptr);
+        },
+        declaration);
+  }
+  return jit(
+      [=](In q, In k, In v, Out o, Out lse, Number of_q, Number of_k, Number of_v) {
+        masked_attention(options, {cast(of_q, fp32) * of_k, of_v}, q, k, v, o, &lse);
+      },
+      declaration);
 }
 
 const bool registered = register_stock({
     .name = "attention",
     .summary = "o = softmax(q k' / sqrt(d)) v for each head; h / kv heads share their keys and values",
-    .options = {Family::dtype_option(), {"causal", {"off", "on"}}, {"window", {"0"}}, {"softcap", {"0"}}},
+    .options = {{"dtype", {"bf16", "fp16", "fp32", "tf32", "e4m3"}},
+                {"causal", {"off", "on"}},
+                {"window", {"0"}},
+                {"softcap", {"0"}},
+                {"lse", {"off", "on"}},
+                {"scales", {"off", "on"}}},
     .sizes = {{"b", 1}, {"h", 2}, {"s", 256}, {"d", 64}, {"kv", 2}, {"t", 256}},
     .make = make,
 });
@@ -84,7 +77,7 @@ const bool registered = register_stock({
 
 void Attention::operator()(In q, In k, In v, Out o) const {
   if (former::is_wanted()) return former::attention(*this, q, k, v, o);
-  masked_attention(*this, q, k, v, o);
+  masked_attention(*this, {}, q, k, v, o, nullptr);
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// Reads the options of stock kernels that take a number.
+// The numbers that stock kernels are given: as options, as scalars, and as example data.
 #pragma once
 
 #include <fmt/core.h>
@@ -22,6 +22,19 @@ inline double real_option(std::string_view kernel, const Settings& settings, con
   const std::optional<double> number = parse_real(settings[option]);
   if (number && *number >= least && *number <= most) return *number;
   throw UserError(fmt::format("{}: {} takes a number from {} to {}", kernel, option, least, most));
+}
+
+inline double number_of(const Argument& scalar) {
+  return scalar.kind == Argument::Kind::real ? scalar.real : static_cast<double>(scalar.integer);
+}
+
+/// Spread evenly over [0, 1), for inputs whose examples cannot be standard normal.
+inline double example_fraction(const Coordinates& at, std::uint64_t salt = 0) {
+  for (const std::int64_t coordinate : at) {
+    salt = (salt + coordinate + 1) * 0x9e3779b97f4a7c15;
+    salt ^= salt >> 29U;
+  }
+  return static_cast<double>(salt >> 11U) * 0x1p-53;
 }
 
 }  // namespace kiln

@@ -2,16 +2,17 @@
 
 #include <cmath>
 
+#include "compiler/stock/options.h"
+
 namespace kiln {
 namespace {
 
 double reference(const Element& element) {
   const HostArray& x = element.tensors[0];
   const HostArray& w = element.tensors[1];
-  const Argument& eps = element.arguments[3];
   double squares = 0;
   for (std::int64_t n = 0; n < x.size(1); ++n) squares += std::pow(x(element.at[0], n), 2);
-  const double padding = eps.kind == Argument::Kind::real ? eps.real : static_cast<double>(eps.integer);
+  const double padding = number_of(element.arguments[3]);
   return x[element.at] / std::sqrt(squares / static_cast<double>(x.size(1)) + padding) * w(element.at[1]);
 }
 

@@ -58,10 +58,7 @@ Kernel make(const Settings& settings) {
   const std::array defaults{given.temperature, given.top_k, given.top_p, static_cast<double>(seed)};
   for (std::size_t i = 0; i < defaults.size(); ++i) declaration.parameters[2 + i].value = defaults.at(i);
   declaration.reference = [](const Element& element) {
-    const auto number = [&](std::size_t i) {
-      const Argument& argument = element.arguments[i];
-      return argument.kind == Argument::Kind::real ? argument.real : static_cast<double>(argument.integer);
-    };
+    const auto number = [&](std::size_t i) { return number_of(element.arguments[i]); };
     return reference({number(2), number(3), number(4)}, element);
   };
   return jit(::sample, declaration);

@@ -1,4 +1,6 @@
 // Ordinary ways to index a tensor, which must be accepted, be exact and move whole vectors.
+#include <ranges>
+
 #include "tests/kernels/dice.h"
 
 namespace kiln::test {
@@ -47,7 +49,7 @@ TEST_CASE("a tensor that is also indexed at a shift may differ from its loop in 
   CHECK(fault_of([&] { dot(x, y, sums); }, sums,
                  [&](const Coordinates& at) {
                    double total = 0;
-                   for (int n = 0; n < 40; ++n) total += host(at[0], n) + host(at[0], n + 1);
+                   for (const int n : std::views::iota(0, 40)) total += host(at[0], n) + host(at[0], n + 1);
                    return total;
                  }) == "");
   const Kernel doubled = jit([](In from, Out to) {

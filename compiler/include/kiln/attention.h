@@ -1,4 +1,4 @@
-// The stock attention kernel, for callers that change its scores.
+// The stock attention kernels, for callers that change their scores.
 #pragma once
 
 #include <functional>
@@ -23,6 +23,15 @@ struct Attention {
   std::function<Tile(const Tile& scores, const Place& at)> scores;
 
   void operator()(In q, In k, In v, Out o) const;
+};
+
+/// The same options over a paged cache, as in `jit(DecodeAttention{{.scores = alibi}})`. The arguments are
+/// those of the stock kernels.
+struct DecodeAttention : Attention {
+  void operator()(In q, In k, In v, In pages, In lengths, Out o) const;
+};
+struct PrefillAttention : Attention {
+  void operator()(In q, In k, In v, In pages, In lengths, In starts, Out o) const;
 };
 
 }  // namespace kiln
