@@ -75,9 +75,9 @@ TensorAccess TensorAccess::of(Operation* op) {
   return {access.getView(), access.getIndices(), access.getLimits(), access.getShape()};
 }
 
-StringAttr TensorAccess::dense_axis() const {
-  if (type().getDense() < 0) return {};
-  const Value index = indices[type().getDense()];
+StringAttr TensorAccess::axis_along(int dimension) const {
+  if (dimension < 0) return {};
+  const Value index = indices[dimension];
   StringAttr best;
   int most = 1;
   for (const StringAttr axis : axes_of(index.getType())) {

@@ -16,7 +16,9 @@ struct TensorAccess {
 
   [[nodiscard]] tile::ViewType type() const { return llvm::cast<tile::ViewType>(view.getType()); }
   /// The axis whose neighbours lie next to each other in memory, if any.
-  [[nodiscard]] StringAttr dense_axis() const;
+  [[nodiscard]] StringAttr dense_axis() const { return axis_along(type().getDense()); }
+  /// The same if `dimension` had stride 1.
+  [[nodiscard]] StringAttr axis_along(int dimension) const;
   /// A power of two that divides the index at which each row along that axis starts.
   [[nodiscard]] int row_start_divisor() const;
   /// Bytes, up to 16, that divide the address at which each row along the dense axis starts.

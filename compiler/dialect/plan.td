@@ -21,7 +21,8 @@ def Tile_PhaseAttr : Tile_PlanAttr<"Phase", "phase"> {
   let parameters = (ins DefaultValuedParameter<"Work", "Work::persistent">:$work, Tile_Number<"0">:$splits,
                         Tile_Number<"1">:$group, Tile_Number<"1">:$clusterRows, Tile_Number<"1">:$clusterColumns,
                         Tile_Switch:$pair, Tile_Number<"1">:$spread, Tile_Number<"0">:$sms, Tile_Switch:$dependent,
-                        Tile_Number<"0">:$keep, Tile_Number<"0">:$prefetch, Tile_Switch:$stream);
+                        Tile_Number<"0">:$keep, Tile_Number<"0">:$prefetch, Tile_Switch:$stream,
+                        Tile_Switch:$invariant);
   let extraClassDeclaration = [{
     /// CTAs of a cluster along the domain's last axis but one (0) or its last (1), and in all.
     int clusterSide(std::size_t side) const { return side == 0 ? getClusterRows() : getClusterColumns(); }

@@ -10,7 +10,7 @@ using EmitError = llvm::function_ref<mlir::InFlightDiagnostic()>;
 
 LogicalResult tile::PhaseAttr::verify(EmitError error, Work work, int splits, int group, int rows,
                                       int columns, bool pair, int spread, int sms, bool /*dependent*/,
-                                      int keep, int prefetch, bool /*stream*/) {
+                                      int keep, int prefetch, bool /*stream*/, bool /*invariant*/) {
   if (std::min({group, rows, columns, spread}) < 1 || std::min({sms, keep, prefetch}) < 0)
     return error() << "a phase has a count out of range";
   if ((work == Work::splitk) != (splits > 0))

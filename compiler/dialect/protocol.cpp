@@ -44,20 +44,23 @@ Protocol protocol_of(sched::ChannelOp channel) {
     return protocol;
   }
 
+  // Only the leader of a pair issues MMAs.
+  const tile::PhaseAttr phase = phase_of(kernel_of(channel));
+  const bool to_leader = to_tensor_cores && phase.getPair();
   int full = 1;
   protocol.full = channel.getWriter() == Agent::tcgen05 ? Signal::tensor_cores : Signal::bytes;
   if (written_by_threads(channel)) {
-    protocol.full = copies ? Signal::threads_after_copies : Signal::threads;
-    full = writing_warps * warp_size * (copies ? 2 : 1);
+    protocol.full = copies      ? Signal::threads_after_copies
+                    : to_leader ? Signal::threads_of_pair
+                                : Signal::threads;
+    full = writing_warps * warp_size * (copies || to_leader ? 2 : 1);
   }
   int empty = 0;
   protocol.empty = read_by_threads(channel) ? Signal::warps_after_meeting : Signal::warps;
   if (to_tensor_cores) protocol.empty = Signal::tensor_cores;
   for (sched::RoleOp consumer : consumers)
     empty += to_tensor_cores ? 1 : static_cast<int>(consumer.getWarps());
-  // Only the leader of a pair issues MMAs.
-  const tile::PhaseAttr phase = phase_of(kernel_of(channel));
-  if (channel.getClustered() && !(to_tensor_cores && phase.getPair())) empty *= phase.clusterSize();
+  if (channel.getClustered() && !to_leader) empty *= phase.clusterSize();
   protocol.arrivals = {full, std::max(empty, 1)};
   return protocol;
 }

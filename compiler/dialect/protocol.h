@@ -11,6 +11,7 @@ struct Protocol {
     team_barrier,          ///< The other side meets the whole role at its barrier.
     copy_group,            ///< The same, once it has waited for its own `cp.async` group.
     threads,               ///< Each thread arrives on an mbarrier.
+    threads_of_pair,       ///< Each thread of both CTAs arrives on the leader's.
     threads_after_copies,  ///< Each arrives twice: for its stores, and when its `cp.async`s land.
     bytes,                 ///< The mbarrier counts the bytes that arrive.
     tensor_cores,          ///< They arrive when their work is done.

@@ -114,7 +114,7 @@ Value condition_of(Operation* loop) {
 tile::PhaseAttr phase_of(tile::KernelOp kernel) {
   if (const tile::PhaseAttr phase = kernel.getPhaseAttr()) return phase;
   return tile::PhaseAttr::get(kernel.getContext(), tile::Work::persistent, 0, 1, 1, 1, false, 1, 0, false, 0,
-                              0, false);
+                              0, false, false);
 }
 
 tile::TeamAttr team_of(tile::KernelOp kernel) {

@@ -1,6 +1,7 @@
 #include "compiler/jit/reference.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kiln::detail {
 namespace {
@@ -25,15 +26,15 @@ Outputs download_outputs(const Declaration& declaration, Device& device,
   return download(declaration, device, arguments, Access::out);
 }
 
-double tolerance_for(const Declaration& declaration, std::span<const Argument> arguments) {
+double tolerance_for(const Declaration& declaration, std::span<const Argument> arguments, int output) {
   if (declaration.tolerance) return *declaration.tolerance;
   double tolerance = 0;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].kind != Argument::Kind::tensor) continue;
     const double own = tolerance_of(arguments[i].tensor.dtype);
     // The reference reads an input exactly, so an 8-bit one tells only that the arithmetic may be coarse.
-    tolerance = std::max(
-        tolerance, is_written(declaration.parameters[i].access) ? own : std::min(own, tolerance_of(bf16)));
+    const bool judged = output < 0 ? is_written(declaration.parameters[i].access) : std::cmp_equal(i, output);
+    tolerance = std::max(tolerance, judged ? own : std::min(own, tolerance_of(bf16)));
   }
   return tolerance;
 }
@@ -53,7 +54,7 @@ Comparison Reference::compare(const Outputs& outputs, double seconds) const {
         [&](const Coordinates& at) {
           return declaration_.reference({inputs_, arguments_, output, at, outputs[output][at]});
         },
-        tolerance_for(declaration_, arguments_), seconds);
+        tolerance_for(declaration_, arguments_, output), seconds);
     if (total && !one) total.first_wrong = parameter.name + one.first_wrong;
     total.count += one.count;
     total.checked += one.checked;

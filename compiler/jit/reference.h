@@ -14,8 +14,8 @@ using Outputs = std::vector<HostArray>;
 
 Outputs download_outputs(const Declaration& declaration, Device& device, std::span<const Argument> arguments);
 
-/// The declared tolerance, or else that of the coarsest type.
-double tolerance_for(const Declaration& declaration, std::span<const Argument> arguments);
+/// The declared tolerance, or else that of the coarsest type. With `output`, other outputs count as inputs.
+double tolerance_for(const Declaration& declaration, std::span<const Argument> arguments, int output = -1);
 
 class Reference {
  public:

@@ -110,6 +110,7 @@ void for_each_key(Visit visit) {
   visit("hoist", &Schedule::hoist, Switch{});
   visit("pages", &Schedule::pages, Names{pages_names});
   visit("ring", &Schedule::ring, Switch{});
+  visit("invariant", &Schedule::invariant, Switch{});
   visit("launches", &Schedule::launches, Names{launches_names});
 }
 
@@ -148,7 +149,7 @@ Schedule read_item(std::string_view key, std::string value) {
     const std::string_view number = key.substr(phase_prefix.size(), dot - phase_prefix.size());
     item.phases.resize(read_count("the N of phaseN.KEY", number, {last_phase}));
     const std::string_view own = key.substr(dot + 1);
-    if (own == "launches" || own == "repack" || own.starts_with(phase_prefix))
+    if (own == "launches" || own == "repack" || own == "invariant" || own.starts_with(phase_prefix))
       throw UserError(fmt::format("schedule: {} is for the whole kernel; leave out {}", in_quotes(own),
                                   key.substr(0, dot + 1)));
     item.phases.back() = read_item(own, std::move(value));

@@ -21,6 +21,10 @@ const Wrapper barrier_arrive_at = statement(
     "barrier_arrive_at", "int barrier, int cta",
     "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }",
     R"("r"(barrier), "r"(cta) )");
+const Wrapper publish_to_leader = statement("publish_to_leader", "int barrier",
+                                            "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, 0; "
+                                            "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [a]; }",
+                                            R"("r"(barrier) )");
 const Wrapper barrier_expect =
     statement("barrier_expect", "int barrier, int bytes",
               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", R"("r"(barrier), "r"(bytes) )");
@@ -163,6 +167,7 @@ void lower_commit(ThreadCode& t, sched::ChannelOp channel, bool filled) {
   if (signal == Signal::copy_group) t.call(commit_copies);
   if (!filled) return;
   if (signal == Signal::threads) t.call(barrier_arrive, filling_barrier(t, channel));
+  if (signal == Signal::threads_of_pair) t.call(publish_to_leader, filling_barrier(t, channel));
   if (signal == Signal::threads_after_copies) t.call(arrive_after_copies, filling_barrier(t, channel));
   if (signal == Signal::tensor_cores) {
     t.when(t.acts_for(Agent::tcgen05),
@@ -177,8 +182,9 @@ void lower(ThreadCode& t, sched::WaitOp wait) {
   sched::ChannelOp channel = channel_of(wait);
   const Cursor at = cursor(t, channel, "use");
   if (channel.getArrivals()) {
+    const bool from_peer = protocol_of(channel).full == Signal::threads_of_pair;
     t.when(t.acts_for(channel.getReader()),
-           [&] { await_barrier(t, full_barrier(t, channel, slot_of(t, at)), t.get(at.phase)); });
+           [&] { await_barrier(t, full_barrier(t, channel, slot_of(t, at)), t.get(at.phase), from_peer); });
   } else {
     if (protocol_of(channel).full == Signal::copy_group) t.call(t.use(wait_for_copies, wait.getAhead()));
     t.team_barrier();

@@ -56,7 +56,7 @@ Wrapper mma_instruction(int ctas, DType operand) {
 }
 
 /// `block` is how many elements share a scale.
-Wrapper scaled_instruction(bool four_bits, int block) {
+Wrapper scaled_instruction(int ctas, bool four_bits, int block) {
   const std::string_view kind = four_bits ? "mxf4nvf4" : "mxf8f6f4";
   const std::string name = fmt::format("tcgen05_mma_{}_block{}", kind, block);
   return {
@@ -64,18 +64,22 @@ Wrapper scaled_instruction(bool four_bits, int block) {
       fmt::format(
           R"(__device__ __forceinline__ void {}(int sums, long long a, long long b, int instruction, bool accumulate, int a_scales, int b_scales) {{
   asm volatile("{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n"
-               "tcgen05.mma.cta_group::1.kind::{}.block_scale.block{} [%0], %1, %2, %3, [%5], [%6], p; }}"
+               "tcgen05.mma.cta_group::{}.kind::{}.block_scale.block{} [%0], %1, %2, %3, [%5], [%6], p; }}"
                ::"r"(sums), "l"(a), "l"(b), "r"(instruction), "r"((int)accumulate), "r"(a_scales), "r"(b_scales) : "memory");
 }})",
-          name, kind, block),
+          name, ctas, kind, block),
       Feature::tcgen05};
 }
 
-const Wrapper copy_to_columns{"tcgen05_copy",
-                              R"(// 32 rows of 16 bytes, into four columns of each quarter of the lanes.
-__device__ __forceinline__ void tcgen05_copy(int to, long long from) {
-  asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(to), "l"(from) : "memory");
-})"};
+/// In a pair, each CTA copies from its own shared memory.
+Wrapper copy_to_columns(int ctas) {
+  return {"tcgen05_copy",
+          fmt::format(R"(// 32 rows of 16 bytes, into four columns of each quarter of the lanes.
+__device__ __forceinline__ void tcgen05_copy(int to, long long from) {{
+  asm volatile("tcgen05.cp.cta_group::{}.32x128b.warpx4 [%0], %1;" ::"r"(to), "l"(from) : "memory");
+}})",
+                      ctas)};
+}
 
 /// In tensor memory, a column holds four scales of each of 32 rows.
 int columns_of(Value scales) {
@@ -107,7 +111,7 @@ void copy_scales(ThreadCode& t, sched::MmaIntoOp mma) {
   for (const Value scales : mma.getScales().take_front(2)) {
     const StringRef blocks = buffer_of(scales).getColumnAxis();
     t.repeat(columns_of(scales) / 4, "i", [&](const Int& i) {
-      t.call(copy_to_columns, {to + i * 4, descriptor(t, scales, blocks, fields, i * 32, 0)});
+      t.call(copy_to_columns(t.cta_group()), {to + i * 4, descriptor(t, scales, blocks, fields, i * 32, 0)});
     });
     to = to + columns_of(scales);
   }
@@ -169,7 +173,8 @@ void lower(ThreadCode& t, sched::MmaIntoOp mma) {
         inputs[3] = first % 4 * next_scale_byte + instruction;
         inputs.push_back(t.index(scales[2]) + first / 4 * (acc.getRows() / 32) + i * 4);
         inputs.push_back(t.index(scales[2]) + columns_of(scales[0]) + first / 4 * (acc.getColumns() / 32));
-        t.call(scaled_instruction(shape.a == uint8, (shape.a == uint8 ? 64 : 32) / per_step), inputs);
+        t.call(scaled_instruction(t.cta_group(), shape.a == uint8, (shape.a == uint8 ? 64 : 32) / per_step),
+               inputs);
       });
     });
   });

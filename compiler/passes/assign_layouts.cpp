@@ -144,6 +144,7 @@ class Assigner {
       }
       if (isa<tile::AccessOpInterface>(op)) accesses.push_back(TensorAccess::of(op));
     }
+    if (phase_of(kernel_).getInvariant()) return add_row_major_anchors(accesses);
     // The largest tile decides. Among equals, the narrowest elements do, since they need the longest vectors.
     const auto weight = [&](const TensorAccess& access) {
       return std::tuple(element_count(kernel_, access.shape), access.dense_axis() != nullptr,
@@ -155,6 +156,19 @@ class Assigner {
     for (const TensorAccess& access : ranked)
       anchors_.push_back(accumulators_.empty() ? shared_by(access, accesses)
                                                : coalesced(access, warps_ * warp_size));
+  }
+
+  /// A layout decides the order of a sum, so these do not depend on strides or on alignment.
+  void add_row_major_anchors(SmallVector<TensorAccess> accesses) {
+    const auto weight = [&](const TensorAccess& access) {
+      return std::pair(element_count(kernel_, access.shape), -element_bytes(access.type()));
+    };
+    llvm::stable_sort(accesses,
+                      [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
+    for (const TensorAccess& access : accesses) {
+      anchors_.push_back(blocked(access.shape, access.axis_along(access.type().getRank() - 1),
+                                 warps_ * warp_size, 16 / element_bytes(access.type())));
+    }
   }
 
   [[nodiscard]] const Layout* anchor_of(Type type) const {

@@ -10,9 +10,10 @@ namespace kiln::compiler {
 
 void attach_plan(tile::KernelOp kernel, const Plan& plan) {
   mlir::MLIRContext* context = kernel.getContext();
-  kernel.setPhaseAttr(tile::PhaseAttr::get(
-      context, static_cast<tile::Work>(plan.work), plan.splits, plan.group, plan.cluster[0], plan.cluster[1],
-      plan.pair, plan.spread, plan.sms, plan.dependent, plan.keep, plan.prefetch, plan.stream));
+  kernel.setPhaseAttr(tile::PhaseAttr::get(context, static_cast<tile::Work>(plan.work), plan.splits,
+                                           plan.group, plan.cluster[0], plan.cluster[1], plan.pair,
+                                           plan.spread, plan.sms, plan.dependent, plan.keep, plan.prefetch,
+                                           plan.stream, plan.invariant));
   kernel.setTeamAttr(tile::TeamAttr::get(context, plan.warps, plan.specialize, plan.hoist, plan.teams));
   for (auto [access, own] : llvm::zip_equal(collect<tile::AccessOpInterface>(kernel), plan.transfers)) {
     if (own.path == TransferPlan::Path::direct) continue;

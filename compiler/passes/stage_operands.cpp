@@ -156,8 +156,9 @@ class Stager {
     auto load = use.get().getDefiningOp<tile::LoadOp>();
     const StringAttr blocks = *llvm::find_if(axes_of(load.getType()),
                                              [&](StringAttr axis) { return !has_axis(mma.getType(), axis); });
+    // Both CTAs of a pair signal the leader, which `cp.async` cannot do.
     enter({load, load, buffer_for(load, mn, blocks, sched::Arrangement::scales)}, use,
-          copier_of(load, blocks), Agent::tcgen05);
+          phase_.getPair() ? Agent::threads : copier_of(load, blocks), Agent::tcgen05);
   }
 
   /// Whether a ring holds this load already, for an MMA or another fetch. `fetch` then reads it there.

@@ -120,6 +120,7 @@ class Chooser {
   void add(Schedule best, std::span<const Phase> phases, std::vector<Schedule> requests, Setting setting) {
     std::vector<std::vector<Candidate>> plans;
     double microseconds = 0;
+    best.invariant = request_.invariant;
     for (const auto& [index, phase] : llvm::enumerate(phases)) {
       requests[index].repack = best.repack;
       setting.counts_repacking = index == 0;
@@ -133,6 +134,7 @@ class Chooser {
       thin_out(plans.back(), std::max<std::size_t>(most_variants / phases.size(), 1));
       for (Candidate& candidate : plans.back()) {
         candidate.schedule.repack.reset();
+        candidate.schedule.invariant.reset();
         candidate.microseconds *= runs_of(sequence_, static_cast<int>(index), setting.arguments);
       }
       best.phases.push_back(plans.back().front().schedule);

@@ -5,6 +5,7 @@
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/facts.h"
 #include "compiler/analysis/obstacles.h"
+#include "compiler/phases/invariance.h"
 #include "compiler/plan/explain.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/search.h"
@@ -85,16 +86,38 @@ Phase::Phase(Unit& unit, std::span<const Pass> passes, const Signature& signatur
 }
 
 std::vector<Candidate> Phase::plan(const Schedule& request, const Setting& setting) const {
+  if (request.invariant != true) return plan(facts_, repacked_facts_, request, setting);
+  Unit unit;
+  unit.parse(text_);
+  const Schedule keys = invariant_keys(unit.kernel<tile::KernelOp>(), settled_, setting);
+  // Merging would drop the suffixed keys that a plain one stands for, so those are compared by themselves.
+  const auto agree = [](const auto& given, const auto& fixed, const auto& usual) {
+    return llvm::all_of(given, [&](const auto& key) {
+      return key.second == (fixed.contains(key.first) ? fixed.at(key.first) : usual);
+    });
+  };
+  Schedule plain = request;
+  plain.own_mma = keys.own_mma;
+  plain.own_swap = keys.own_swap;
+  if (plain.with(keys) != keys.with(plain) || !agree(request.own_mma, keys.own_mma, keys.mma) ||
+      !agree(request.own_swap, keys.own_swap, keys.swap))
+    throw UserError(
+        fmt::format("schedule: invariant=on fixes {} for this kernel; leave those keys out", keys.str()));
+  return plan(without_splits(facts_), without_splits(repacked_facts_), request.with(keys), setting);
+}
+
+std::vector<Candidate> Phase::plan(const KernelFacts& facts, const KernelFacts& repacked_facts,
+                                   const Schedule& request, const Setting& setting) const {
   const Chip& chip = setting.chip;
   const std::span<const Argument> arguments = setting.arguments;
   const int sms = serial_ ? 1 : usable_sms(setting, request);
-  const Problem problem(facts_, chip, sms, arguments, request.expected);
+  const Problem problem(facts, chip, sms, arguments, request.expected);
 
   const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
   const bool has_empty_input = std::ranges::any_of(repacked_, is_empty);
   std::optional<Problem> repacked;
   if (!repacked_.empty() && !has_empty_input) {
-    repacked.emplace(repacked_facts_, chip, sms, arguments, request.expected);
+    repacked.emplace(repacked_facts, chip, sms, arguments, request.expected);
     for (const int position : repacked_) {
       const Tensor& tensor = arguments[position].tensor;
       repacked->pitch_alignment[position] = line_bytes;
@@ -110,7 +133,7 @@ std::vector<Candidate> Phase::plan(const Schedule& request, const Setting& setti
   }
   if (has_empty_input) {
     // No tensor map describes an empty operand, and a cluster would have nothing of it to share.
-    check_request(request, facts_, chip);
+    check_request(request, facts, chip);
     wanted.cluster.clear();
     wanted.pair.reset();
   }

@@ -38,6 +38,9 @@ class Phase {
   void open(Unit& unit, const Schedule& schedule, Target target, const IrObserver& observer = {}) const;
 
  private:
+  [[nodiscard]] std::vector<Candidate> plan(const KernelFacts& facts, const KernelFacts& repacked_facts,
+                                            const Schedule& request, const Setting& setting) const;
+
   std::vector<std::pair<std::string_view, std::string>> history_;  ///< For observers: the IR before `text_`.
   std::string text_;
   std::string line_;

@@ -245,7 +245,6 @@ class Checker {
       if (!plan_.pair) break;
       if (plan_.mmas[mma.index].kind != MmaKind::tcgen05 || plan_.mmas[mma.index].swap)
         return cannot("needs mma=tcgen05 swap=off");
-      if (mma.scale_block > 0) return cannot("takes no scales");
       if (mma.a.transfer < 0 || mma.b.transfer < 0)
         return cannot("needs operands that are loaded, not computed");
       if (cluster_side(problem_, plan_, mma.m) != 2)

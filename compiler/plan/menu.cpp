@@ -143,7 +143,9 @@ std::vector<Sharing> Menu::multicasts(const Plan& plan, bool widely) const {
   } else {
     for (const std::array<int, 2>& cluster : clusters(plan, widely)) all.push_back({cluster});
   }
-  if (!request_.pair && plan.mma == Mma::tcgen05 && !plan.swap &&
+  // In a pair, threads must wait for each load of scales, so that is only taken on request.
+  const bool has_scales = std::ranges::any_of(facts_.transfers, &TransferFacts::scales);
+  if (!request_.pair && plan.mma == Mma::tcgen05 && !plan.swap && !has_scales &&
       std::ranges::count(all, std::array{2, 1}, &Sharing::cluster) > 0) {
     all.push_back({{2, 1}, true});
   }
@@ -252,7 +254,9 @@ std::vector<std::pair<Work, int>> Menu::distributions(const Plan& plan, const Fo
   resident.work = Work::persistent;
   const double workers = worker_count(problem_, resident, footprint);
   const double tiles = cluster_tiles(problem_, plan);
-  if (tiles > (facts_.mmas.empty() ? 1 : 16) * workers) return all;
+  // A split deals tiles in turn, which leaves those of a causal mask unbalanced.
+  const bool only_fills = facts_.mmas.empty() || facts_.axes[facts_.split_axis].windowed;
+  if (tiles > (only_fills ? 1 : 16) * workers) return all;
   if (!facts_.countable) {
     // Among ragged groups, Stream-K's bookkeeping may not fit the registers.
     all.emplace_back(Work::splitk, 4);

@@ -110,7 +110,8 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts, const Chip& chi
             .ring = schedule.ring.value_or(!facts.mmas.empty()),
             .keep = schedule.keep.value_or(0),
             .prefetch = schedule.prefetch.value_or(0),
-            .stream = schedule.stream.value_or(false)};
+            .stream = schedule.stream.value_or(false),
+            .invariant = schedule.invariant.value_or(false)};
   if (schedule.cluster.size() == 2) plan.cluster = {schedule.cluster[0], schedule.cluster[1]};
   arrange_mmas(facts, schedule, plan);
   // A late MMA's registers leave no room for another operand.

@@ -70,6 +70,7 @@ struct Plan {
   int keep = 0;
   int prefetch = 0;
   bool stream = false;
+  bool invariant = false;
 
   /// A cluster's tiles, and its CTAs.
   [[nodiscard]] int tiles() const { return cluster[0] * cluster[1]; }

@@ -188,6 +188,7 @@ Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& p
   }
   schedule.repack = repack;
   schedule.hoist = request.hoist;
+  schedule.invariant = request.invariant;
   if (request.pages || has_pages(problem)) schedule.pages = plan.pages;
   if (request.ring || plan.ring == problem.facts.mmas.empty()) schedule.ring = plan.ring;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));

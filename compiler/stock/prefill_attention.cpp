@@ -23,10 +23,10 @@ Kernel make(const Settings& settings) {
       "starts[bounds], o[tokens,h,d]",
       settings);
   declaration["starts"].dtype = int32;
-  // The sequences share the tokens evenly. By default, all their tokens are new.
+  // The sequences share the tokens evenly.
   declaration.derived_sizes = [of_pages = declaration.derived_sizes](const Sizes& sizes) {
     Sizes more = of_pages(sizes);
-    more.insert({{"bounds", sizes.at("b") + 1}, {"tokens", sizes.at("b") * sizes.at("s")}});
+    more["bounds"] = sizes.at("b") + 1;
     return more;
   };
   declaration["starts"].example = [](const Sizes& sizes, const Coordinates& at) {
@@ -57,7 +57,7 @@ const bool registered = register_stock({
                 {"causal", {"off", "on"}},
                 {"window", {"0"}},
                 {"softcap", {"0"}}},
-    .sizes = {{"b", 2}, {"h", 4}, {"s", 128}, {"d", 64}, {"kv", 2}, {"page", 64}},
+    .sizes = {{"b", 2}, {"h", 4}, {"s", 128}, {"d", 64}, {"kv", 2}, {"page", 64}, {"tokens", 200}},
     .make = make,
 });
 

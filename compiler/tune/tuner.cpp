@@ -249,8 +249,9 @@ Tuning Kernel::tune_for(const TuneOptions& options, const detail::Call& call) co
   for (const Entrant& entrant : ranking)
     tuning.rows.push_back(
         {entrant.name, entrant.microseconds, entrant.estimate, entrant.failure, entrant.wrong});
+  const bool may_call_cublas = options.allow_cublas && request_->schedule.invariant != true;
   const auto winner = std::ranges::find_if(ranking, [&](const Entrant& entrant) {
-    return entrant.failure.empty() && (options.allow_cublas || entrant.name != detail::cublas_name);
+    return entrant.failure.empty() && (may_call_cublas || entrant.name != detail::cublas_name);
   });
   if (winner == ranking.end()) {
     const std::string message =

@@ -291,6 +291,7 @@ TEST_CASE("the block-scaled GEMM is exact in each format") {
                        300) == "");
     CHECK(scaled_fault(rig, scaled("nvfp4").with(thor ? "specialize=off" : "tile=128x256x64 cluster=2x1"), 8,
                        176) == "");
+    CHECK(scaled_fault(rig, scaled(thor ? "nvfp4" : "mxfp8").with("pair=on"), thor ? 8 : 32, 1100) == "");
     CHECK(scaled_fault(rig, scaled("mxfp4").with(thor ? "tile=256x128x128" : "tile=128x128x64"), 16, 208) ==
           "");
   }
@@ -319,7 +320,6 @@ TEST_CASE("what an mma with scales cannot do is refused, with what to change") {
   };
   CHECK_THAT(refusal("tile=128x64x128"), says("m and n take multiples of 128"));
   CHECK_THAT(refusal("mma=sync"), says("takes no scales; use mma=tcgen05"));
-  CHECK_THAT(refusal("pair=on"), says("takes no scales; use pair=off"));
 
   const auto misused = [&](int block, bool computed, DType dtype) {
     const Kernel kernel = jit([=](In a, In b, In a_scale, In b_scale, Out c) {

@@ -17,7 +17,7 @@ if not importlib.util.find_spec("torch"):
 import torch
 
 import kiln
-from kiln.torch import custom_op
+from kiln.torch import attention, custom_op
 
 ROOT = Path(__file__).resolve().parents[2]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -53,6 +53,27 @@ class TorchTest(unittest.TestCase):
             expected = torch.nn.functional.rms_norm(x.float(), (64,), w.float(), *eps or (1e-6,))
             torch.testing.assert_close(norm(x, w, *eps), expected.bfloat16())
         torch.library.opcheck(norm, (x, w), test_utils=("test_schema", "test_faketensor"))
+
+    def test_attention_has_the_gradient_of_pytorchs_own_also_when_compiled(self) -> None:
+        torch.manual_seed(0)
+        inputs = [torch.randn(1, 40, heads, 32, device=DEVICE).transpose(1, 2) for heads in (4, 2, 2)]
+
+        def results(function: Any, dtype: Any) -> list[Any]:
+            leaves = [x.bfloat16().to(dtype).requires_grad_() for x in inputs]
+            o = function(*leaves)
+            return [x.double() for x in (o, *torch.autograd.grad(o.sum() + o.square().sum(), leaves))]
+
+        sdpa = torch.nn.functional.scaled_dot_product_attention
+        expected = results(lambda *x: sdpa(*x, is_causal=True, enable_gqa=True), torch.float64)
+
+        def ours(*x: Any) -> Any:
+            return attention(*x, causal=True)
+
+        for function in (ours, torch.compile(ours, fullgraph=True, backend="aot_eager")):
+            for found, wanted in zip(results(function, torch.bfloat16), expected, strict=True):
+                self.assertLess((found - wanted).norm() / wanted.norm(), 0.01)
+        with self.assertRaisesRegex(kiln.UserError, "need rank 4"):
+            attention(inputs[0][0], *inputs[1:])
 
     def test_output_sizes_may_be_derived(self) -> None:
         conv = custom_op("kiln_test::conv", kiln.stock("conv2d", stride=2, padding=1))

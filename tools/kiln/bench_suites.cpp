@@ -51,14 +51,45 @@ Workloads conv() {
                 "n=64 h=14 w=14 c=256 k=256 padding=1"});
 }
 
+Workloads forward_attention() {
+  return plain("attention", {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True",
+                             "b=1 h=16 s=16384 d=128 causal=True", "b=4 h=32 s=4096 d=64 causal=False"});
+}
+
+Workloads attention() {
+  Workloads workloads = forward_attention();
+  for (const std::string shape : {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True"})
+    workloads.push_back({"attention backward " + shape, "attention_backward", shape});
+  return workloads;
+}
+
+constexpr const char* groups = "rows=1536+96+700+0+1020+328+8+408 n=4096 k=4096";
+
+Workloads engine() {
+  Workloads workloads;
+  for (const std::string shape : {"b=128 h=128 s=4096", "b=128 h=16 s=4096"})
+    workloads.push_back({"mla decode " + shape + " d=576/512 page=64", "mla_decode", shape + " page=64"});
+  for (const std::string shape : {"4096x4096x4096 scales=block", "8192x8192x8192 scales=block"})
+    workloads.push_back({"fp8 " + shape, "fp8_gemm", shape});
+  const std::string scaled = fmt::format("{} scales=block", groups);
+  workloads.push_back({"fp8 grouped " + scaled, "grouped_gemm", scaled + " dtype=e4m3"});
+  for (const int rows : {1, 16, 64, 128}) {
+    const std::string shape = fmt::format("{}x14336x4096 group=128", rows);
+    workloads.push_back({"int4 " + shape, "int4_gemm", shape + " dtype=fp16"});
+  }
+  workloads.push_back({"gated delta rule b=4 h=16 s=4096 d=128", "gated_delta", "b=4 h=16 s=4096 d=128"});
+  for (const int tokens : {64, 4096}) {
+    const std::string shape = fmt::format("tokens={} experts=128 top=8 hidden=2048 inter=768", tokens);
+    workloads.push_back({"moe " + shape, "moe", shape});
+  }
+  return workloads;
+}
+
 Workloads language() {
-  Workloads workloads =
-      plain("attention", {"b=4 h=16 s=4096 d=128 causal=False", "b=4 h=16 s=4096 d=128 causal=True",
-                          "b=1 h=16 s=16384 d=128 causal=True", "b=4 h=32 s=4096 d=64 causal=False"});
+  Workloads workloads = forward_attention();
   const std::string decoding = "b=32 h=32 kv=8 s=4096 d=128";
   workloads.push_back({"decode " + decoding, "decode_attention", decoding});
-  const std::string groups = "rows=1536+96+700+0+1020+328+8+408 n=4096 k=4096";
-  workloads.push_back({"grouped " + groups, "grouped_gemm", groups});
+  workloads.push_back({fmt::format("grouped {}", groups), "grouped_gemm", groups});
   for (const std::string shape : {"4096x4096x4096", "8192x8192x8192", "128x7168x16384"})
     workloads.push_back({"fp8 " + shape, "fp8_gemm", shape});
   workloads.push_back({"int4 16x14336x4096 group=128", "int4_gemm", "16x14336x4096 group=128"});

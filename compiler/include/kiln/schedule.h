@@ -52,6 +52,7 @@ struct Schedule {
   /// `expect.n=4096`: the usual value of an extent that only the device knows. It steers the other keys.
   std::map<std::string, int> expected;
 
+  std::optional<bool> invariant;     ///< A row's bits depend neither on the other rows nor on their number.
   std::optional<Launches> launches;  ///< Whether the kernel's phases share a launch.
   /// `phase2.tile=64`: keys for one phase, which override those above. The first entry is for phase 1, and
   /// the last is never empty.

@@ -60,10 +60,7 @@ class Issue {
       product.read_b(read, cta(half), matrix(operands_.b_descriptor, 'B', mma_.b_major), mma_.b_major, mma_.b,
                      columns, half * columns);
     }
-    if (operands_.scale_block != 0) {
-      scale(product.a, operands_.a_scales, mma_.a_scale_byte, mma_.m, {product.k, 1});
-      scale(product.b, operands_.b_scales, mma_.b_scale_byte, mma_.n, {1, product.n});
-    }
+    if (operands_.scale_block != 0) scale(product);
     product.multiply(mma_.negate_a != mma_.negate_b ? -1 : 1);
     accumulate(product);
   }
@@ -123,39 +120,50 @@ class Issue {
     }
   }
 
-  struct Strides {
-    u32 mn;
-    u32 k;
-  };
+  /// Each CTA holds the scales of its own rows of A, and those of all columns of B.
+  void scale(Product& product) {
+    if (rows_ != TensorMemory::lanes)
+      warp_.fault(lane_, "the simulator takes scales only for 128 rows in each CTA");
+    const u32 blocks = product.k / operands_.scale_block;
+    const std::vector<float> of_b = scales(operands_.b_scales, 0, mma_.b_scale_byte, mma_.n, blocks);
+    for (u32 half = 0; half < operands_.group; ++half) {
+      const auto same = [](float a, float b) { return bits_of(a) == bits_of(b); };
+      if (half > 0 && !std::ranges::equal(
+                          of_b, scales(operands_.b_scales, half, mma_.b_scale_byte, mma_.n, blocks), same))
+        warp_.fault(lane_, "tensor-memory lanes: the CTAs of a pair hold different scales of B");
+      const std::vector<float> of_a = scales(operands_.a_scales, half, mma_.a_scale_byte, rows_, blocks);
+      for (u32 i = 0; i < rows_ * product.k; ++i)
+        product.a[half * rows_ * product.k + i] *= of_a[i / operands_.scale_block];
+    }
+    for (u32 i = 0; i < product.k * product.n; ++i)
+      product.b[i] *= of_b[i % product.n * blocks + i / product.n / operands_.scale_block];
+  }
 
   /// The scales of row or column i lie in lane i % 32 and column i / 32, and again in each quarter of the
   /// lanes.
-  void scale(std::vector<float>& elements, const Address& address, u32 first_byte, u32 count,
-             Strides strides) {
-    const u32 block = operands_.scale_block;
-    const u32 blocks = static_cast<u32>(elements.size()) / count / block;
+  std::vector<float> scales(const Address& address, u32 half, u32 first_byte, u32 count, u32 blocks) {
     if (first_byte % blocks != 0)
       warp_.fault(lane_,
                   fmt::format("bad descriptor: {} scales cannot start at byte {}", blocks, first_byte));
-    if (!mma_.exponent_scales && block != 16)
+    if (!mma_.exponent_scales && operands_.scale_block != 16)
       warp_.fault(lane_, "bad descriptor: ue4m3 scales need `block16`");
-    const TensorCell origin = touch(address, 0, (count + 31) / 32, 0, true);
+    const TensorCell origin = touch(address, half, (count + 31) / 32, 0, true);
+    std::vector<float> factors;
     for (u32 i = 0; i < count; ++i) {
       const auto held = [&](u32 quarter) {
-        return cta(0).tensor.row(quarter * 32 + i % 32)[origin.column + i / 32] >> (first_byte * 8) &
+        return cta(half).tensor.row(quarter * 32 + i % 32)[origin.column + i / 32] >> (first_byte * 8) &
                low_bits(static_cast<int>(blocks) * 8);
       };
       if (held(1) != held(0) || held(2) != held(0) || held(3) != held(0))
         warp_.fault(lane_, "tensor-memory lanes: the four copies of an MMA's scales differ");
       for (u32 part = 0; part < blocks; ++part) {
         const auto code = static_cast<int>(held(0) >> (part * 8) & 0xFF);
-        const auto factor = static_cast<float>(!mma_.exponent_scales ? decode(code & 0x7F, formats::e4m3)
-                                               : code == 0xFF        ? NAN
-                                                                     : std::ldexp(1.0, code - 127));
-        for (u32 k = part * block; k < (part + 1) * block; ++k)
-          elements[i * strides.mn + k * strides.k] *= factor;
+        factors.push_back(static_cast<float>(!mma_.exponent_scales ? decode(code & 0x7F, formats::e4m3)
+                                             : code == 0xFF        ? NAN
+                                                                   : std::ldexp(1.0, code - 127)));
       }
     }
+    return factors;
   }
 
   void accumulate(const Product& product) {
@@ -231,7 +239,7 @@ void multiply(Decoder& d) {
   operands.b_descriptor = d.source(types::b64);
   operands.shape = d.source();
   if (scaled) {
-    if (operands.group == 2 || operands.a_in_tensor_memory) d.unsupported();
+    if (operands.a_in_tensor_memory) d.unsupported();
     operands.a_scales = d.address(Space::generic);
     operands.b_scales = d.address(Space::generic);
   }
@@ -250,9 +258,10 @@ void multiply(Decoder& d) {
 
 /// 32 rows of 16 bytes go to four columns of each quarter of the lanes, in order with this thread's MMAs.
 void copy(Decoder& d) {
-  if (cta_group(d) == 2 || !d.take("32x128b") || !d.take("warpx4")) d.unsupported();
+  const u32 group = cta_group(d);
+  if (!d.take("32x128b") || !d.take("warpx4")) d.unsupported();
   const Address to = d.address(Space::generic);
-  d.instruction.run = [to, from = d.source(types::b64)](Warp& warp, Mask lanes) {
+  d.instruction.run = [group, to, from = d.source(types::b64)](Warp& warp, Mask lanes) {
     LaneQueues& queues = warp.queues(warp.tensor_mmas);
     for (const int lane : LanesOf(lanes)) {
       const u64 bits = warp.read(from)[lane];
@@ -262,17 +271,20 @@ void copy(Decoder& d) {
       const auto column = static_cast<u32>(warp.read(to.base)[lane] + to.offset);
       if (column >> 16 != 0)
         warp.fault(lane, "tensor-memory lanes: a copy to all four warps must start at lane 0");
-      require_allocated(warp, lane, warp.cta, column, 4);
       const Tick done{queues.first_slot + lane, ++queues.lanes[lane].issued};
-      Access(warp, lane, Stamp::write | Stamp::mma, done)
-          .touch_tensor_memory(warp.cta, 0, TensorMemory::lanes, column, 4);
-      Access read(warp, lane, Stamp::async_proxy, done);
-      for (u32 row = 0; row < 32; ++row) {
-        const Place place =
-            locate_in(warp, lane, warp.cta.rank, matrix.address_of(Major::k, 1, row, 0), {16, 16});
-        read.touch(place, 16);
-        for (u32 copied = row; copied < TensorMemory::lanes; copied += 32)
-          std::memcpy(warp.cta.tensor.row(copied) + column, place.data, 16);
+      for (u32 half = 0; half < group; ++half) {
+        Cta& cta = half == 0 ? warp.cta : peer_of(warp, lane);
+        require_allocated(warp, lane, cta, column, 4);
+        Access(warp, lane, Stamp::write | Stamp::mma, done)
+            .touch_tensor_memory(cta, 0, TensorMemory::lanes, column, 4);
+        Access read(warp, lane, Stamp::async_proxy, done);
+        for (u32 row = 0; row < 32; ++row) {
+          const Place place =
+              locate_in(warp, lane, cta.rank, matrix.address_of(Major::k, 1, row, 0), {16, 16});
+          read.touch(place, 16);
+          for (u32 copied = row; copied < TensorMemory::lanes; copied += 32)
+            std::memcpy(cta.tensor.row(copied) + column, place.data, 16);
+        }
       }
     }
     return Flow::next;

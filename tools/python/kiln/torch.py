@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from ._attention import attention
 from ._core import Kernel, Parameter, UserError
 from ._types import framework_name
 
-__all__ = ["custom_op"]
+__all__ = ["attention", "custom_op"]
 
 
 def custom_op(name: str, kernel: Kernel, allocate: Callable[..., Any] | None = None) -> Any:
