@@ -17,8 +17,8 @@ Tile inverse_of(const Tile& a, const Axis& i, const Axis& j, DType type) {
     return mma(rename(cast(x, type), j, l), rename(cast(y, type), i, l));
   };
   Tile inverse = where(i == j, 1.0, where((i ^ j) == 1, -a, 0.0));
-  for (int block = 2; block < chunk; block *= 2)
-    inverse -= product(product(inverse, where((i ^ j) / block == 1, a, 0.0)), inverse);
+  for (auto level : each(5))  // Blocks of 2 to 32.
+    inverse -= product(product(inverse, where((i ^ j) >> (level + 1) == 1, a, 0.0)), inverse);
   return inverse;
 }
 

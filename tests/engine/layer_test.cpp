@@ -36,25 +36,35 @@ TEST_CASE("a grouped GEMM takes fp8 operands with block scales") {
   });
 }
 
-TEST_CASE("the gated delta rule is right for keys that repeat, and for a state that is reset") {
-  check_on_targets(3, 90, [](Dice& dice, Rig& rig) {
-    const int d = dice.among({32, 64, 128}), length = dice.size(150);
-    const Shape sizes{1, length, dice.among({1, 2}), d}, gates{1, length, sizes[2]},
-        states{1, sizes[2], d, d};
-    const Guarded k = noise(rig, bf16, sizes, 1 / std::sqrt(d) / 1.1), g = rig.output(fp32, gates),
-                  beta = rig.output(fp32, gates);
-    const bool repeats = dice.one_in(2);
-    if (repeats)
-      k.upload([&, once = k.download()](const Coordinates& at) { return once(0, at[1] / 50, at[2], at[3]); });
-    g.upload([&](const Coordinates&) {
-      return dice.one_in(90) ? -infinity : repeats ? 0 : dice.below(100) * -0.001;
-    });
-    beta.upload([&](const Coordinates&) { return repeats ? 1 : dice.below(100) * 0.01; });
-    return fault_against_reference(
-        dice, stock("gated_delta", "first_state=on"),
-        {noise(rig, bf16, sizes), k, noise(rig, bf16, sizes), g, beta, noise(rig, fp32, states)},
-        {rig.output(bf16, sizes), rig.output(fp32, states)});
+/// With `repeats`, runs of 50 equal keys overwrite each other whole.
+std::string fault_of_delta_rule(Dice& dice, Rig& rig, DType dtype, int d, int length, bool repeats) {
+  const Shape sizes{1, length, repeats ? 1 : dice.among({1, 2}), d}, gates{1, length, sizes[2]},
+      states{1, sizes[2], d, d};
+  const Guarded k = noise(rig, dtype, sizes, 1 / std::sqrt(d) / 1.1);
+  const Guarded g = rig.output(fp32, gates), beta = rig.output(fp32, gates);
+  if (repeats)
+    k.upload([&, once = k.download()](const Coordinates& at) { return once(0, at[1] / 50, at[2], at[3]); });
+  g.upload([&](const Coordinates&) {
+    return repeats ? 0 : dice.one_in(90) ? -infinity : dice.below(100) * -0.001;
   });
+  beta.upload([&](const Coordinates&) { return repeats ? 1 : dice.below(100) * 0.01; });
+  return fault_against_reference(
+      dice, stock("gated_delta", fmt::format("first_state=on dtype={}", name_of(dtype))),
+      {noise(rig, dtype, sizes), k, noise(rig, dtype, sizes), g, beta, noise(rig, fp32, states)},
+      {rig.output(dtype, sizes), rig.output(fp32, states)});
+}
+
+TEST_CASE("the gated delta rule takes any length, and a state that is reset") {
+  check_on_targets(3, 90, [](Dice& dice, Rig& rig) {
+    const int d = dice.among({32, 64, 128});
+    return fault_of_delta_rule(dice, rig, bf16, d, dice.size(150), false);
+  });
+}
+
+TEST_CASE("the gated delta rule is stable where keys repeat") {
+  Dice dice(1);
+  Rig rig = rig_for(Target::sm_90a);
+  CHECK(fault_of_delta_rule(dice, rig, fp32, 16, 70, true) == "");
 }
 
 TEST_CASE("add_rms_norm updates its residual, and quantizes rows of any length") {

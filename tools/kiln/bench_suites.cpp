@@ -198,6 +198,8 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"rowwise", [&] { add(plain("softmax", {"16384x4096", "2048x131072"})); }},
       {"language", [&] { add(language()); }},
       {"everyday", [&] { add(everyday_workloads()); }},
+      {"attention-all", [&] { add(attention()); }},
+      {"engine", [&] { add(engine()); }},
       {"selection", [&] { add(selection()); }},
       {"phases", [&] { agenda.phases = true; }},
       {"conv", [&] { add(conv()); }},

@@ -23,7 +23,9 @@ struct Example {
 
 /// Sizes that fill a large GPU. A kernel that is not listed runs at its default sizes.
 const std::map<std::string, std::vector<Example>> large_examples{
-    {"attention", {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16"}}},
+    {"add_rms_norm", {{"1000x7168 out_dtype=e4m3"}}},
+    {"attention", {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16 lse=on"}}},
+    {"attention_backward", {{"b=3 h=12 kv=6 s=500 t=777 d=128 causal=on"}}},
     {"conv2d", {{"n=32 h=28 w=28 c=128 k=128 padding=1"}}},
     {"cumsum", {{"rows=1000 cols=1003 dtype=fp32"}, {"rows=2 cols=70001 dtype=int32", {"launches=one"}}}},
     {"decode_attention", {{"b=32 h=32 kv=8 s=1000 d=128"}}},
@@ -36,9 +38,13 @@ const std::map<std::string, std::vector<Example>> large_examples{
       {"384x512x32768 b.dense=n"},
       {"1536x1536x1024 dtype=tf32"},
       {"1024x1536x512 dtype=fp32"}}},
+    {"gated_delta", {{"b=4 h=16 s=300 d=128"}}},
     {"grouped_gemm", {{"rows=1536+96+700+0+1020+328+8+408 n=1024 k=1024"}}},
     {"int4_gemm", {{"16x14336x4096"}, {"1024x2048x2048"}}},
     {"layer_norm", {{"4096x2056"}}},
+    {"mla_decode", {{"b=70 h=100 s=300"}}},
+    {"moe", {{"tokens=1000 experts=32 top=4 hidden=256 inter=128", {"launches=one"}}}},
+    {"prefill_attention", {{"b=3 h=24 kv=8 s=1001 tokens=1500 d=128 page=16 causal=on"}}},
     {"rms_norm", {{"256x32768"}}},
     {"sample", {{"rows=64 vocab=32000 top_k=50 top_p=0.9", {"launches=one"}}}},
     {"scaled_gemm", {{"2048x2048x2048"}}},
