@@ -34,3 +34,8 @@ endforeach()
 
 add_test(NAME 05_gemm_variants.sm_110a COMMAND 05_gemm_variants --target sm_110a)
 set_tests_properties(05_gemm_variants.sm_110a PROPERTIES FAIL_REGULAR_EXPRESSION refused)
+
+add_executable(llama llama/main.cpp)
+target_link_libraries(llama PRIVATE Kiln::kiln nlohmann_json::nlohmann_json)
+# Its time goes to the device, and JSON is slow to optimize.
+target_compile_options(llama PRIVATE -O0)

@@ -22,3 +22,7 @@ foreach(tool nvcc nvdisasm)
     set_tests_properties(code_test.${tool} PROPERTIES SKIP_RETURN_CODE 77)
   endif()
 endforeach()
+
+if(TARGET llama)
+  add_test(NAME llama_test COMMAND ${test_python} ${CMAKE_CURRENT_SOURCE_DIR}/llama_test.py $<TARGET_FILE:llama>)
+endif()
