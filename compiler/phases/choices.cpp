@@ -1,6 +1,7 @@
 #include "compiler/phases/choices.h"
 
 #include <fmt/format.h>
+#include <llvm/Support/SaveAndRestore.h>
 
 #include "compiler/lower/joined_phases.h"
 #include "compiler/phases/keys.h"
@@ -54,7 +55,7 @@ class Chooser {
     // One launch is only listed beside several, or else on request.
     if (request_.launches == Launches::one || (!request_.launches && !found_.empty())) {
       for (const bool repack : repacks)
-        for (const int warps : shared_warps()) attempt([&] { add_one(repack, warps); });
+        for (const int warps : shared_warps()) add_one(repack, warps);
     }
     if (found_.empty()) throw UserError(refusal_);
     // The model knows nothing of what one launch saves or costs, so that never ranks first.
@@ -85,7 +86,21 @@ class Chooser {
     return {4, 8};
   }
 
+  /// The phase that needs most decides how many CTAs share an SM. With MMAs that is two of 4 warps, so that
+  /// one can load for the next phase while the other ends this one, and otherwise one.
   void add_one(bool repack, int warps) {
+    const bool multiplies =
+        llvm::any_of(sequence_.joined, [](const Phase& phase) { return !phase.facts().mmas.empty(); });
+    const std::size_t before = found_.size();
+    if (multiplies && warps <= 4) {
+      // A refusal of the roomier attempt below says more.
+      const llvm::SaveAndRestore keep(refusal_);
+      attempt([&] { add_one(repack, warps, 2); });
+    }
+    if (found_.size() == before) attempt([&] { add_one(repack, warps, multiplies ? 1 : 0); });
+  }
+
+  void add_one(bool repack, int warps, int ctas_per_sm) {
     for (const LaunchDescription::Loop& loop : sequence_.whole.loops) {
       const auto is_count = [&](const Formula::Step& step) {
         return step.op == Formula::Op::integer && step.value >= sequence_.whole.loops[0].argument;
@@ -112,7 +127,8 @@ class Chooser {
       if (!keys.prefetch && phase.streams_unchanging()) keys.prefetch = early_trips;
     }
     Setting setting = setting_;
-    setting.chip.shared_bytes -= worker_shared_bytes;
+    setting.chip.shared_bytes -= worker_shared_bytes * std::max(ctas_per_sm, 1);
+    setting.ctas_per_sm = ctas_per_sm;
     add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
   }
 

@@ -111,13 +111,15 @@ std::vector<Candidate> Phase::plan(const KernelFacts& facts, const KernelFacts& 
   const Chip& chip = setting.chip;
   const std::span<const Argument> arguments = setting.arguments;
   const int sms = serial_ ? 1 : usable_sms(setting, request);
-  const Problem problem(facts, chip, sms, arguments, request.expected);
+  Problem problem(facts, chip, sms, arguments, request.expected);
+  problem.ctas_per_sm = setting.ctas_per_sm;
 
   const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
   const bool has_empty_input = std::ranges::any_of(repacked_, is_empty);
   std::optional<Problem> repacked;
   if (!repacked_.empty() && !has_empty_input) {
     repacked.emplace(repacked_facts, chip, sms, arguments, request.expected);
+    repacked->ctas_per_sm = setting.ctas_per_sm;
     for (const int position : repacked_) {
       const Tensor& tensor = arguments[position].tensor;
       repacked->pitch_alignment[position] = line_bytes;

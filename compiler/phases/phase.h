@@ -15,6 +15,7 @@ struct Setting {
   int sms = 0;
   std::span<const Argument> arguments;  ///< With the kernel's own.
   bool counts_repacking = true;         ///< Whether the estimate includes the copies of `repack=on`.
+  int ctas_per_sm = 0;                  ///< As in `Problem`.
 };
 
 class Phase {

@@ -237,7 +237,8 @@ int room_per_sm(const Problem& problem, const Plan& plan, const Footprint& footp
   const bool one_loader = plan.specialize && !loads_by_threads(problem.facts, plan);
   const int threads = one_loader ? warp_size * (plan.computing_warps() + 1) : plan.threads();
   const int by_registers = registers_per_sm / (threads * footprint.registers_for(plan));
-  return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / threads, 16}));
+  const int most = problem.ctas_per_sm > 0 ? problem.ctas_per_sm : 16;
+  return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / threads, most}));
 }
 
 int ctas_per_sm(const Problem& problem, const Plan& plan, const Footprint& footprint) {

@@ -314,18 +314,17 @@ class Checker {
       });
     }
     const double bytes = footprint.shared_bytes(plan_.stages);
-    return bytes <= problem_.chip.shared_bytes || object(Rule::shared_memory, bytes, [&] {
+    return bytes <= problem_.shared_bytes() || object(Rule::shared_memory, bytes, [&] {
              if (plan_.keep > 0 && footprint.kept_bytes > 0) {
                return fmt::format(
                    "{} keep={} needs {:.0f} KiB of shared memory, but {} has {}; use a smaller keep", tile(),
-                   plan_.keep, std::ceil(bytes / 1024), problem_.chip.name,
-                   problem_.chip.shared_bytes / 1024);
+                   plan_.keep, std::ceil(bytes / 1024), problem_.chip.name, problem_.shared_bytes() / 1024);
              }
-             const int stages = footprint.most_stages(problem_.chip.shared_bytes);
+             const int stages = footprint.most_stages(problem_.shared_bytes());
              return fmt::format(
                  "{} stages={} needs {:.0f} KiB of shared memory, but {} has {}; use {}a smaller tile",
                  tile(), plan_.stages, std::ceil(bytes / 1024), problem_.chip.name,
-                 problem_.chip.shared_bytes / 1024, stages >= 1 ? fmt::format("stages={} or ", stages) : "");
+                 problem_.shared_bytes() / 1024, stages >= 1 ? fmt::format("stages={} or ", stages) : "");
            });
   }
 

@@ -223,8 +223,8 @@ std::vector<Store> Menu::stores() const {
 std::vector<int> Menu::stages(const Plan& plan, const Footprint& footprint, bool widely) const {
   if (footprint.stage_bytes == 0) return {plan.own_stages.empty() ? 1 : std::ranges::max(plan.own_stages)};
   const int most =
-      std::clamp(footprint.most_stages(problem_.chip.shared_bytes), thorough_ ? 1 : 2, deepest_ring);
-  if (most <= 2) return {most};
+      std::clamp(footprint.most_stages(problem_.shared_bytes()), thorough_ ? 1 : 2, deepest_ring);
+  if (most <= 2 || problem_.ctas_per_sm > 0) return {most};
   if (plan.specialize) {
     // Half of the memory is for a second CTA, of this kernel or of the next.
     const int half = footprint.most_stages((problem_.chip.shared_bytes / 2.0) - 512);

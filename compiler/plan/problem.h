@@ -27,6 +27,13 @@ struct Problem {
   std::vector<int> pitch_alignment;   ///< In bytes, up to a cache line.
   double repacked_bytes = 0;          ///< What is copied before the kernel starts, and in how many launches.
   int repacked_tensors = 0;
+  /// If not 0, so many CTAs share an SM under any plan, since other phases of the launch fill it as far.
+  int ctas_per_sm = 0;
+
+  /// What a CTA may take. The hardware keeps 1 KiB for each.
+  [[nodiscard]] int shared_bytes() const {
+    return ctas_per_sm == 0 ? chip.shared_bytes : ((chip.shared_bytes + 1024) / ctas_per_sm) - 1024;
+  }
 };
 
 /// Whether TMA could make any load a page at a time.

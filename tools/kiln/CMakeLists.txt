@@ -17,6 +17,7 @@ if(TARGET kiln)
     bench_floor.cpp
     bench_graph.cpp
     bench_latency.cpp
+    bench_llama.cpp
     bench_phases.cpp
     bench_suites.cpp
     build_command.cpp

@@ -49,6 +49,7 @@ struct Agenda {
   bool graphs = false;
   bool rewrites = false;
   bool phases = false;
+  bool llama = false;
 };
 
 /// Reads suites' names, and workloads such as "gemm 512x512x512 1024x1024x1024 act=silu". Throws `UserError`.
@@ -71,6 +72,9 @@ struct Timing {
   double bytes = 0;
   std::string schedule;
 };
+
+/// Times a token of three models under each variant's keys. A row's bytes are the weights that it reads.
+void measure_llama(const std::vector<Variant>& variants, const std::function<void(const Timing&)>& row);
 
 struct GraphBench {
   Search search = Search::tuned;

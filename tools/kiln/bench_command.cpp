@@ -103,6 +103,7 @@ class Bench {
     if (agenda.graphs) measure_towers();
     if (agenda.rewrites)
       for (const std::string& line : measure_rewrites()) note(line);
+    if (agenda.llama) measure_tokens();
     if (agenda.phases)
       for (const std::string& line : measure_phases(gpu())) note(line);
     if (agenda.latency)
@@ -131,6 +132,16 @@ class Bench {
     const double us = timing.microseconds;
     save(fmt::format("{},{},{:.2f},{:.0f},{:.2f},{:.1f}", csv_field(timing.workload), csv_field(timing.row),
                      us, timing.flops / us / 1e6, timing.bytes / us / 1e6, floor));
+  }
+
+  void measure_tokens() {
+    Floors floors(gpu());
+    measure_llama(variants_of(options_), [&](const Timing& timing) {
+      const double floor = floors.microseconds({.bytes = timing.bytes});
+      say(fmt::format("{}\n  {:9.2f} us a token, {:.0f}% of a copy's bandwidth  {}", timing.workload,
+                      timing.microseconds, 100 * floor / timing.microseconds, timing.schedule));
+      save(timing, floor);
+    });
   }
 
   void measure_towers() {

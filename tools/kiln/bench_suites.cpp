@@ -201,6 +201,7 @@ Agenda read_agenda(const std::vector<std::string>& arguments, std::uint64_t seed
       {"attention-all", [&] { add(attention()); }},
       {"engine", [&] { add(engine()); }},
       {"selection", [&] { add(selection()); }},
+      {"llama", [&] { agenda.llama = true; }},
       {"phases", [&] { agenda.phases = true; }},
       {"conv", [&] { add(conv()); }},
       {"streamk", [&] { add(streamk()); }},
