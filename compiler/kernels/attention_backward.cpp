@@ -14,9 +14,12 @@ void differentiate(const Attention& options, double cap, In q, In k, In v, In o,
   const Axis d = axis(q.fixed_size(3), "d"), e = axis(v.fixed_size(3), "e");
   const Sight sight(options, k.size(2) - q.size(2));
   const InOut dots = InOut::scratch(fp32, {q.size(0), q.size(1), q.size(2)}, "dots");
+  const InOut offsets = InOut::scratch(fp32, {q.size(0), q.size(1), q.size(2)}, "offsets");
   const InOut sums = InOut::scratch(fp32, {q.size(0), q.size(1), q.size(2), q.fixed_size(3)}, "sums");
   for (auto [b, h, m] : tiles(each(q.size(0)), each(q.size(1)), q.size(2))) {
     dots(b, h, m) = sum(o(b, h, m, e) * grad(b, h, m, e), e);
+    // A query that saw no key has a log-sum-exp of -infinity.
+    offsets(b, h, m) = where(lse(b, h, m) == -infinity, -infinity, lse(b, h, m) * -log2e);
     sums(b, h, m, d) = 0;
   }
   // A tile keeps the gradients of its keys and values, and adds to those of the queries that see them.
@@ -29,16 +32,17 @@ void differentiate(const Attention& options, double cap, In q, In k, In v, In o,
     for (auto member : each(group)) {
       for (auto m : sight.ahead > 0 ? all.covering(from, to) : all) {
         const Tile h = kv * group + member, query = q(b, h, m, d), given = grad(b, h, m, e);
-        Tile x = mma(key, transpose(query));
+        // In this order, the exponentials run beside the second product, and the atomics beside the last.
+        Tile x = mma(key, transpose(query)), slopes = mma(value, transpose(given));
         if (cap > 0) x = tanh(x * (norm / cap));
-        // A query that saw no key has a log-sum-exp of -infinity.
-        const Tile offset = where(lse(b, h, m) == -infinity, -infinity, lse(b, h, m) * -log2e);
-        const Tile weights = sight.hide(fast_exp2(fma(x, (cap > 0 ? cap : norm) * log2e, offset)), m, n, 0);
-        of_value = mma(cast(weights, v.dtype()), given, of_value);
-        Tile slopes = weights * (mma(value, transpose(given)) - dots(b, h, m));
+        const Tile exponents = fma(x, (cap > 0 ? cap : norm) * log2e, offsets(b, h, m));
+        const Tile weights = sight.hide(fast_exp2(exponents), m, n, 0);
+        slopes = weights * (slopes - dots(b, h, m));
         slopes = cast(cap > 0 ? slopes * (1 - x * x) : slopes, q.dtype());
+        of_value = mma(cast(weights, v.dtype()), given, of_value);
+        const Tile of_query = mma(transpose(slopes), key);
         of_key = mma(slopes, query, of_key);
-        sums(b, h, m, d).atomic_add(mma(transpose(slopes), key));
+        sums(b, h, m, d).atomic_add(of_query);
       }
     }
     dk(b, kv, n, d) = of_key * norm;

@@ -12,8 +12,9 @@ namespace {
 
 using Launches = Schedule::Launches;
 
-/// How many candidates differ from the best in one phase, over all phases.
-constexpr std::size_t most_variants = 96;
+/// How many candidates differ from the best in one phase. The phases share them by their times, and the tuner
+/// shares its trials alike.
+constexpr double most_variants = 256;
 /// The trips of a loop over `unchanging` data that a tile asks of L2 before it waits for earlier tiles.
 constexpr int early_trips = 4;
 
@@ -147,7 +148,6 @@ class Chooser {
             fmt::format("{}\n  note: that is phase {}, at {}; a key for it alone starts with phase{}.",
                         error.what(), index + 1, phase.line(), index + 1));
       }
-      thin_out(plans.back(), std::max<std::size_t>(most_variants / phases.size(), 1));
       for (Candidate& candidate : plans.back()) {
         candidate.schedule.repack.reset();
         candidate.schedule.invariant.reset();
@@ -156,6 +156,8 @@ class Chooser {
       best.phases.push_back(plans.back().front().schedule);
       microseconds += plans.back().front().microseconds;
     }
+    for (std::vector<Candidate>& own : plans)
+      thin_out(own, 2 + static_cast<std::size_t>(most_variants * own.front().microseconds / microseconds));
     for (const auto& [index, own] : llvm::enumerate(plans)) {
       int spare = std::numeric_limits<int>::max();
       for (const std::vector<Candidate>& other : plans)

@@ -43,9 +43,61 @@ int distance(const Schedule& a, const Schedule& b) {
   return std::max(1, static_cast<int>(std::ranges::count_if(words(left), differs)));
 }
 
+/// The one phase in which `schedule` differs from `base`, if there is just one.
+std::optional<std::size_t> changed_phase(Schedule schedule, const Schedule& base) {
+  const auto own = std::ranges::mismatch(schedule.phases, base.phases).in1;
+  if (own == schedule.phases.end() || schedule.phases.size() != base.phases.size()) return std::nullopt;
+  const std::size_t phase = own - schedule.phases.begin();
+  *own = base.phases[phase];
+  return schedule == base ? std::optional(phase) : std::nullopt;
+}
+
+/// The best of each way to launch, and then the first of those with one phase changed. A phase's share of the
+/// changes is its share of those that are listed.
+std::vector<Estimate> shortlist_of_phases(std::span<const Estimate> ranked, std::size_t count) {
+  const Estimate& base = ranked[0];
+  std::vector<Estimate> chosen;
+  std::vector<std::vector<Estimate>> variants;
+  for (const Schedule& own : base.schedule.phases) variants.push_back({{own, base.microseconds}});
+  for (const Estimate& estimate : ranked) {
+    const Schedule& schedule = estimate.schedule;
+    if (const auto phase = changed_phase(schedule, base.schedule))
+      variants[*phase].push_back({schedule.phases[*phase], estimate.microseconds});
+    const auto is_alike = [&](const Estimate& other) {
+      return other.schedule.launches == schedule.launches && other.schedule.repack == schedule.repack;
+    };
+    if (chosen.size() < count && std::ranges::none_of(chosen, is_alike)) chosen.push_back(estimate);
+  }
+  std::vector<std::size_t> shares(variants.size(), 1);
+  for (std::size_t place = chosen.size(); place < count; ++place) {
+    std::size_t next = 0;
+    for (std::size_t phase = 1; phase < variants.size(); ++phase)
+      if (variants[phase].size() * shares[next] > variants[next].size() * shares[phase]) next = phase;
+    ++shares[next];
+  }
+  for (std::size_t phase = 0; phase < variants.size(); ++phase) {
+    for (const Estimate& own : shortlist(variants[phase], shares[phase])) {
+      if (own.schedule == base.schedule.phases[phase]) continue;
+      chosen.push_back({base.schedule, own.microseconds});
+      chosen.back().schedule.phases[phase] = own.schedule;
+    }
+  }
+  return chosen;
+}
+
 }  // namespace
 
+Schedule with_best_phases(const Schedule& base, std::span<const Schedule> faster) {
+  Schedule best = base;
+  for (const Schedule& schedule : faster) {
+    const auto phase = changed_phase(schedule, base);
+    if (phase && best.phases[*phase] == base.phases[*phase]) best.phases[*phase] = schedule.phases[*phase];
+  }
+  return best;
+}
+
 std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t count) {
+  if (!ranked.empty() && !ranked[0].schedule.phases.empty()) return shortlist_of_phases(ranked, count);
   constexpr double taken = std::numeric_limits<double>::infinity();
   count = std::min(count, ranked.size());
   std::vector<double> scores(ranked.size());
@@ -58,16 +110,13 @@ std::vector<Estimate> shortlist(std::span<const Estimate> ranked, std::size_t co
   };
   for (std::size_t i = 0; i < ranked.size() && chosen.size() < (count + 1) / 2; ++i) {
     const Schedule& schedule = ranked[i].schedule;
-    // The model knows least about the fix-up of a split and about phases in one launch, so those get more
-    // rope.
-    const bool doubtful =
-        Schedule::splits_loop(schedule.work) || schedule.launches == Schedule::Launches::one;
-    if (ranked[i].microseconds > ranked[0].microseconds * (doubtful ? 1.6 : 1.3)) continue;
+    // The model knows least about the fix-up of a split, so those get more rope.
+    if (ranked[i].microseconds > ranked[0].microseconds * (Schedule::splits_loop(schedule.work) ? 1.6 : 1.3))
+      continue;
     if (std::ranges::none_of(chosen, [&](const Estimate& other) {
-          return is_same_split(other, ranked[i]) ||
-                 (other.schedule.work == schedule.work &&
-                  (other.schedule.spread > 1) == (schedule.spread > 1) &&
-                  other.schedule.repack == schedule.repack && other.schedule.launches == schedule.launches);
+          return is_same_split(other, ranked[i]) || (other.schedule.work == schedule.work &&
+                                                     (other.schedule.spread > 1) == (schedule.spread > 1) &&
+                                                     other.schedule.repack == schedule.repack);
         }))
       take(i);
   }

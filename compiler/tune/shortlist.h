@@ -18,4 +18,7 @@ std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedul
 /// `best` with other values of the hints to L2 that `request` leaves open. The model does not rank those.
 std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request);
 
+/// `base` with each phase as in the first of `faster` that changes only that phase.
+Schedule with_best_phases(const Schedule& base, std::span<const Schedule> faster);
+
 }  // namespace kiln::detail

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <optional>
 #include <ostream>
 #include <set>
@@ -127,6 +128,19 @@ class Tuner {
     return best;
   }
 
+  /// Phases add their times, so the changes that each paid alone are tried together.
+  [[nodiscard]] Schedule joint_phases() const {
+    const Entrant& base = entrants_.front();
+    std::multimap<double, Schedule> by_time;
+    for (const Entrant& entrant : entrants_) {
+      if (entrant.failure.empty() && (!base.failure.empty() || entrant.microseconds < base.microseconds))
+        by_time.emplace(entrant.microseconds, entrant.schedule);
+    }
+    std::vector<Schedule> faster;
+    for (const auto& [microseconds, schedule] : by_time) faster.push_back(schedule);
+    return detail::with_best_phases(base.schedule, faster);
+  }
+
   /// The model is least sure of what one key does, so some neighbours of the winner get to challenge it.
   void refine(detail::Contest& contest) {
     const Entrant* best = fastest();
@@ -137,6 +151,7 @@ class Tuner {
     const auto challenge = [&](const Estimate& estimate, std::size_t places) {
       if (entrants_.size() < first + places) enter(estimate);
     };
+    if (!winner.schedule.phases.empty()) enter({joint_phases(), winner.microseconds});
     for (const Estimate& estimate : detail::neighbours(ranked_, winner.schedule))
       challenge(estimate, options_.candidates / 3);
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))

@@ -1,7 +1,9 @@
 // How phases become launches: their keys, their waits, their workspace and their records.
 #include <regex>
+#include <set>
 
 #include "compiler/jit/cache.h"
+#include "compiler/tune/shortlist.h"
 #include "runtime/launcher.h"
 #include "tests/kernels/drawn.h"
 #include "tests/phases/crowded.h"
@@ -127,6 +129,24 @@ TEST_CASE("trips that only write or only add stay one launch with no waits") {
   const Compiled compiled = kernel.compile(Target::sm_90a, x, Array(fp32, {4, 1000}), Array(fp32, {1000}));
   CHECK(compiled.launch.steps.empty());
   CHECK(compiled.schedule.phases.empty());
+}
+
+TEST_CASE("the tuner spends its trials on the long phase, and joins the changes that paid") {
+  alignas(16) std::byte nowhere{};
+  const Tensor x = Tensor::row_major(&nowhere, bf16, {4, 16, 4096, 128}),
+               lse = Tensor::row_major(&nowhere, fp32, {4, 16, 4096});
+  const std::vector<Estimate> trials =
+      detail::shortlist(stock("attention_backward").candidates(x, x, x, x, lse, x, x, x, x), 12);
+  std::set<std::string> of_long_phase;
+  for (const Estimate& trial : trials) of_long_phase.insert(trial.schedule.phases.at(1).str());
+  CHECK(trials.size() == 12);
+  CHECK(of_long_phase.size() >= 9);
+
+  const std::vector<Schedule> faster{Schedule::parse("phase1.warps=4 phase2.warps=8"),
+                                     Schedule::parse("phase1.warps=2 phase2.warps=4"),
+                                     Schedule::parse("phase1.warps=4 phase2.warps=1")};
+  CHECK(detail::with_best_phases(Schedule::parse("phase1.warps=4 phase2.warps=4"), faster).str() ==
+        "phase1.warps=2 phase2.warps=8");
 }
 
 TEST_CASE("the tuner tries both kinds of launch") {
