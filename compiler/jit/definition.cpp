@@ -22,10 +22,11 @@ Schedule without_hoisting(Schedule schedule) {
   return schedule;
 }
 
-/// Schedules of one tile would spill alike, except that a split needs more registers than a whole tile.
+/// Schedules of one tile would spill alike, except that a split needs more registers than a whole tile, and
+/// threads that copy pages leave fewer.
 bool spills_alike(const Schedule& schedule, const Schedule& tried) {
   return tried.tile == schedule.tile && tried.warps == schedule.warps &&
-         tried.specialize == schedule.specialize &&
+         tried.specialize == schedule.specialize && tried.pages == schedule.pages &&
          (Schedule::splits_loop(schedule.work) || !Schedule::splits_loop(tried.work)) &&
          std::ranges::equal(schedule.phases, tried.phases, spills_alike);
 }

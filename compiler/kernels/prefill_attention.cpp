@@ -16,7 +16,7 @@ void prefill(const Attention& options, const Scales& scales, In q, In k, In v, I
   for (auto b : each(lengths.size(0))) {
     const Tile first = min(max(starts(b), 0), q.size(0));
     const Tile count = min(max(starts(b + 1), first), q.size(0)) - first;
-    for (auto [h, m] : tiles(each(q.size(1)), count)) {
+    for (auto [h, m] : tiles(each(q.size(1)), count.expecting(q.size(0) / lengths.size(0)))) {
       const Tile query = q(first + m, h, d), length = max(length_of(b, lengths, pages, page_size), 0);
       const Sight sight(options, length - count);
       OnlineSoftmax softmax(m, e, norm_for(options, depth));

@@ -111,9 +111,10 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool split
   for (auto mma : collect<tile::MmaOp>(compute)) sums += layout_of(mma.getType()).registers();
   const bool issues = llvm::all_of(roles.drop_front(), [](sched::RoleOp role) { return role.getElected(); });
   if (sums > 0 && issues && keeps_launch_registers(static_cast<int>(compute.getWarps()), sums)) return;
+  const bool busy = splits || collect<sched::MmaIntoOp>(kernel_of(compute)).size() > 1;
   SmallVector<int> others;
   for (sched::RoleOp role : roles.drop_front()) {
-    role.setRegisters(serving_registers(static_cast<int>(compute.getWarps()), !role.getElected(), splits));
+    role.setRegisters(serving_registers(static_cast<int>(compute.getWarps()), !role.getElected(), busy));
     if (role.getFirst() % warpgroup_warps == 0) others.push_back(static_cast<int>(role.getRegisters()));
   }
   compute.setRegisters(computing_registers(static_cast<int>(compute.getWarps()), others));

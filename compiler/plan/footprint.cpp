@@ -29,13 +29,12 @@ bool loads_by_threads(const KernelFacts& facts, const Plan& plan) {
   });
 }
 
-int register_limit(const Problem& problem, const Plan& plan, bool copies) {
+int register_limit(const Problem& problem, const Plan& plan, bool copies, bool busy) {
   const int warps = plan.computing_warps();
   if (!plan.specialize || !problem.chip.has(Feature::setmaxnreg) || warps <= warpgroup_warps)
     return std::min(registers_per_sm / plan.threads() / 8 * 8, 255);
   // The warp that issues tcgen05 MMAs joins the one that issues loads, but not four that copy.
-  const std::array others{serving_registers(warps, copies, plan.splits_loop()),
-                          serving_registers(warps, false, plan.splits_loop())};
+  const std::array others{serving_registers(warps, copies, busy), serving_registers(warps, false, busy)};
   return computing_registers(warps,
                              std::span(others).first(copies && plan.mma == Schedule::Mma::tcgen05 ? 2 : 1));
 }
@@ -184,10 +183,11 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   footprint.held_registers = per_thread(std::max(std::min(accumulated, live), largest));
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
-  footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan));
+  const bool busy = plan.splits_loop() || (plan.mma == Schedule::Mma::tcgen05 && facts.mmas.size() > 1);
+  footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan), busy);
   // Without an MMA, a tile that spills is merely slow.
   footprint.held_limit = facts.mmas.empty() ? static_cast<int>(256 / copies_of(problem, plan, largest))
-                                            : register_limit(problem, plan, false) - 24;
+                                            : register_limit(problem, plan, false, plan.splits_loop()) - 24;
 }
 
 }  // namespace

@@ -85,7 +85,8 @@ std::vector<bool> Menu::roles(Mma mma) const {
 std::vector<bool> Menu::swaps() const {
   const auto gains = [&](const MmaFacts& mma) {
     const std::int64_t rows = problem_.extents[mma.m];
-    if (thorough_ || mma.b.transfer < 0) return true;
+    // No instruction has more than 256 columns.
+    if (thorough_ || mma.b.transfer < 0 || facts_.axes[mma.n].size > 256) return true;
     const std::int64_t columns = problem_.extents[mma.n];
     const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) &&
                            rows * columns < std::int64_t{problem_.sms} * 256 * 256;

@@ -58,10 +58,11 @@ inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (
 inline bool can_share_sm(int warps, int sums) { return keeps_launch_registers(warps, sums) && sums <= 112; }
 
 /// What a warpgroup keeps beside `warps` that compute. One thread that issues TMA loads or MMAs needs few,
-/// and more to find the pieces of a split. Threads that copy need their addresses.
-inline int serving_registers(int warps, bool copies, bool splits) {
+/// and more if it is `busy` with the pieces of a split or with several MMAs. Threads that copy need their
+/// addresses.
+inline int serving_registers(int warps, bool copies, bool busy) {
   if (copies) return warps > 8 ? 56 : 88;
-  if (splits) return 56;
+  if (busy) return 56;
   return warps > 8 ? 32 : 40;
 }
 

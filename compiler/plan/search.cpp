@@ -161,6 +161,14 @@ class Search {
   Refusal& closest_;
 };
 
+/// Several MMAs may fit the target's best instruction only in an unusual plan, such as one with no ring.
+bool misses_best_instruction(const std::vector<Scored>& found, const Schedule& request,
+                             const Problem& problem) {
+  if (request.mma || !request.own_mma.empty() || problem.facts.mmas.size() < 2) return false;
+  const Mma best = Menu(request, problem, true).instructions().front();
+  return std::ranges::none_of(found, [&](const Scored& one) { return one.plan.mma == best; });
+}
+
 Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& problem, bool repack) {
   Schedule schedule;
   for (std::size_t axis = 0; axis < plan.sizes.size(); ++axis) {
@@ -216,7 +224,7 @@ Found search(const Schedule& request, const Problem& problem, const Problem* rep
       either(request.repack, worth_repacking ? std::vector{false, true} : std::vector{false});
   for (const bool ring : either(request.ring, Menu(request, problem, false).rings())) {
     for (const bool thorough : {false, true}) {
-      if (!found.empty()) break;
+      if (!found.empty() && !(thorough && misses_best_instruction(found, request, problem))) break;
       for (const bool repack : repacks) {
         const Problem& posed = repack && repacked != nullptr ? *repacked : problem;
         for (Scored& one : Search(request, posed, thorough, result.closest).run(ring))

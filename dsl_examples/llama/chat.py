@@ -13,7 +13,9 @@ from transformers import AutoTokenizer
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder, or a name on the hub: HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("options", nargs="*", help="for the engine: int4=1 temperature=0.7 steps=256 context=4096")
+    parser.add_argument(
+        "options", nargs="*", help="for the engine: int4=1 temperature=0.7 steps=256 context=4096"
+    )
     parser.add_argument("--engine", default=Path(__file__).resolve().parents[2] / "build/bin/llama")
     args = parser.parse_args()
     folder = args.model

@@ -115,7 +115,9 @@ class ShippingTest(unittest.TestCase):
         sources = {path.stem: path.read_text() for path in (ROOT / "compiler/kernels").glob("*.cpp")}
         self.assertGreaterEqual(len(sources), 21)
         shared = (ROOT / "compiler/kernels/online_softmax.h").read_text().replace("#pragma once", "")
-        sources = {name: text.replace('#include "online_softmax.h"', shared) for name, text in sources.items()}
+        sources = {
+            name: text.replace('#include "online_softmax.h"', shared) for name, text in sources.items()
+        }
         # One file for all of them needs the host's compiler only once.
         includes = {line for text in sources.values() for line in re.findall(r"#include <.*>\n", text)}
         spaces = (f"namespace of_{name} {{\n{text}}}\n" for name, text in sources.items())

@@ -37,12 +37,19 @@ def seeded_weights() -> dict[str, Any]:
     random = np.random.default_rng(1)
     weights = {name: random.normal(size=(VOCABULARY, HIDDEN)) for name in ("model.embed_tokens", "lm_head")}
     weights["model.norm"] = random.uniform(0.5, 1.5, HIDDEN)
-    shapes = {"self_attn.q": HIDDEN, "self_attn.k": KV * DEPTH, "self_attn.v": KV * DEPTH, "self_attn.o": HIDDEN}
+    shapes = {
+        "self_attn.q": HIDDEN,
+        "self_attn.k": KV * DEPTH,
+        "self_attn.v": KV * DEPTH,
+        "self_attn.o": HIDDEN,
+    }
     for layer in range(LAYERS):
         for name, rows in (shapes | {"mlp.gate": INTER, "mlp.up": INTER, "mlp.down": HIDDEN}).items():
             levels = random.integers(-7, 8, (rows, INTER if name == "mlp.down" else HIDDEN))
             levels[:, ::64] = -8
-            weights[f"model.layers.{layer}.{name}_proj"] = levels * random.choice([-1 / 32, 1 / 16], (rows, 1))
+            weights[f"model.layers.{layer}.{name}_proj"] = levels * random.choice(
+                [-1 / 32, 1 / 16], (rows, 1)
+            )
         for name in ("input", "post_attention"):
             weights[f"model.layers.{layer}.{name}_layernorm"] = random.uniform(0.5, 1.5, HIDDEN)
     return {f"{name}.weight": value.astype(np.float16) for name, value in weights.items()}
@@ -82,7 +89,11 @@ def logits_after(tokens: list[int]) -> Any:
 def safetensors(tensors: dict[str, Any]) -> bytes:
     header, data = {}, b""
     for name, value in tensors.items():
-        header[name] = {"dtype": "F16", "shape": value.shape, "data_offsets": [len(data), len(data) + value.nbytes]}
+        header[name] = {
+            "dtype": "F16",
+            "shape": value.shape,
+            "data_offsets": [len(data), len(data) + value.nbytes],
+        }
         data += value.tobytes()
     text = json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text + data
@@ -115,7 +126,9 @@ class LlamaTest(unittest.TestCase):
                 self.assertEqual(len(answer), 5)
                 for step, token in enumerate(answer):
                     logits = logits_after(prompt + answer[:step])
-                    self.assertGreater(logits[token], logits.max() - 0.03 * logits.std(), (options, prompt, step))
+                    self.assertGreater(
+                        logits[token], logits.max() - 0.03 * logits.std(), (options, prompt, step)
+                    )
 
     def test_a_sequence_ends_at_its_stop_or_at_the_context_and_a_temperature_varies_it(self) -> None:
         prompts = [[7], [8] * 14, [9] * 3]
@@ -130,7 +143,12 @@ class LlamaTest(unittest.TestCase):
         whole = safetensors(WEIGHTS)
         missing = "model.layers.1.mlp.up_proj.weight"
         cases: Any = [
-            ({}, safetensors({k: v for k, v in WEIGHTS.items() if k != missing}), [1], f"has no tensor {missing}"),
+            (
+                {},
+                safetensors({k: v for k, v in WEIGHTS.items() if k != missing}),
+                [1],
+                f"has no tensor {missing}",
+            ),
             ({}, whole[:-1], [1], "model.safetensors: it is truncated"),
             ({}, whole[:100], [1], "model.safetensors: it is truncated"),
             ({"model_type": "gpt2"}, whole, [1], "config.json: the architecture gpt2 is not supported"),
@@ -152,8 +170,12 @@ class LlamaTest(unittest.TestCase):
         import transformers
 
         name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        self.folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
-        prompt = transformers.AutoTokenizer.from_pretrained(self.folder)("The capital of France is", return_tensors="pt")
+        self.folder = Path(
+            huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
+        )
+        prompt = transformers.AutoTokenizer.from_pretrained(self.folder)(
+            "The capital of France is", return_tensors="pt"
+        )
         model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype="float32")
         expected = model.generate(**prompt, max_new_tokens=4, do_sample=False)[0].tolist()
         self.assertEqual(self.answers([expected[:-4]], "steps=4", "context=16"), [expected[-4:]])
