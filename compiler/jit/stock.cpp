@@ -67,6 +67,12 @@ Settings Family::take_options(std::map<std::string, std::string>& given) const {
 }
 
 bool register_stock(Family family) {
+  // Settings that a program wrote by hand lack the options that came later.
+  family.make = [make = std::move(family.make), options = family.options](Settings settings) {
+    for (const Family::Option& option : options)
+      settings.values.try_emplace(option.name, option.choices.at(0));
+    return make(settings);
+  };
   if (diverted) {
     diverted->push_back(std::move(family));
     return true;

@@ -1,5 +1,4 @@
-// Multi-head latent attention of one query for each sequence. All heads share one paged cache, whose rows are
-// the keys, and begin with the values.
+// Latent attention of one query for each sequence. All heads share paged keys, which begin with the values.
 //   kiln run mla_decode.cpp q=2x16x576 kv=8x64x576 pages=2x4 lengths=2 o=2x16x512 scale=0.04 \
 //     pages.dtype=int32 lengths.dtype=int32
 #include "online_softmax.h"

@@ -1,7 +1,6 @@
-// A mixture of experts. Each token goes through the SwiGLU layers of its `top` highest logits, and y weighs
-// their results by the softmax of those logits.
-//   kiln run moe.cpp x=32x128 logits=32x16 gate=16x64x128 up=16x64x128 down=16x128x64 y=32x128
-//   logits.dtype=fp32
+// y = the SwiGLU layers of each token's `top` experts, weighed by the softmax of their logits.
+//   kiln run moe.cpp x=32x128 logits=32x16 gate=16x64x128 up=16x64x128 down=16x128x64 y=32x128 \
+//     logits.dtype=fp32
 #include <kiln/kiln.h>
 
 using namespace kiln;

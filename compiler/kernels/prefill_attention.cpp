@@ -1,7 +1,6 @@
 // Attention of the last tokens of each sequence, over a paged cache that already holds their keys and values.
-//   kiln run prefill_attention.cpp q=200x4x64 k=8x2x64x64 v=8x2x64x64 pages=2x4 lengths=2 starts=3 o=200x4x64
-//   \
-//     pages.dtype=int32 lengths.dtype=int32 starts.dtype=int32
+//   kiln run prefill_attention.cpp q=200x4x64 k=8x2x64x64 v=8x2x64x64 pages=2x4 lengths=2 starts=3 \
+//     o=200x4x64 pages.dtype=int32 lengths.dtype=int32 starts.dtype=int32
 #include "online_softmax.h"
 
 using namespace attending;

@@ -256,7 +256,8 @@ std::vector<std::pair<Work, int>> Menu::distributions(const Plan& plan, const Fo
   const double workers = worker_count(problem_, resident, footprint);
   const double tiles = cluster_tiles(problem_, plan);
   // A split deals tiles in turn, which leaves those of a causal mask unbalanced.
-  const bool only_fills = facts_.mmas.empty() || facts_.axes[facts_.split_axis].windowed;
+  const bool only_fills =
+      facts_.mmas.empty() || (facts_.chained && std::ranges::any_of(facts_.mmas, &MmaFacts::follows_rows));
   if (tiles > (only_fills ? 1 : 16) * workers) return all;
   if (!facts_.countable) {
     // Among ragged groups, Stream-K's bookkeeping may not fit the registers.

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "compiler/stock/options.h"
-
 namespace kiln {
 namespace {
 
@@ -15,7 +13,7 @@ double reference(const Element& element) {
   const auto count = static_cast<double>(x.size(1));
   double mean = 0;
   for (std::int64_t n = 0; n < x.size(1); ++n) mean += x(row, n) / count;
-  double variance = number_of(eps);
+  double variance = eps.kind == Argument::Kind::real ? eps.real : static_cast<double>(eps.integer);
   for (std::int64_t n = 0; n < x.size(1); ++n) variance += std::pow(x(row, n) - mean, 2) / count;
   return (x[element.at] - mean) / std::sqrt(variance) * element.tensors[1](column) +
          element.tensors[2](column);

@@ -111,7 +111,7 @@ class ShippingTest(unittest.TestCase):
         self.kiln("run", "softmax", "--in", "x=x.npy", "--out", "y=stock.npy")
         np.testing.assert_array_equal(np.load(self.folder / "copy.npy"), np.load(self.folder / "stock.npy"))
 
-    def test_each_stock_kernel_compiles_with_the_settings_in_its_first_comment(self) -> None:
+    def test_each_stock_kernel_is_planned_with_the_settings_in_its_first_comment(self) -> None:
         sources = {path.stem: path.read_text() for path in (ROOT / "compiler/kernels").glob("*.cpp")}
         self.assertGreaterEqual(len(sources), 21)
         shared = (ROOT / "compiler/kernels/online_softmax.h").read_text().replace("#pragma once", "")
@@ -126,7 +126,7 @@ class ShippingTest(unittest.TestCase):
             with self.subTest(name):
                 command = text.replace("\\\n//", "").splitlines()[1].split()
                 self.assertEqual(command[:4], ["//", "kiln", "run", f"{name}.cpp"])
-                self.assertIn("__global__", self.kiln("emit", f"all.cpp:{name}", *command[4:]))
+                self.assertIn("warps=", self.kiln("emit", f"all.cpp:{name}", *command[4:], "--as=schedules"))
 
     def test_plain_functions_are_found_and_take_their_sizes_from_the_command_line(self) -> None:
         (self.folder / "plain.cpp").write_text(FUNCTIONS)
