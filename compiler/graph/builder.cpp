@@ -14,10 +14,7 @@ std::string line_of(const std::source_location& here) {
   return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), here.line());
 }
 
-bool is_supported(DType dtype) {
-  return std::ranges::count(std::array{boolean, int8, uint8, int32, int64, fp16, bf16, fp32, fp64}, dtype) >
-         0;
-}
+bool is_supported(DType dtype) { return dtype <= fp64 && dtype != tf32; }
 
 }  // namespace
 
@@ -68,6 +65,18 @@ void Builder::fail(const std::string& message) const {
 const Node& Builder::node_of(const Value& value) {
   if (!value.builder_) throw UserError("this value belongs to no graph: nothing was assigned to it");
   return value.builder_->listing.nodes[value.node_];
+}
+
+Value Builder::operand_of(const Value& value, std::size_t i) {
+  Value operand = value;
+  operand.node_ = node_of(value).operands[i];
+  return operand;
+}
+
+bool Builder::is_zero(const Value& value) {
+  const ConstantPointer& constant = node_of(value).constant;
+  return constant &&
+         std::ranges::all_of(constant->value().values(), [](Number x) { return x == 0 && !std::signbit(x); });
 }
 
 Value Builder::value_of(const Operand& operand, const Operand* beside) {
@@ -138,6 +147,25 @@ Value Builder::filled(DType dtype, const Shape& shape, Number number) {
   return add(Constant::filled(dtype, shape, number));
 }
 
+Value Builder::listed(DType dtype, const Shape& shape, const std::vector<Number>& numbers) {
+  return add(Constant::of(HostTensor::from(dtype, shape, numbers)));
+}
+
+Value Builder::listed(DType dtype, const Shape& shape, const Shape& numbers) {
+  return listed(dtype, shape, std::vector<Number>(numbers.begin(), numbers.end()));
+}
+
+Value Builder::coordinates(const Shape& shape, std::int64_t axis) {
+  Shape own(shape.size() - axis, 1);
+  check_table(own[0] = shape[axis]);
+  return listed(int64, own, range(0, own[0]));
+}
+
+void Builder::check_table(std::int64_t entries) const {
+  constexpr std::int64_t most = 1 << 26;
+  if (entries > most) refuse("it needs a table of {} entries, and the limit is {}", entries, most);
+}
+
 Value Builder::input(const std::string& name, DType dtype, const Shape& shape) {
   if (std::ranges::count(inputs, name, &Port::name) > 0) refuse("two inputs are named {}", in_quotes(name));
   if (shape.size() > max_rank)
@@ -160,6 +188,15 @@ std::int64_t Builder::resolve(std::int64_t axis, std::size_t rank) const {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) refuse("a tensor of rank {} has no axis {}", rank, axis);
   return axis < 0 ? axis + count : axis;
+}
+
+Shape Builder::resolve(const Shape& axes, std::size_t rank) const {
+  Shape resolved;
+  for (const std::int64_t axis : axes) {
+    if (std::ranges::count(resolved, resolve(axis, rank)) > 0) refuse("axis {} is named twice", axis);
+    resolved.push_back(resolve(axis, rank));
+  }
+  return resolved;
 }
 
 Graph::Graph() : source_(std::make_shared<Builder>()) {}

@@ -33,6 +33,9 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
   [[nodiscard]] bool is_final() const override { return false; }
 
   static const Node& node_of(const Value& value);
+  static Value operand_of(const Value& value, std::size_t i);
+  /// Whether it is a constant whose elements are all +0.
+  static bool is_zero(const Value& value);
   static int index_of(const Value& value) { return value.node_; }
 
   /// A number becomes a constant of the type of `beside`, or else of fp32.
@@ -41,11 +44,17 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
   Value add(Node node, std::span<const Value> operands);
   Value add(const ConstantPointer& constant);
   Value filled(DType dtype, const Shape& shape, Number number);
+  Value listed(DType dtype, const Shape& shape, const std::vector<Number>& numbers);
+  Value listed(DType dtype, const Shape& shape, const Shape& numbers);
+  /// The int64 coordinates along one axis of `shape`, in a shape that broadcasts to it.
+  Value coordinates(const Shape& shape, std::int64_t axis);
   Value input(const std::string& name, DType dtype, const Shape& shape);
   void output(const std::string& name, const Value& value);
 
   /// `axis` counted from the front.
   [[nodiscard]] std::int64_t resolve(std::int64_t axis, std::size_t rank) const;
+  /// The same for a list, in which none may come twice.
+  [[nodiscard]] Shape resolve(const Shape& axes, std::size_t rank) const;
 
   template <class... Arguments>
   [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) const {
@@ -54,6 +63,9 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
 
   /// Refuses a negative size, and more elements than any memory holds.
   void check(const Shape& shape) const;
+
+  /// Refuses a table that is computed on the host, if it has too many entries.
+  void check_table(std::int64_t entries) const;
 
   Listing listing;
   std::string label;
@@ -70,6 +82,9 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
 
 /// `matmul`, with a result of this type.
 Value matmul_as(DType dtype, const Operand& left, const Operand& right);
+
+/// fp16 and bf16 are too narrow for the steps within a mean, a softmax or a norm.
+Value widened(const Value& x);
 
 inline std::string type_of(const Value& value) { return Builder::node_of(value).type(); }
 

@@ -47,6 +47,7 @@ ConstantPointer Constant::folded(Node node, std::vector<ConstantPointer> operand
   constant->operands_ = std::move(operands);
   const Node& made = constant->node_;
   std::string recipe = fmt::format("{} {} {}", name_of(made.kind), made.type(), fmt::join(made.numbers, ","));
+  if (made.join) recipe += name_of(*made.join);
   for (const Step& step : made.chain)
     recipe += fmt::format(" {}({})", name_of(step.function), fmt::join(step.arguments, ","));
   for (const ConstantPointer& operand : constant->operands_) {

@@ -238,6 +238,8 @@ void copy_elements(const HostTensor& from, const HostTensor& to) {
   }
 }
 
+Number joined(Function reduction, Number a, Number b) { return apply(reduction, true, a, b, 0); }
+
 bool is_single(const Node& node) {
   if (node.kind == Kind::reduce) return node.chain.size() == 1 && is_reduction(node.chain[0].function);
   return node.chain.size() == (node.kind == Kind::pointwise ? 1U : 0U);
@@ -248,6 +250,7 @@ HostTensor evaluate(const Node& node, std::span<const HostTensor> operands) {
   if (node.kind == Kind::constant) return node.constant->value();
   if (node.kind == Kind::reduce) return reduce(node, operands[node.chain[0].arguments[0]]);
   if (node.kind == Kind::gather) return take(node, operands[0], operands[1]);
+  if (node.kind > Kind::dot && node.kind < Kind::gather) return evaluate_indexed(node, operands);
   if (is_view(node.kind)) {
     if (const auto view = operands[0].view.through(node)) return {node.dtype, *view, operands[0].memory};
     return {node.dtype, View::row_major(node.shape), operands[0].packed().memory};

@@ -35,6 +35,12 @@ bool is_single(const Node& node);
 
 HostTensor evaluate(const Node& node, std::span<const HostTensor> operands);
 
+/// `evaluate`, for the kinds from conv to sort.
+HostTensor evaluate_indexed(const Node& node, std::span<const HostTensor> operands);
+
+/// Two elements, joined by a reduction.
+Number joined(Function reduction, Number a, Number b);
+
 /// The values of `roots`, given those of the inputs that they need, by position.
 std::vector<HostTensor> evaluate(const Listing& listing, std::span<const int> roots,
                                  const std::map<int, HostTensor>& inputs);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/graph/constant.h"
+#include "compiler/graph/doubles.h"
 #include "kiln/simulator.h"
 #include "runtime/files.h"
 #include "runtime/overlap.h"
@@ -128,7 +129,7 @@ Executable::Executable(const Source& source, Signature given, std::shared_ptr<Li
     shapes.push_back(inputs[i].shape = signature.inputs[i].sizes);
   before = source.specialize(shapes, signature.values);
   const Stopwatch watch;
-  after = rewrite(before, {options.dtype, options.fuse, options.vector_rows}, report);
+  after = rewrite(without_doubles(before), {options.dtype, options.fuse, options.vector_rows}, report);
   rewrite_seconds = watch.seconds();
   for (const int output : after.outputs) {
     const Node& node = after.nodes[output];

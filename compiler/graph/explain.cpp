@@ -33,6 +33,11 @@ std::string summary_of(const Task& task) {
   if (node.kind == Kind::pointwise) return fmt::format("pointwise {} -> {}", chain, result);
   if (node.kind == Kind::reduce)
     return fmt::format("reduce along [{}]: {} -> {}", fmt::join(node.numbers, ","), chain, result);
+  if (node.kind > Kind::conv && node.kind < Kind::gather) {
+    return fmt::format("{} {}{}{}{}{} -> {}", name_of(node.kind), type_of(task.operands[0]),
+                       node.join ? " by " : "", node.join ? name_of(*node.join) : "",
+                       chain.empty() ? "" : ", then ", chain, result);
+  }
   return fmt::format("{} {} by {}{}{} -> {}", name_of(node.kind), type_of(task.operands[0]),
                      type_of(task.operands[1]), chain.empty() ? "" : ", then ", chain, result);
 }

@@ -4,15 +4,18 @@
 #include "compiler/graph/layout.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "compiler/graph/constant.h"
+#include "compiler/graph/packing.h"
 #include "compiler/jit/repack.h"
 
 namespace kiln::graph {
 namespace {
 
 constexpr std::size_t most_copies = 24;
+constexpr std::int64_t most_pieces = 256;
 constexpr std::size_t buffer_alignment = 256;
 
 bool same_place(const Slot& a, const Slot& b) { return a.buffer == b.buffer && a.view.same_as(b.view); }
@@ -28,7 +31,7 @@ bool are_alike(const Shape& a, const Shape& b) {
 class Planner {
  public:
   Planner(const Listing& listing, std::span<const View> inputs)
-      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()) {}
+      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()), orders_(orders_of(listing)) {}
 
   Layout run() {
     std::vector<Slot> outputs;
@@ -55,9 +58,20 @@ class Planner {
     return static_cast<int>(layout_.buffers.size()) - 1;
   }
 
-  Slot scratch(const Node& node) {
-    return {add({.bytes = static_cast<std::size_t>(count_of(node.shape)) * size_of(node.dtype)}), node.dtype,
-            View::row_major(node.shape)};
+  static std::size_t bytes_of(const View& view, DType dtype) {
+    std::int64_t count = 1;
+    for (std::size_t d = 0; d < view.sizes.size(); ++d)
+      count = std::max(count, view.sizes[d] * view.strides[d]);
+    return static_cast<std::size_t>(count) * size_of(dtype);
+  }
+
+  Slot scratch(DType dtype, const View& view) { return {add({.bytes = bytes_of(view, dtype)}), dtype, view}; }
+  Slot scratch(const Node& node) { return scratch(node.dtype, View::row_major(node.shape)); }
+
+  /// For a node that computes its elements.
+  Slot result(int index) {
+    const Node& node = listing_.nodes[index];
+    return orders_[index] ? scratch(node.dtype, *orders_[index]) : scratch(node);
   }
 
   /// Has whatever computes a node's elements write them to `slot`, if it can and has no place yet.
@@ -95,7 +109,7 @@ class Planner {
   void steer_operands(int index) {
     const Node& node = listing_.nodes[index];
     if (node.kind == Kind::concat) {
-      if (!slots_[index]) slots_[index] = scratch(node);
+      if (!slots_[index]) slots_[index] = result(index);
       for_parts(index, [&](int part, const Slot& slot) { steer(part, slot); });
     }
     if (node.kind != Kind::reshape) return;
@@ -121,7 +135,7 @@ class Planner {
   }
 
   void copy(const Slot& from, const Slot& to, const Node& node) {
-    if (same_place(from, to)) return;
+    if (same_place(from, to) || copy_in_pieces(from, to, node)) return;
     const auto has_room = [&](const Task& task) {
       return task.results.size() < most_copies && are_alike(task.results[0].view.sizes, to.view.sizes) &&
              are_alike(task.results.back().view.sizes, to.view.sizes);
@@ -133,6 +147,51 @@ class Planner {
     task->results.push_back(to);
     for (const std::string& name : node.names)
       if (std::ranges::count(task->names, name) == 0) task->names.push_back(name);
+  }
+
+  /// A kernel's tensors have few dimensions, so a copy that needs more is cut along its shortest ones.
+  bool copy_in_pieces(const Slot& from, const Slot& to, const Node& node) {
+    const Shape order = order_of(to.view);
+    std::array views{from.view.permuted(order), to.view.permuted(order)};
+    collapse(views);
+    Shape sizes = views[0].sizes;
+    if (sizes.size() <= max_rank) return false;
+    const auto axis = std::ranges::min_element(sizes) - sizes.begin();
+    std::ranges::sort(sizes);
+    if (count_of({sizes.begin(), sizes.end() - max_rank}) > most_pieces) return false;
+    for (std::int64_t i = 0; i < sizes[0]; ++i) {
+      copy({from.buffer, from.dtype, views[0].sliced(axis, i, 1).without(axis)},
+           {to.buffer, to.dtype, views[1].sliced(axis, i, 1).without(axis)}, node);
+    }
+    return true;
+  }
+
+  Slot copied(const Slot& from, const View& view, const Node& user) {
+    Slot to = scratch(from.dtype, view);
+    copy(from, to, user);
+    return to;
+  }
+
+  /// An operand, in the order in which `node` wants to load it.
+  Slot operand(const Node& node, std::size_t side) {
+    const ConstantPointer& weight = listing_.nodes[node.operands[side]].constant;
+    const Slot& slot = *slots_[node.operands[side]];
+    // A weight is packed along K, where TMA and vector loads both want it.
+    if (node.kind == Kind::dot && side < 2 && weight)
+      return constant(weight, weight->shape().size() - 1 - side, true);
+    if (node.kind != Kind::conv || side >= 2) return slot;
+    const Shape& image = listing_.nodes[node.operands[0]].shape;
+    const Shape& filter = listing_.nodes[node.operands[1]].shape;
+    if (side == 0) {
+      const bool wants_copy =
+          is_matrix_conv(image, filter, slot.dtype) && !has_few_channels(filter) && slot.view.strides[1] != 1;
+      return wants_copy ? copied(slot, channels_last(image), node) : slot;
+    }
+    const View packing = filter_packing(image, filter, slot.dtype);
+    if (weight)
+      return {add({Buffer::Role::constant, 0, bytes_of(packing, slot.dtype), weight, packing}), slot.dtype,
+              packing};
+    return copied(slot, packing, node);
   }
 
   void place(int index) {
@@ -155,16 +214,13 @@ class Planner {
         copy(source, {slot->buffer, node.dtype, View::row_major(source.view.sizes)}, node);
       }
     } else {
-      if (!slot) slot = scratch(node);
+      if (!slot) slot = result(index);
       Task task{&node, {}, {*slot}, node.names};
-      for (const int operand : node.operands) {
-        // A weight is packed along K, where TMA and vector loads both want it.
-        const ConstantPointer& weight = listing_.nodes[operand].constant;
-        const std::size_t side = task.operands.size();
-        task.operands.push_back(node.kind == Kind::dot && side < 2 && weight
-                                    ? constant(weight, weight->shape().size() - 1 - side, true)
-                                    : *slots_[operand]);
-      }
+      // A scatter changes a copy of its target.
+      const bool scatters = node.kind == Kind::scatter;
+      if (scatters) copy(*slots_[node.operands[0]], *slot, node);
+      for (std::size_t side = scatters ? 1 : 0; side < node.operands.size(); ++side)
+        task.operands.push_back(operand(node, side));
       layout_.tasks.push_back(std::move(task));
     }
   }
@@ -202,6 +258,7 @@ class Planner {
   const Listing& listing_;
   std::span<const View> inputs_;
   std::vector<std::optional<Slot>> slots_;
+  std::vector<std::optional<View>> orders_;
   std::size_t open_copies_ = 0;  ///< The tasks from this one on are copies that may take more.
   Layout layout_;
 };

@@ -77,6 +77,13 @@ enum class Kind : std::uint8_t {
   pointwise,
   reduce,
   dot,
+  conv,
+  pool,
+  take,
+  bag,
+  scatter,
+  scan,
+  sort,
   gather,
   concat,
   slice,
@@ -87,22 +94,46 @@ enum class Kind : std::uint8_t {
 
 std::string_view name_of(Kind kind);
 constexpr bool is_view(Kind kind) { return kind >= Kind::slice; }
+constexpr bool is_window(Kind kind) { return kind == Kind::conv || kind == Kind::pool; }
+/// Whether the chain of such a node goes on from its own result.
+constexpr bool has_epilogue(Kind kind) { return kind >= Kind::dot && kind <= Kind::bag; }
 
 struct Node {
   Kind kind = Kind::input;
   DType dtype = fp32;
   Shape shape;
-  /// input: its position. reduce: the axes. gather, concat: the axis. slice: the axis, the start and the
-  /// step. transpose: the permutation.
+  /// input: its position. reduce, take, bag, scatter: the axes. scan, sort, gather, concat: the axis. conv,
+  /// pool: a `Geometry`. slice: the axis, the start and the step. transpose: the permutation.
   Shape numbers;
   Chain chain;
   ConstantPointer constant;
   std::vector<int> operands;
   std::vector<std::string> names;  ///< Of the user's nodes that this one holds.
+  /// pool, bag, scatter, scan: the reduction that joins elements. sort: which come first.
+  std::optional<Function> join;
+
+  /// Those after them belong to its epilogue. The node must have one.
+  [[nodiscard]] std::size_t own_operands() const;
 
   /// Such as "fp32[2,3]".
   [[nodiscard]] std::string type() const;
 };
+
+/// A window, with one number for each side of the image. The result's shape says how many places it takes.
+struct Geometry {
+  Shape size;
+  Shape stride;
+  Shape dilation;
+  Shape padding;  ///< Before the first pixel.
+
+  static Geometry of(const Shape& numbers);
+  [[nodiscard]] Shape numbers() const;
+  /// From the first tap to the last, with both.
+  [[nodiscard]] std::int64_t span(std::size_t side) const { return (size[side] - 1) * dilation[side] + 1; }
+};
+
+/// Whether a convolution of these operands is a matrix product. If not, it is a sum for each element.
+bool is_matrix_conv(const Shape& image, const Shape& filter, DType dtype);
 
 /// Each node comes after its operands.
 struct Listing {
@@ -114,6 +145,12 @@ struct Listing {
 };
 
 std::int64_t count_of(const Shape& shape);
+
+/// The numbers from `first` up to `end`.
+Shape range(std::int64_t first, std::int64_t end);
+
+/// What a reduction of no elements gives.
+long double identity_of(Function function, DType dtype);
 
 /// The shape to which both broadcast, if there is one.
 std::optional<Shape> broadcast_shape(const Shape& a, const Shape& b);

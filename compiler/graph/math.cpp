@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "compiler/graph/builder.h"
 #include "compiler/graph/constant.h"
@@ -54,16 +53,6 @@ Value unary(Function function, const Operand& operand) {
   return pointwise(call, function, x.dtype(), {x});
 }
 
-/// What a reduction of no elements gives.
-Number identity_of(Function function, DType dtype) {
-  if (function == Function::sum || function == Function::product) return function == Function::product;
-  if (dtype == boolean) return function == Function::smallest;
-  if (is_float(dtype)) return function == Function::smallest ? HUGE_VALL : -HUGE_VALL;
-  const Number range = std::ldexp(1.0L, 8 * size_of(dtype));
-  const Number lowest = dtype == uint8 ? 0 : -range / 2;
-  return function == Function::smallest ? lowest + range - 1 : lowest;
-}
-
 Value reduce(Function function, std::string_view what, const Operand& operand, const Shape& axes) {
   const Call call(what, {&operand});
   Value x = call->value_of(operand);
@@ -78,10 +67,9 @@ Value reduce(Function function, std::string_view what, const Operand& operand, c
   return call->add(std::move(node), {&x, 1});
 }
 
-/// fp16 and bf16 are too narrow for the steps within a mean, a softmax or a norm.
-Value widened(const Value& x) { return x.dtype() == fp16 || x.dtype() == bf16 ? cast(x, fp32) : x; }
-
 }  // namespace
+
+Value widened(const Value& x) { return is_float(x.dtype()) && size_of(x.dtype()) < 4 ? cast(x, fp32) : x; }
 
 Value operator+(const Operand& a, const Operand& b) { return binary(Function::add, a, b); }
 Value operator-(const Operand& a, const Operand& b) { return binary(Function::subtract, a, b); }
@@ -216,8 +204,7 @@ Value layer_norm(const Operand& operand, const Operand& scale, const Operand& bi
   const Call call("layer_norm", {&operand, &scale, &bias});
   const Value x = call->value_of(operand);
   const std::int64_t first = call->resolve(axis, x.rank());
-  Shape axes(x.rank() - first);
-  std::iota(axes.begin(), axes.end(), first);
+  const Shape axes = range(first, x.rank());
   const Value wide = widened(x);
   const Value centred = wide - reduce_mean(wide, axes);
   return cast(centred / sqrt(reduce_mean(centred * centred, axes) + epsilon), x.dtype()) * scale + bias;

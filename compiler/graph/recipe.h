@@ -15,12 +15,19 @@ struct Recipe {
     matrix,  ///< A product by `mma`, over the last two dimensions.
     vector,  ///< A product by sums, of which one tile has only columns.
     gather,
-    copy,  ///< The tensors are pairs of a source and a target, and the scalars are the domain's sizes.
+    copy,    ///< The tensors are pairs of a source and a target, and the scalars are the domain's sizes.
+    conv,    ///< A window by `mma`. After its tensors, a scalar for each side gives the window's places.
+    window,  ///< The same, element by element. A pool has no filter.
+    take,
+    bag,
+    scatter,
+    scan,
+    sort,
   };
 
   struct Parameter {
     Access access = Access::in;
-    /// The dimensions of the domain that index it. A product's or a gather's operand has its own after them.
+    /// The dimensions of the domain that index it. An operand may have its own after them.
     std::vector<int> dimensions;
     bool constant = false;  ///< Set only for a vector product, which loads such an operand early.
   };
@@ -28,7 +35,15 @@ struct Recipe {
   Form form = Form::pointwise;
   int rank = 0;  ///< Of the domain.
   int reduced = 0;
-  int depth = 0;  ///< If not 0, one tile of this size covers a vector product's K.
+  /// If not 0, a constant extent: the one tile of a vector product's K, the channels of a filter whose taps
+  /// share a tile, or the entries of every bag.
+  int depth = 0;
+  int own = 0;  ///< How many parameters come before those of the epilogue.
+  std::optional<Function> join;
+  Shape geometry;
+  bool grouped =
+      false;  ///< A window has several groups. Those of `conv` are the domain's last dimension but one.
+  bool centred = false;  ///< A window has the same padding before and after, as `im2col` needs.
   Chain chain;
   std::vector<Parameter> parameters;  ///< The node's operands, and then its result.
 

@@ -96,6 +96,12 @@ void collapse(std::span<View> views) {
   }
 }
 
+Shape order_of(const View& view) {
+  Shape order = range(0, std::ssize(view.sizes));
+  std::ranges::sort(order, {}, [&](std::int64_t d) { return std::pair(-view.strides[d], d); });
+  return order;
+}
+
 Shape padded(const Shape& shape, std::size_t rank) {
   Shape result(rank - shape.size(), 1);
   result.insert(result.end(), shape.begin(), shape.end());

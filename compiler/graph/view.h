@@ -30,6 +30,9 @@ struct View {
 /// Rewrites views of one rank to as few dimensions as serve them all, but at least one.
 void collapse(std::span<View> views);
 
+/// The dimensions from the largest stride to the smallest.
+Shape order_of(const View& view);
+
 /// `shape` with ones in front, up to `rank`.
 Shape padded(const Shape& shape, std::size_t rank);
 

@@ -23,18 +23,30 @@ from onnx.backend.test.case.node import collect_testcases
 MANUAL = (Path(__file__).parents[2] / "docs/graphs.md").read_text()
 OPERATORS = set(re.findall(r"`([A-Z]\w+)`", MANUAL.split("### Operators")[1].split("\n#")[0]))
 TYPES = {
-    TensorProto.DataType.Value(name) for name in "FLOAT FLOAT16 BFLOAT16 INT8 UINT8 INT32 INT64 BOOL".split()
+    TensorProto.DataType.Value(name)
+    for name in "FLOAT FLOAT16 BFLOAT16 FLOAT8E4M3FN FLOAT8E5M2 INT4 UINT4 INT8 UINT8 INT32 INT64 BOOL".split()
 }
-SAMPLE = 40
+# What a .npy file holds in place of the types that NumPy lacks.
+STORED = {"bfloat16": "f4", "float8_e4m3fn": "f4", "float8_e5m2": "f4", "int4": "i1", "uint4": "u1"}
+SAMPLE = 56
+
+
+def nodes_of(graph: Any) -> list[Any]:
+    inner = [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return [*graph.node, *(node for body in inner for node in nodes_of(body))]
 
 
 def counts(case: Any) -> bool:
     graph = case.model.graph
-    if any(node.op_type not in OPERATORS or node.domain for node in graph.node):
+    nodes = nodes_of(graph)
+    if any(node.op_type not in OPERATORS or node.domain for node in nodes):
         return False
+    attributes = [a for node in nodes for a in node.attribute]
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
-    types += [a.i for node in graph.node for a in node.attribute if a.name == "to"]
-    types += [a.t.data_type for node in graph.node for a in node.attribute if a.HasField("t")]
+    inner = [a.i for a in attributes if a.name == "to"] + [a.t.data_type for a in attributes if a.HasField("t")]
+    types += [element for element in inner if element != TensorProto.DOUBLE]
+    if "no_saturate" in case.name or re.search("cast.*_to_U?INT4", case.name):
+        return False
     trains = "training" in case.name and "zero_ratio" not in case.name
     # These expect more precision than their own nodes give, also in ONNX's reference evaluator.
     impossible = "small_log_probability" in case.name and any(node.op_type == "Log" for node in graph.node)
@@ -43,7 +55,7 @@ def counts(case: Any) -> bool:
 
 def array_of(value: Any) -> Any:
     array = numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return array.astype(STORED.get(array.dtype.name, array.dtype))
 
 
 def fault_of(case: Any) -> str | None:

@@ -13,6 +13,8 @@ mlir::Type element_type(mlir::MLIRContext* context, DType dtype) {
   switch (dtype) {
     case boolean: return builder.getI1Type();
     case uint8: return builder.getIntegerType(8, false);
+    case e4m3: return mlir::Float8E4M3FNType::get(context);
+    case e5m2: return mlir::Float8E5M2Type::get(context);
     case fp16: return builder.getF16Type();
     case bf16: return builder.getBF16Type();
     case fp32: return builder.getF32Type();
@@ -22,7 +24,7 @@ mlir::Type element_type(mlir::MLIRContext* context, DType dtype) {
 }
 
 std::optional<DType> find_dtype(mlir::Type type) {
-  for (const DType dtype : {fp32, fp16, bf16, int64, int32, boolean, int8, uint8, fp64})
+  for (const DType dtype : {fp32, fp16, bf16, int64, int32, boolean, int8, uint8, e4m3, e5m2, fp64})
     if (element_type(type.getContext(), dtype) == type) return dtype;
   return std::nullopt;
 }
@@ -99,7 +101,7 @@ Value make_constant(mlir::OpBuilder& builder, Location location, mlir::RankedTen
 namespace kiln::graph::ir {
 
 void GraphDialect::initialize() {
-  addAttributes<StepAttr, ChainAttr>();
+  addAttributes<StepAttr, ChainAttr, JoinAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "generated/graph_ops.cpp.inc"
@@ -146,14 +148,29 @@ Node node_of(Operation* op) {
     node.numbers.insert(node.numbers.end(), numbers.begin(), numbers.end());
     node.chain = chain_of(chain);
   };
+  const auto set_window = [&](Kind kind, auto window) {
+    set(kind, {}, window.getChainAttr());
+    node.numbers = Geometry{window.getSize().vec(), window.getStride().vec(), window.getDilation().vec(),
+                            window.getPadding().vec()}
+                       .numbers();
+  };
+  const auto set_axes = [&](Kind kind, auto along) {
+    set(kind, {}, along.getChainAttr());
+    node.numbers = along.getAxes().vec();
+  };
+  if (const auto join = op->getAttrOfType<JoinAttr>("join")) node.join = join.getFunction();
   llvm::TypeSwitch<Operation*>(op)
       .Case([&](InputOp input) { set(Kind::input, {input.getPosition()}); })
       .Case([&](PointwiseOp pointwise) { set(Kind::pointwise, {}, pointwise.getChainAttr()); })
-      .Case([&](ReduceOp reduce) {
-        set(Kind::reduce, {}, reduce.getChainAttr());
-        node.numbers = reduce.getAxes().vec();
-      })
+      .Case([&](ReduceOp reduce) { set_axes(Kind::reduce, reduce); })
       .Case([&](DotOp dot) { set(Kind::dot, {}, dot.getChainAttr()); })
+      .Case([&](ConvOp conv) { set_window(Kind::conv, conv); })
+      .Case([&](PoolOp pool) { set_window(Kind::pool, pool); })
+      .Case([&](TakeOp take) { set_axes(Kind::take, take); })
+      .Case([&](BagOp bag) { set_axes(Kind::bag, bag); })
+      .Case([&](ScatterOp scatter) { set_axes(Kind::scatter, scatter); })
+      .Case([&](ScanOp scan) { set_axes(Kind::scan, scan); })
+      .Case([&](SortOp sort) { set_axes(Kind::sort, sort); })
       .Case([&](GatherOp gather) { set(Kind::gather, {gather.getAxis()}); })
       .Case([&](ConcatOp concat) { set(Kind::concat, {concat.getAxis()}); })
       .Case([&](SliceOp slice) { set(Kind::slice, {slice.getAxis(), slice.getStart(), slice.getStep()}); })
@@ -191,6 +208,8 @@ Value make(mlir::OpBuilder& builder, Location location, const Node& node, ValueR
   }
   const ChainAttr chain = attribute_of(builder.getContext(), node.chain);
   const Shape& numbers = node.numbers;
+  const JoinAttr join = node.join ? JoinAttr::get(builder.getContext(), *node.join) : JoinAttr();
+  const auto [size, stride, dilation, padding] = is_window(node.kind) ? Geometry::of(numbers) : Geometry();
   switch (node.kind) {
     case Kind::input: return InputOp::create(builder, location, type, numbers[0]);
     case Kind::constant: return make_constant(builder, builder.getUnknownLoc(), type, node.constant);
@@ -198,6 +217,15 @@ Value make(mlir::OpBuilder& builder, Location location, const Node& node, ValueR
     case Kind::reduce: return ReduceOp::create(builder, location, type, operands, numbers, chain);
     case Kind::dot:
       return DotOp::create(builder, location, type, operands[0], operands[1], operands.drop_front(2), chain);
+    case Kind::conv:
+      return ConvOp::create(builder, location, type, operands, size, stride, dilation, padding, join, chain);
+    case Kind::pool:
+      return PoolOp::create(builder, location, type, operands, size, stride, dilation, padding, join, chain);
+    case Kind::take: return TakeOp::create(builder, location, type, operands, numbers, join, chain);
+    case Kind::bag: return BagOp::create(builder, location, type, operands, numbers, join, chain);
+    case Kind::scatter: return ScatterOp::create(builder, location, type, operands, numbers, join, chain);
+    case Kind::scan: return ScanOp::create(builder, location, type, operands, numbers, join, chain);
+    case Kind::sort: return SortOp::create(builder, location, type, operands, numbers, join, chain);
     case Kind::gather: return GatherOp::create(builder, location, type, operands[0], operands[1], numbers[0]);
     case Kind::concat: return ConcatOp::create(builder, location, type, operands, numbers[0]);
     case Kind::slice:

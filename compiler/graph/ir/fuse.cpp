@@ -1,5 +1,5 @@
 // Fuses an operation into the only one that uses it: pointwise work into pointwise work, into a reduction, or
-// into a product's epilogue. A diamond needs no rule, since its branches fuse first.
+// into the epilogue of a product, a window or a take. A diamond needs no rule, since its branches fuse first.
 //
 //   %d = graph.dot %x, %w                          %y = graph.dot %x, %w then [<sigmoid(0) : f32>,
 //   %s = graph.pointwise %d [<sigmoid(0) : f32>]                               <multiply(0, 1) : f32>]
@@ -146,31 +146,36 @@ LogicalResult rows_into(User user, PatternRewriter& rewriter) {
   });
 }
 
-/// The result of `dot`, in terms of `sum`.
-Term append_epilogue(Splice& splice, DotOp dot, Term sum) {
-  const Node node = node_of(dot);
+/// The result of `op`, which has an epilogue, in terms of `sum`.
+Term append_epilogue(Splice& splice, Operation* op, Term sum) {
+  const Node node = node_of(op);
   if (node.chain.empty()) return size_of(node.dtype) < 4 ? splice.step(Function::cast, node.dtype, sum) : sum;
   SmallVector<Term> inputs{sum};
-  for (const Value extra : dot.getExtras()) inputs.push_back(splice.input(extra));
+  for (const Value extra : op->getOperands().drop_front(node.own_operands()))
+    inputs.push_back(splice.input(extra));
   return splice.append(node.chain, inputs);
 }
 
+template <class Producer>
 LogicalResult pointwise_into_epilogue(PointwiseOp user, PatternRewriter& rewriter) {
-  return for_producers<DotOp>(user, "fuse-epilogues", [&](DotOp dot) {
-    if (shape_of(dot) != shape_of(user)) {
+  return for_producers<Producer>(user, "fuse-epilogues", [&](Operation* producer) {
+    const Value own = producer->getResult(0);
+    if (shape_of(own) != shape_of(user)) {
       return missed(user, "fuse-epilogues", [&] {
-        return fmt::format("{} stays apart from {}: it broadcasts the product", title(user), title(dot));
+        return fmt::format("{} stays apart from {}: it broadcasts the product", title(user), title(producer));
       });
     }
     Splice splice;
-    const Term sum = splice.input(dot);
-    const Term result = append(splice, user, dot, append_epilogue(splice, dot, sum));
-    Node node{Kind::dot, dtype_of(user), shape_of(dot)};
-    SmallVector<Value> operands{dot.getA(), dot.getB()};
+    const Term sum = splice.input(own);
+    const Term result = append(splice, user, own, append_epilogue(splice, producer, sum));
+    Node node = node_of(producer);
+    node.dtype = dtype_of(user);
+    SmallVector<Value> operands(producer->getOperands().take_front(node.own_operands()));
     if (mlir::failed(splice.finish(result, node, operands, sum)))
-      return too_long(dot, user, "fuse-epilogues");
-    fired(user, "fuse-epilogues", [&] { return fmt::format("{} went into {}", title(user), title(dot)); });
-    return replace(dot, user, node, operands, rewriter);
+      return too_long(producer, user, "fuse-epilogues");
+    fired(user, "fuse-epilogues",
+          [&] { return fmt::format("{} went into {}", title(user), title(producer)); });
+    return replace(producer, user, node, operands, rewriter);
   });
 }
 
@@ -314,7 +319,9 @@ void fuse_pointwise(Patterns& patterns, ModuleOp /*module*/) {
 }
 
 void fuse_epilogues(Patterns& patterns, ModuleOp /*module*/) {
-  patterns.add(pointwise_into_epilogue).add(slices_into_epilogue).add(sink_reshape<DotOp>);
+  patterns.add(pointwise_into_epilogue<DotOp>).add(slices_into_epilogue).add(sink_reshape<DotOp>);
+  patterns.add(pointwise_into_epilogue<ConvOp>).add(pointwise_into_epilogue<PoolOp>);
+  patterns.add(pointwise_into_epilogue<TakeOp>).add(pointwise_into_epilogue<BagOp>);
 }
 
 void fuse_rows(Patterns& patterns, ModuleOp /*module*/) {

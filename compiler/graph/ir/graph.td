@@ -30,6 +30,13 @@ def Graph_ChainAttr : ArrayOfAttr<Graph_Dialect, "Chain", "chain", "::kiln::grap
   let assemblyFormat = "`[` $value `]`";
 }
 
+def Graph_JoinAttr : AttrDef<Graph_Dialect, "Join"> {
+  let mnemonic = "join";
+  let summary = "The reduction that joins elements.";
+  let parameters = (ins Graph_Function:$function);
+  let assemblyFormat = "`<` $function `>`";
+}
+
 class Graph_Op<string mnemonic, string operands_format> : Op<Graph_Dialect, mnemonic, [Pure]> {
   let results = (outs AnyStaticShapeTensor:$result);
   let assemblyFormat = operands_format # " attr-dict `:` functional-type(operands, results)";
@@ -85,6 +92,61 @@ def Graph_DotOp : Graph_Op<"dot", "$a `,` $b (`,` $extras^)? (`then` $chain^)?">
   }];
   let arguments = (ins AnyStaticShapeTensor:$a, AnyStaticShapeTensor:$b, Variadic<AnyStaticShapeTensor>:$extras,
                        OptionalAttr<Graph_ChainAttr>:$chain);
+}
+
+// Up to graph.bag, the operations below have an epilogue as graph.dot has. Its operands come after their own.
+class Graph_WindowOp<string mnemonic> : Graph_Op<mnemonic, [{
+    $inputs `size` $size `stride` $stride `dilation` $dilation `padding` $padding (`by` $join^)? (`then` $chain^)?}]> {
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$size, DenseI64ArrayAttr:$stride,
+                       DenseI64ArrayAttr:$dilation, DenseI64ArrayAttr:$padding, OptionalAttr<Graph_JoinAttr>:$join,
+                       OptionalAttr<Graph_ChainAttr>:$chain);
+}
+
+def Graph_ConvOp : Graph_WindowOp<"conv"> {
+  let summary = "Convolves images [batch, channels, sides...] with a filter [outputs, channels of a group, size...].";
+  let description = [{
+    `padding` lies before the first pixel, and the result's shape gives the window's places. Floats are summed in fp32.
+    Shapes are channels-first. In memory the channels come last, wherever Kiln chooses the strides.
+  }];
+}
+
+def Graph_PoolOp : Graph_WindowOp<"pool"> {
+  let summary = "Joins the pixels that a window covers, in each channel. Padding takes no part.";
+}
+
+class Graph_AxesOp<string mnemonic> : Graph_Op<mnemonic, "$inputs `along` $axes (`by` $join^)? (`then` $chain^)?"> {
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$axes,
+                       OptionalAttr<Graph_JoinAttr>:$join, OptionalAttr<Graph_ChainAttr>:$chain);
+}
+
+def Graph_TakeOp : Graph_AxesOp<"take"> {
+  let summary = "Reads a source at an index for each of `axes`. The indices and its other axes broadcast to the result.";
+  let description = [{
+    `graph.take %x, %i along [1]` is `y[a, b] = x[a, i[a, b]]`. A negative index counts from the end, and one that is
+    out of range reads 0.
+  }];
+}
+
+def Graph_BagOp : Graph_AxesOp<"bag"> {
+  let summary = "Joins several weighted takes, as an interpolation or a bag of embeddings does.";
+  let description = [{
+    Its inputs are the source, an index for each of `axes`, as many weights, `begin` and `end`. Indices and weights
+    have one more dimension in front, which counts the entries. Each element joins its entries from `begin` up to `end`,
+    which are read as the bounds of a slice are.
+  }];
+}
+
+def Graph_ScatterOp : Graph_AxesOp<"scatter"> {
+  let summary = "A target, with updates written to where graph.take would read them, or joined with what is there.";
+  let description = [{ Its inputs are the target, the updates, and an index for each of `axes`. }];
+}
+
+def Graph_ScanOp : Graph_AxesOp<"scan"> {
+  let summary = "Joins each element with those before it along an axis.";
+}
+
+def Graph_SortOp : Graph_AxesOp<"sort"> {
+  let summary = "The positions of the largest or smallest elements along an axis, in stable order.";
 }
 
 def Graph_GatherOp : Graph_Op<"gather", "$source `,` $indices `axis` $axis"> {

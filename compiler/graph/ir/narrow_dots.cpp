@@ -21,14 +21,22 @@ Value narrowed(Value value, DType dtype, Location location, PatternRewriter& rew
   return make(rewriter, op->getLoc(), node, narrowed(op->getOperand(0), dtype, location, rewriter));
 }
 
-LogicalResult narrow(DotOp dot, PatternRewriter& rewriter) {
-  const DType dtype = session_of(dot.getContext()).options.dtype;
-  if (size_of(dtype) != 2 || dtype_of(dot.getB()) != fp32) return failure();
-  const Value a = narrowed(dot.getA(), dtype, dot.getLoc(), rewriter);
-  const Value b = narrowed(dot.getB(), dtype, dot.getLoc(), rewriter);
+LogicalResult narrow(Operation* dot, PatternRewriter& rewriter) {
+  const DType dtype = session_of(dot->getContext()).options.dtype;
+  if (size_of(dtype) != 2 || dtype_of(dot->getOperand(1)) != fp32) return failure();
+  const Value a = narrowed(dot->getOperand(0), dtype, dot->getLoc(), rewriter);
+  const Value b = narrowed(dot->getOperand(1), dtype, dot->getLoc(), rewriter);
   fired(dot, "narrow-dots");
   rewriter.modifyOpInPlace(dot, [&] { dot->setOperands(0, 2, {a, b}); });
   return success();
+}
+
+LogicalResult narrow_dot(DotOp dot, PatternRewriter& rewriter) { return narrow(dot, rewriter); }
+
+LogicalResult narrow_conv(ConvOp conv, PatternRewriter& rewriter) {
+  const Value filter = conv.getInputs()[1];
+  if (!is_matrix_conv(shape_of(conv.getInputs()[0]), shape_of(filter), dtype_of(filter))) return failure();
+  return narrow(conv, rewriter);
 }
 
 LogicalResult absorb(DotOp dot, PatternRewriter& rewriter) {
@@ -46,7 +54,7 @@ LogicalResult absorb(DotOp dot, PatternRewriter& rewriter) {
 
 }  // namespace
 
-void narrow_dots(Patterns& patterns, ModuleOp /*module*/) { patterns.add(narrow); }
+void narrow_dots(Patterns& patterns, ModuleOp /*module*/) { patterns.add(narrow_dot).add(narrow_conv); }
 
 void absorb_casts(Patterns& patterns, ModuleOp /*module*/) { patterns.add(absorb); }
 

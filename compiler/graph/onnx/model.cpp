@@ -1,12 +1,11 @@
 // Reads and checks an ONNX model once, and builds its nodes for each set of input shapes. The shapes are
 // known by then, so the arithmetic on them that exporters emit folds like any other constant.
+#include <onnx.pb.h>
+
 #include <algorithm>
-#include <queue>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "compiler/graph/constant.h"
-#include "compiler/graph/onnx/operators.h"
+#include "compiler/graph/onnx/body.h"
 #include "compiler/graph/onnx/weights.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
@@ -16,12 +15,6 @@ namespace {
 
 /// Before it, operators broadcast by rules of their own, and Dropout trains by default.
 constexpr std::int64_t oldest_opset = 7;
-
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-const std::string& name_of(const onnx::NodeProto& node) {
-  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
-}
 
 Port port_of(const onnx::ValueInfoProto& value) {
   const auto& type = value.type().tensor_type();
@@ -41,24 +34,26 @@ class OnnxModel final : public Source {
       if (is_standard(set.domain())) opset_ = set.version();
     if (!model_->has_graph() || model_->opset_import().empty())
       throw UserError("it is truncated, or is no ONNX model: it lacks a graph or an opset");
+    inline_functions(*model_);
+    for (const auto& function : model_->functions()) {
+      for (const auto& set : function.opset_import())
+        if (opset_ == 0 && is_standard(set.domain())) opset_ = set.version();
+    }
     if (std::cmp_greater(graph().node_size(), most_nodes))
       throw UserError(fmt::format("it has {} nodes, and the limit is {}", graph().node_size(), most_nodes));
-    for (const auto& tensor : graph().initializer()) weights_[tensor.name()];
     check_support();
-    for (const auto& input : graph().input())
-      if (!weights_.contains(input.name())) inputs.push_back(port_of(input));
     files.push_back(path);
-    for (const auto& output : graph().output()) outputs.push_back(port_of(output));
-    sort_nodes();
-    find_shape_inputs();
-    for (auto& tensor : *model_->mutable_graph()->mutable_initializer())
-      weights_[tensor.name()] = read_tensor(tensor, files);
-    for (auto& node : *model_->mutable_graph()->mutable_node()) {
-      for (auto& attribute : *node.mutable_attribute())
-        if (attribute.has_t()) tensors_[&node] = read_tensor(*attribute.mutable_t(), files);
+    body_ = std::make_shared<Body>(*model_->mutable_graph(), files, false);
+    for (const auto& input : graph().input()) {
+      if (body_->weights.contains(input.name())) {
+        add_optional(input);
+      } else {
+        inputs.push_back(port_of(input));
+      }
+      if (is_nibble_type(input.type().tensor_type().elem_type())) nibble_inputs_.insert(input.name());
     }
-    for (const auto& input : graph().input())
-      if (weights_.contains(input.name())) add_optional(input);
+    for (const auto& output : graph().output()) outputs.push_back(port_of(output));
+    find_shape_inputs();
   }
 
   [[nodiscard]] std::shared_ptr<Source> with_inputs(const std::vector<Port>& ports) const override {
@@ -75,28 +70,16 @@ class OnnxModel final : public Source {
                                    const std::map<int, HostTensor>& given) const override {
     const auto builder = std::make_shared<Builder>();
     builder->origin = "the model";
-    std::unordered_map<std::string_view, Value> values;
-    const auto value_of = [&](const std::string& name) {
-      const auto found = values.find(name);
-      return found != values.end() ? found->second : values[name] = builder->add(weights_.at(name));
-    };
-    for (std::size_t i = 0; i < inputs.size(); ++i)
-      values[inputs[i].name] = builder->input(inputs[i].name, inputs[i].dtype, shapes[i]);
-    for (const onnx::NodeProto* node : order_) {
-      builder->label = name_of(*node);
-      builder->origin = fmt::format("{} node {}", node->op_type(), in_quotes(name_of(*node)));
-      Site site{*builder, *node, opset_, {}, given, tensors_.contains(node) ? tensors_.at(node) : nullptr};
-      for (const std::string& input : node->input())
-        site.inputs.push_back(input.empty() ? std::nullopt : std::optional(value_of(input)));
-      const std::vector<Value> results = find_operator(node->op_type())->build(site);
-      for (int i = 0; i < node->output_size(); ++i) {
-        if (node->output(i).empty()) continue;
-        if (i >= std::ssize(results)) builder->refuse("it has no output {}", i);
-        values[node->output(i)] = results[i];
-      }
+    Import import{*builder, opset_, given};
+    Scope scope(import, *body_);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Value input = builder->input(inputs[i].name, inputs[i].dtype, shapes[i]);
+      if (nibble_inputs_.contains(inputs[i].name)) import.nibbles.insert(Builder::index_of(input));
+      scope.set(inputs[i].name, input);
     }
+    const Values results = scope.run();
     builder->origin = "the model";
-    for (const Port& output : outputs) builder->output(output.name, value_of(output.name));
+    for (std::size_t i = 0; i < outputs.size(); ++i) builder->output(outputs[i].name, results[i]);
     return std::move(builder->listing);
   }
 
@@ -105,7 +88,7 @@ class OnnxModel final : public Source {
 
   /// What its declaration leaves out is the initializer's.
   void add_optional(const onnx::ValueInfoProto& input) {
-    const Constant& usual = *weights_.at(input.name());
+    const Constant& usual = *body_->weights.at(input.name()).constant;
     Port port = port_of(input);
     port.dtype = usual.dtype();
     if (!input.type().tensor_type().has_shape()) port.shape = usual.shape();
@@ -115,36 +98,50 @@ class OnnxModel final : public Source {
 
   /// Why a node is not supported; empty if it is.
   [[nodiscard]] std::string objection_to(const onnx::NodeProto& node) const {
-    const std::string type =
-        in_quotes(is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
-    const Operator* known = is_standard(node.domain()) ? find_operator(node.op_type()) : nullptr;
+    std::string type = in_quotes(type_of(node));
+    const Operator* known = find_operator(type_of(node));
     if (!known) return type;
-    if (opset_ < oldest_opset && (node.input_size() > 1 || node.op_type() == "Dropout"))
+    const bool is_old = is_standard(node.domain()) && opset_ < oldest_opset;
+    if (is_old && (node.input_size() > 1 || node.op_type() == "Dropout"))
       return fmt::format("{} of opset {}, which is older than {}", type, opset_, oldest_opset);
     for (const auto& attribute : node.attribute()) {
       // The first opsets' hint at working in place.
-      if (attribute.name() == "consumed_inputs" && opset_ < oldest_opset) continue;
+      if (attribute.name() == "consumed_inputs" && is_old) continue;
       if (std::ranges::count(words(known->attributes), attribute.name()) == 0)
         return fmt::format("{} with the attribute {}", type, in_quotes(attribute.name()));
       const std::int64_t element = attribute.has_t() ? attribute.t().data_type() : attribute.i();
-      if ((attribute.has_t() || attribute.name() == "to") && !dtype_from_onnx(element))
+      const bool converts = attribute.name() == "to";
+      if (((attribute.has_t() || converts) && !dtype_from_onnx(element)) ||
+          (converts && is_nibble_type(element)))
         return fmt::format("{} with the type {}", type, onnx_type_name(element));
     }
     return {};
   }
 
-  void check_support() const {
-    std::map<std::string, std::vector<std::string>> objections;
-    for (const auto& node : graph().node())
+  /// By objection, the names that it applies to.
+  using Objections = std::map<std::string, std::vector<std::string>>;
+
+  void collect(const onnx::GraphProto& body, Objections& objections) const {
+    for (const auto& node : body.node()) {
       if (const std::string objection = objection_to(node); !objection.empty())
         objections[objection].push_back(name_of(node));
-    for (const auto& tensor : graph().initializer())
+      for (const auto& attribute : node.attribute())
+        if (attribute.has_g()) collect(attribute.g(), objections);
+    }
+    for (const auto& tensor : body.initializer())
       if (!dtype_from_onnx(tensor.data_type()))
         objections["weights of the type " + onnx_type_name(tensor.data_type())].push_back(tensor.name());
-    for (const auto& tensor : graph().sparse_initializer())
+    for (const auto& tensor : body.sparse_initializer())
       objections["sparse weights"].push_back(tensor.values().name());
+  }
+
+  void check_support() const {
+    Objections objections;
+    collect(graph(), objections);
+    std::unordered_set<std::string_view> weights;
+    for (const auto& tensor : graph().initializer()) weights.insert(tensor.name());
     for (const auto& input : graph().input()) {
-      if (weights_.contains(input.name())) continue;
+      if (weights.contains(input.name())) continue;
       const auto& type = input.type().tensor_type();
       if (!input.type().has_tensor_type()) {
         objections["inputs that are no tensors"].push_back(input.name());
@@ -154,6 +151,9 @@ class OnnxModel final : public Source {
         objections["inputs whose rank is unknown, or above 6"].push_back(input.name());
       }
     }
+    for (const auto& output : graph().output())
+      if (output.type().has_sequence_type())
+        objections["outputs that are sequences"].push_back(output.name());
     if (objections.empty()) return;
     std::string message = "Kiln does not support:";
     for (const auto& [objection, names] : objections)
@@ -161,90 +161,16 @@ class OnnxModel final : public Source {
     throw UserError(message);
   }
 
-  /// ONNX asks for nodes in order, but not every tool obeys. Those that are keep theirs.
-  void sort_nodes() {
-    constexpr int given = -1;
-    std::unordered_map<std::string_view, int> producers;
-    const auto define = [&](const std::string& name, int producer) {
-      if (!producers.try_emplace(name, producer).second)
-        throw UserError(fmt::format("it defines {} twice", in_quotes(name)));
-    };
-    for (const auto& tensor : graph().initializer()) define(tensor.name(), given);
-    for (const Port& input : inputs) define(input.name, given);
-    const int count = graph().node_size();
-    for (int i = 0; i < count; ++i) {
-      if (graph().node(i).output().empty())
-        throw UserError(fmt::format("the node {} has no output", in_quotes(name_of(graph().node(i)))));
-      for (const std::string& output : graph().node(i).output())
-        if (!output.empty()) define(output, i);
-    }
-    for (const Port& output : outputs)
-      if (!producers.contains(output.name))
-        throw UserError(fmt::format("nothing defines the output {}", in_quotes(output.name)));
-
-    std::vector<std::vector<int>> users(count);
-    std::vector<int> waits(count);
-    std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-    for (int i = 0; i < count; ++i) {
-      for (const std::string& input : graph().node(i).input()) {
-        if (input.empty()) continue;
-        if (!producers.contains(input))
-          throw UserError(fmt::format("the node {} needs {}, which nothing defines",
-                                      in_quotes(name_of(graph().node(i))), in_quotes(input)));
-        if (producers[input] == given) continue;
-        users[producers[input]].push_back(i);
-        ++waits[i];
-      }
-      if (waits[i] == 0) ready.push(i);
-    }
-    while (!ready.empty()) {
-      const int next = ready.top();
-      ready.pop();
-      order_.push_back(&graph().node(next));
-      for (const int user : users[next])
-        if (--waits[user] == 0) ready.push(user);
-    }
-    if (std::ssize(order_) < count) refuse_cycle(users, waits);
-  }
-
-  /// Each node that still waits does so for another, so going backward comes round.
-  [[noreturn]] void refuse_cycle(const std::vector<std::vector<int>>& users,
-                                 const std::vector<int>& waits) const {
-    std::vector<int> awaited(waits.size());
-    int node = 0;
-    for (int i = 0; i < std::ssize(waits); ++i) {
-      if (waits[i] == 0) continue;
-      for (const int user : users[i]) awaited[node = user] = i;
-    }
-    for (std::size_t step = 0; step < waits.size(); ++step) node = awaited[node];
-    std::vector<std::string> names{name_of(graph().node(node))};
-    for (int other = awaited[node]; other != node; other = awaited[other])
-      names.push_back(name_of(graph().node(other)));
-    std::ranges::reverse(names);
-    throw UserError("it has a cycle through the nodes " + name_list(names, 16));
-  }
-
   void find_shape_inputs() {
     std::unordered_set<std::string_view> needed;
-    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
-      const std::string& type = (*node)->op_type();
-      const bool wanted = std::ranges::any_of((*node)->output(),
-                                              [&](const std::string& name) { return needed.contains(name); });
-      const unsigned own = find_operator(type)->shape_inputs;
-      for (int i = 0; i < (*node)->input_size(); ++i) {
-        const bool only_its_type = type == "Shape" || type == "Size" || (type == "CastLike" && i == 1);
-        if (((wanted && !only_its_type) || (i < 8 && (own >> i & 1) != 0)) && !(*node)->input(i).empty())
-          needed.insert((*node)->input(i));
-      }
-    }
+    body_->add_shape_needs(needed);
     for (Port& input : inputs) input.gives_shape = needed.contains(input.name);
   }
 
   std::shared_ptr<onnx::ModelProto> model_ = std::make_shared<onnx::ModelProto>();
   std::int64_t opset_ = 0;
-  std::vector<const onnx::NodeProto*> order_;
-  std::unordered_map<std::string, ConstantPointer> weights_;
-  std::unordered_map<const onnx::NodeProto*, ConstantPointer> tensors_;
+  std::shared_ptr<const Body> body_;
+  std::set<std::string_view> nibble_inputs_;
 };
 
 }  // namespace

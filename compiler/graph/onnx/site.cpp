@@ -1,29 +1,74 @@
-// A node's inputs and attributes.
+// The table of operators, and a node's inputs and attributes.
+#include <onnx.pb.h>
+
 #include <algorithm>
 
 #include "compiler/graph/onnx/operators.h"
+#include "compiler/graph/onnx/weights.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace kiln::graph {
 
-std::optional<DType> dtype_from_onnx(std::int64_t type) {
-  switch (type) {
-    case onnx::TensorProto::FLOAT: return fp32;
-    case onnx::TensorProto::FLOAT16: return fp16;
-    case onnx::TensorProto::BFLOAT16: return bf16;
-    case onnx::TensorProto::DOUBLE: return fp64;
-    case onnx::TensorProto::INT8: return int8;
-    case onnx::TensorProto::UINT8: return uint8;
-    case onnx::TensorProto::INT32: return int32;
-    case onnx::TensorProto::INT64: return int64;
-    case onnx::TensorProto::BOOL: return boolean;
-    default: return std::nullopt;
-  }
+namespace {
+
+const onnx::AttributeProto* attribute(const onnx::NodeProto& node, std::string_view name) {
+  for (const onnx::AttributeProto& one : node.attribute())
+    if (one.name() == name) return &one;
+  return nullptr;
+}
+
+Table all_operators() {
+  Table table;
+  for (const auto add : {add_math, add_reductions, add_movement, add_indexing, add_images, add_attention,
+                         add_quantization, add_control})
+    add(table);
+  return table;
+}
+
+}  // namespace
+
+void Table::add(std::string_view type, std::function<Values(const Site&)> build, std::string_view attributes,
+                unsigned shape_inputs) {
+  operators[type] = {std::move(build), attributes, shape_inputs, elementwise};
+}
+
+void Table::one(std::string_view type, const std::function<Value(const Site&)>& build,
+                std::string_view attributes, unsigned shape_inputs) {
+  add(type, [build](const Site& site) { return Values{build(site)}; }, attributes, shape_inputs);
+}
+
+void Table::composite(std::string_view type, Value (*build)(const Site&, const Value&),
+                      std::string_view attributes) {
+  one(
+      type, [build](const Site& site) { return cast(build(site, widened(site[0])), site[0].dtype()); },
+      attributes);
+}
+
+const Operator* find_operator(std::string_view type) {
+  static const Table table = all_operators();
+  const auto found = table.operators.find(type);
+  return found == table.operators.end() ? nullptr : &found->second;
 }
 
 Value Site::operator[](std::size_t input) const {
   if (!has(input)) builder.refuse("it lacks input {}", input);
   return *inputs[input];
 }
+
+Values Site::all() const {
+  Values values{(*this)[0]};
+  for (std::size_t i = 1; i < inputs.size(); ++i) values.push_back((*this)[i]);
+  return values;
+}
+
+bool Site::is_nibbles(std::size_t input) const {
+  return has(input) && nibbles.contains(Builder::index_of((*this)[input]));
+}
+
+int Site::outputs() const { return node.output_size(); }
+
+bool Site::wants(int output) const { return output < outputs() && !node.output(output).empty(); }
 
 std::vector<Number> Site::numbers(std::size_t input) const {
   constexpr std::int64_t most = 1 << 20;
@@ -52,28 +97,54 @@ Shape Site::integers(std::size_t input) const {
   return {all.begin(), all.end()};
 }
 
-const onnx::AttributeProto* Site::attribute(std::string_view name) const {
-  for (const onnx::AttributeProto& attribute : node.attribute())
-    if (attribute.name() == name) return &attribute;
-  return nullptr;
-}
+bool Site::has_attribute(std::string_view name) const { return attribute(node, name) != nullptr; }
 
 std::int64_t Site::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
-  const auto* found = attribute(name);
+  const auto* found = attribute(node, name);
   if (found ? found->type() != onnx::AttributeProto::INT : !otherwise)
     builder.refuse("it needs an integer for the attribute {}", name);
   return found ? found->i() : *otherwise;
 }
 
 double Site::real(std::string_view name, double otherwise) const {
-  const auto* found = attribute(name);
+  const auto* found = attribute(node, name);
   if (found && found->type() != onnx::AttributeProto::FLOAT)
     builder.refuse("it needs a float for the attribute {}", name);
   return found ? found->f() : otherwise;
 }
 
+std::vector<Number> Site::reals(std::string_view name) const {
+  const auto* found = attribute(node, name);
+  if (!found || found->type() != onnx::AttributeProto::FLOATS)
+    builder.refuse("it needs a list of floats for the attribute {}", name);
+  return {found->floats().begin(), found->floats().end()};
+}
+
+std::string Site::text(std::string_view name) const {
+  const auto* found = attribute(node, name);
+  if (!found || found->type() != onnx::AttributeProto::STRING)
+    builder.refuse("it needs a string for the attribute {}", name);
+  return found->s();
+}
+
+int Site::choice(std::string_view name, std::string_view choices) const {
+  if (!has_attribute(name)) return 0;
+  const auto all = words(choices);
+  const auto found = std::ranges::find(all, text(name));
+  if (found == all.end())
+    builder.refuse("its {} is {}, and Kiln knows {}", name, in_quotes(text(name)), fmt::join(all, ", "));
+  return static_cast<int>(found - all.begin());
+}
+
+DType Site::dtype(std::string_view name, std::optional<DType> otherwise) const {
+  const std::int64_t type = otherwise ? integer(name, 0) : integer(name);
+  if (type == 0 && otherwise) return *otherwise;
+  if (!dtype_from_onnx(type)) builder.refuse("a graph cannot hold {}", onnx_type_name(type));
+  return *dtype_from_onnx(type);
+}
+
 std::optional<Shape> Site::list(std::string_view name, std::size_t input) const {
-  const auto* found = attribute(name);
+  const auto* found = attribute(node, name);
   if (found && found->type() != onnx::AttributeProto::INTS)
     builder.refuse("it needs a list of integers for the attribute {}", name);
   const Shape all = found        ? Shape(found->ints().begin(), found->ints().end())

@@ -1,11 +1,13 @@
 #include "compiler/graph/onnx/weights.h"
 
+#include <onnx.pb.h>
+
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 
+#include "compiler/graph/builder.h"
 #include "compiler/graph/constant.h"
-#include "compiler/graph/onnx/operators.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 
@@ -78,12 +80,7 @@ HostTensor read_field(const Field& field, DType dtype, const Shape& shape) {
   return value;
 }
 
-HostTensor read(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
-  const DType dtype = dtype_from_onnx(tensor.data_type()).value();
-  const Shape shape(tensor.dims().begin(), tensor.dims().end());
-  Builder checker;
-  checker.origin = "its shape";
-  checker.check(shape);
+HostTensor read_as(onnx::TensorProto& tensor, DType dtype, const Shape& shape, std::vector<fs::path>& files) {
   if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
     return read_external(tensor, dtype, shape, files);
   if (tensor.has_raw_data()) {
@@ -99,7 +96,44 @@ HostTensor read(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
                         : read_field(tensor.int32_data(), dtype, shape);
 }
 
+HostTensor read(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
+  const DType dtype = dtype_from_onnx(tensor.data_type()).value();
+  const Shape shape(tensor.dims().begin(), tensor.dims().end());
+  Builder checker;
+  checker.origin = "its shape";
+  checker.check(shape);
+  if (!is_nibble_type(tensor.data_type())) return read_as(tensor, dtype, shape, files);
+  const std::int64_t count = count_of(shape);
+  const HostTensor pairs = read_as(tensor, uint8, {(count + 1) / 2}, files);
+  HostTensor value = HostTensor::make(dtype, shape);
+  const int sign = dtype == int8 ? 8 : 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const int nibble = std::to_integer<int>(pairs.memory.get()[i / 2]) >> (i % 2 * 4) & 15;
+    value.memory.get()[i] = static_cast<std::byte>((nibble ^ sign) - sign);
+  }
+  return value;
+}
+
 }  // namespace
+
+std::optional<DType> dtype_from_onnx(std::int64_t type) {
+  switch (type) {
+    case onnx::TensorProto::FLOAT: return fp32;
+    case onnx::TensorProto::FLOAT16: return fp16;
+    case onnx::TensorProto::BFLOAT16: return bf16;
+    case onnx::TensorProto::DOUBLE: return fp64;
+    case onnx::TensorProto::INT8: return int8;
+    case onnx::TensorProto::UINT8: return uint8;
+    case onnx::TensorProto::INT32: return int32;
+    case onnx::TensorProto::INT64: return int64;
+    case onnx::TensorProto::BOOL: return boolean;
+    case onnx_e4m3: return e4m3;
+    case onnx_e5m2: return e5m2;
+    case onnx_uint4: return uint8;
+    case onnx_int4: return int8;
+    default: return std::nullopt;
+  }
+}
 
 ConstantPointer read_tensor(onnx::TensorProto& tensor, std::vector<fs::path>& files) {
   try {
@@ -110,6 +144,10 @@ ConstantPointer read_tensor(onnx::TensorProto& tensor, std::vector<fs::path>& fi
 }
 
 std::string onnx_type_name(std::int64_t type) {
+  constexpr std::array<std::string_view, 10> newer{
+      "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "UINT4",
+      "INT4",         "FLOAT4E2M1",     "FLOAT8E8M0", "UINT2",          "INT2"};
+  if (type >= onnx_e4m3 && type - onnx_e4m3 < std::ssize(newer)) return std::string(newer[type - onnx_e4m3]);
   const bool known =
       type == static_cast<int>(type) && onnx::TensorProto::DataType_IsValid(static_cast<int>(type));
   return known ? onnx::TensorProto::DataType_Name(static_cast<onnx::TensorProto::DataType>(type))

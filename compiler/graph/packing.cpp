@@ -1,0 +1,80 @@
+#include "compiler/graph/packing.h"
+
+#include <algorithm>
+
+#include "compiler/jit/repack.h"
+
+namespace kiln::graph {
+namespace {
+
+/// Without gaps, and with the last of `order` fastest.
+View in_order(const Shape& shape, const Shape& order) {
+  View view{shape, Shape(shape.size())};
+  std::int64_t stride = 1;
+  for (auto d = order.rbegin(); d != order.rend(); stride *= shape[*d++]) view.strides[*d] = stride;
+  return view;
+}
+
+/// That of the largest operand that has one. A product starts anew, since its rows are what its users load.
+std::optional<View> inherited(const Node& node, std::span<const std::optional<View>> orders) {
+  if (node.kind == Kind::dot) return std::nullopt;
+  const View* largest = nullptr;
+  for (const int operand : node.operands) {
+    const std::optional<View>& view = orders[operand];
+    if (!view || view->sizes.size() != node.shape.size() ||
+        std::ranges::count(view->broadcast_to(view->sizes).strides, 0) != std::ranges::count(view->sizes, 1))
+      continue;
+    if (!largest || count_of(view->sizes) > count_of(largest->sizes)) largest = &*view;
+  }
+  if (!largest) return std::nullopt;
+  return in_order(node.shape, order_of(*largest));
+}
+
+}  // namespace
+
+View channels_last(const Shape& shape) {
+  Shape order = range(0, std::ssize(shape));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return in_order(shape, order);
+}
+
+View filter_packing(const Shape& image, const Shape& filter, DType dtype) {
+  if (!is_matrix_conv(image, filter, dtype)) {
+    Shape order = range(2, std::ssize(filter));
+    order.insert(order.end(), {1, 0});
+    return in_order(filter, order);
+  }
+  Shape room = filter;
+  if (!has_few_channels(filter)) room[1] = detail::aligned_pitch(filter[1], dtype);
+  View view = channels_last(room);
+  view.sizes = filter;
+  view.strides[0] = detail::aligned_pitch(view.strides[0], dtype);
+  return view;
+}
+
+std::vector<std::optional<View>> orders_of(const Listing& listing) {
+  const std::vector<Node>& nodes = listing.nodes;
+  std::vector<std::optional<View>> orders(nodes.size());
+  std::vector<bool> is_image(nodes.size());
+  std::vector<std::vector<const Node*>> reshapes(nodes.size());
+  for (const Node& node : nodes) {
+    if (is_window(node.kind)) is_image[node.operands[0]] = true;
+    if (node.kind == Kind::reshape) reshapes[node.operands[0]].push_back(&node);
+  }
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = nodes[i];
+    if (node.kind <= Kind::constant) continue;
+    if (is_view(node.kind)) {
+      if (const std::optional<View>& source = orders[node.operands[0]]) orders[i] = source->through(node);
+      continue;
+    }
+    const bool wanted = is_image[i] || is_window(node.kind);
+    orders[i] = wanted && node.kind != Kind::dot ? channels_last(node.shape) : inherited(node, orders);
+    // Writing rows costs less than a copy for the reshape.
+    const auto needs_copy = [&](const Node* reshape) { return !orders[i]->through(*reshape); };
+    if (orders[i] && !is_image[i] && std::ranges::any_of(reshapes[i], needs_copy)) orders[i].reset();
+  }
+  return orders;
+}
+
+}  // namespace kiln::graph

@@ -1,0 +1,230 @@
+// Convolutions and pools. A tile has pixels of the result by channels, and loads each tap from the image
+// itself.
+#include <algorithm>
+
+#include "compiler/graph/binder.h"
+#include "compiler/graph/packing.h"
+#include "compiler/graph/writer.h"
+#include "kiln/im2col.h"
+
+namespace kiln::graph {
+namespace {
+
+using Form = Recipe::Form;
+
+/// With dimension `axis` cut into this many groups.
+View in_groups(View view, std::int64_t axis, std::int64_t groups) {
+  view.sizes[axis] /= groups;
+  view.sizes.insert(view.sizes.begin() + axis, groups);
+  view.strides.insert(view.strides.begin() + axis, view.strides[axis] * view.sizes[axis + 1]);
+  return view;
+}
+
+/// The batch, the sides and then the channels.
+Shape pixels_first(std::int64_t rank) {
+  Shape order = range(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+bool is_centred(const Geometry& window, const View& image, const Shape& places) {
+  constexpr std::int64_t largest = 1 << 14;
+  if (window.size.size() != 2 || std::ranges::max(window.numbers()) > largest) return false;
+  return std::ranges::all_of(range(0, 2), [&](std::int64_t side) {
+    const std::int64_t room = image.sizes[side + 1] + 2 * window.padding[side] - window.span(side);
+    return window.padding[side] >= 0 && room >= 0 && room / window.stride[side] + 1 == places[side];
+  });
+}
+
+/// The pixels of a tile's windows.
+class Taps {
+ public:
+  using Visit = std::function<void(const std::vector<Tile>&)>;
+
+  Taps(const Recipe& recipe, const Axis& m)
+      : window_(Geometry::of(recipe.geometry)), corner_(window_.size.size()) {
+    if (recipe.centred) {
+      const auto pair = [](const Shape& both) {
+        return std::array{static_cast<int>(both[0]), static_cast<int>(both[1])};
+      };
+      patches_ =
+          im2col(input(0), m,
+                 {pair(window_.size), pair(window_.stride), pair(window_.padding), pair(window_.dilation)});
+      return;
+    }
+    image_ = m;
+    for (int side = sides(); side-- > 0;) {
+      const Scalar places(detail::Position{recipe.own - sides() + side});
+      corner_[side] = image_ % places * window_.stride[side] - window_.padding[side];
+      image_ = image_ / places;
+    }
+  }
+
+  [[nodiscard]] int sides() const { return static_cast<int>(window_.size.size()); }
+  [[nodiscard]] std::int64_t count() const { return count_of(window_.size); }
+
+  /// Runs `visit` in a loop over each side.
+  void for_each(const Visit& visit, std::vector<Tile> tap = {}) const {
+    if (std::ssize(tap) == sides()) return visit(tap);
+    for (const auto i : each(window_.size[tap.size()])) {
+      tap.emplace_back(i);
+      for_each(visit, tap);
+    }
+  }
+
+  [[nodiscard]] Tile number_of(const std::vector<Tile>& tap) const {
+    Tile number = tap[0];
+    for (int side = 1; side < sides(); ++side) number = number * window_.size[side] + tap[side];
+    return number;
+  }
+
+  [[nodiscard]] std::vector<Tile> tap_of(Tile number) const {
+    std::vector<Tile> tap(sides());
+    for (int side = sides(); side-- > 1; number = number / window_.size[side])
+      tap[side] = number % window_.size[side];
+    tap[0] = number;
+    return tap;
+  }
+
+  [[nodiscard]] Tile load(const In& images, const std::vector<Tile>& tap, const Indices& channels) const {
+    if (patches_) return (*patches_)(tap[0], tap[1], channels[0]);
+    Indices at{image_};
+    for (int side = 0; side < sides(); ++side)
+      at.emplace_back(corner_[side] + tap[side] * window_.dilation[side]);
+    for (const kiln::Operand& channel : channels) at.push_back(channel);
+    return element(images, at);
+  }
+
+ private:
+  Geometry window_;
+  std::optional<Patches> patches_;
+  Tile image_;
+  std::vector<Tile> corner_;
+};
+
+/// `group` is empty, or has the tile's one group.
+Tile multiply(const Recipe& recipe, const Taps& taps, const Indices& group, const Axis& m, const Axis& n) {
+  Tile total = zeros({m, n}, fp32);
+  const auto add = [&](const std::vector<Tile>& tap, const kiln::Operand& channel, const Indices& weight) {
+    total = mma(taps.load(input(0), tap, with(group, channel)), transpose(element(input(1), weight)), total);
+  };
+  if (const int few = recipe.depth; few > 0) {
+    for (const auto i : reduction(taps.count() * few, "c"))
+      add(taps.tap_of(i / few), i % few, with(with(group, n), i));
+  } else {
+    taps.for_each([&](const std::vector<Tile>& tap) {
+      for (const auto c : reduction(input(0).size(-1), "c"))
+        add(tap, c, with(with(with(group, n), taps.number_of(tap)), c));
+    });
+  }
+  return total;
+}
+
+Tile join_taps(const Recipe& recipe, const Taps& taps, const Axis& m, const Axis& n) {
+  const DType dtype = input(0).dtype();
+  const Function join = recipe.join.value_or(Function::sum);
+  Tile total = identity(join, dtype, std::array{m, n});
+  if (recipe.join) {
+    const long double outside = identity_of(join, dtype);
+    const In images = is_float(dtype) ? input(0).fill(static_cast<double>(outside))
+                                      : input(0).fill(static_cast<std::int64_t>(outside));
+    taps.for_each(
+        [&](const auto& tap) { total = compute({join, dtype}, {total, taps.load(images, tap, {n})}); });
+    return total;
+  }
+  const In filter = input(1);
+  taps.for_each([&](const auto& tap) {
+    if (!recipe.grouped) {
+      total += taps.load(input(0), tap, {n}) * filter(n, taps.number_of(tap), 0);
+      return;
+    }
+    const Tile channels = filter.size(2);
+    const Tile first = n / (filter.size(0) / (input(0).size(-1) / channels)) * channels;
+    for (const auto c : each(channels))
+      total += taps.load(input(0), tap, {first + c}) * filter(n, taps.number_of(tap), c);
+  });
+  return total;
+}
+
+}  // namespace
+
+void bind_window(Binder& binder, DType precision) {
+  auto& [task, buffers, slots, views, recipe, arguments] = binder;
+  const Node& node = *task.node;
+  const auto rank = std::ssize(node.shape);
+  const bool convolves = node.kind == Kind::conv;
+  const Shape filter = convolves ? slots[1].view.sizes : Shape();
+  const bool matrix = convolves && is_matrix_conv(slots[0].view.sizes, filter, slots[1].dtype);
+  const std::int64_t groups = convolves ? slots[0].view.sizes[1] / filter[1] : 1;
+  recipe.form = matrix ? Form::conv : Form::window;
+  recipe.grouped = matrix ? groups > 1 : convolves && (filter[1] > 1 || filter[0] > groups);
+  if (matrix && precision == tf32 && slots[1].dtype == fp32) slots[0].dtype = slots[1].dtype = tf32;
+  const auto cut = [&](const View& view, std::int64_t axis) {
+    return matrix && groups > 1 ? in_groups(view, axis, groups) : view;
+  };
+
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const View whole = i < node.own_operands() ? View{.offset = slots[i].view.offset} : slots[i].view;
+    views.push_back(cut(whole.broadcast_to(node.shape).permuted(pixels_first(rank)), rank - 1));
+  }
+  std::vector<Shape> parts{range(0, rank - 1), {rank - 1}};
+  if (matrix && groups > 1) parts.push_back({rank});
+  regroup(views, parts);
+
+  Geometry window = Geometry::of(node.numbers);
+  Shape places(node.shape.begin() + 2, node.shape.end());
+  View image = slots[0].view.permuted(pixels_first(rank));
+  if (places.size() == 1) {
+    // As an image of one row, it can go by TMA.
+    image = in_groups(image, 1, 1);
+    for (Shape* numbers : {&window.size, &window.stride, &window.dilation, &places})
+      numbers->insert(numbers->begin(), 1);
+    window.padding.insert(window.padding.begin(), 0);
+  }
+  recipe.geometry = window.numbers();
+  recipe.centred = matrix && groups == 1 && is_centred(window, image, places);
+  binder.add_tensor(0, Access::in, {}, cut(image, std::ssize(image.sizes) - 1));
+  if (convolves) {
+    const Shape& strides = slots[1].view.strides;
+    View weights{{filter[0], count_of(window.size), filter[1]}, {strides[0], strides.back(), strides[1]}};
+    if (matrix && has_few_channels(filter)) {
+      recipe.depth = static_cast<int>(filter[1]);
+      weights = {{filter[0], count_of(window.size) * filter[1]}, {strides[0], 1}};
+    }
+    binder.add_tensor(1, Access::in, {}, cut(weights, 0));
+  }
+  for (const std::int64_t count : places)
+    binder.add_scalar({.kind = Argument::Kind::integer, .integer = count});
+  recipe.own = static_cast<int>(recipe.parameters.size());
+  binder.add_rest(node.own_operands());
+}
+
+void write_window(const Writer& writer) {
+  const Recipe& recipe = writer.recipe;
+  const bool has_group = recipe.form == Form::conv && recipe.grouped;
+  // The pixels are one dimension, unless the strides of the result or of the epilogue's operands forbid it.
+  const int parts = recipe.rank - (has_group ? 2 : 1);
+  const auto body = [&](const Indices& group, const Axis& m, const Axis& n) {
+    const Taps taps(recipe, m);
+    const Tile total =
+        recipe.form == Form::conv ? multiply(recipe, taps, group, m, n) : join_taps(recipe, taps, m, n);
+    Indices at;
+    for (int d = 0; d < parts; ++d) {
+      Tile index = m;
+      for (int later = parts - 1; later > d; --later) index = index / writer.size(later);
+      at.emplace_back(d == 0 ? index : index % writer.size(d));
+    }
+    if (has_group) at.push_back(group[0]);
+    writer.finish(with(at, n), total);
+  };
+  Tile pixels = writer.size(0);
+  for (int d = 1; d < parts; ++d) pixels *= writer.size(d);
+  const Tile channels = writer.size(recipe.rank - 1);
+  if (has_group) {
+    for (const auto [g, m, n] : tiles(each(writer.size(parts)), pixels, channels)) body({g}, m, n);
+  } else {
+    for (const auto [m, n] : tiles(pixels, channels)) body({}, m, n);
+  }
+}
+
+}  // namespace kiln::graph
