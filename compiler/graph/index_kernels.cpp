@@ -44,7 +44,7 @@ void multiply_into(const Place& place, const Tile& factor, DType dtype, std::spa
   repeat_while([&] { return largest_of(pending, axes) > 0; },
                [&] {
                  const Tile old = place.atomic_compare_swap(seen, where(pending > 0, seen * factor, seen));
-                 pending = where(bitcast(old, bits) == bitcast(seen, bits), 0, pending);
+                 pending = spread(axes, where(bitcast(old, bits) == bitcast(seen, bits), 0, pending), int32);
                  seen = spread(axes, old, dtype);
                });
 }

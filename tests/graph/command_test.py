@@ -176,14 +176,14 @@ class GraphTest(unittest.TestCase):
         self.assertIn("w0: fp32[4] was given fp32[5]", self.kiln(status=2, x=x, w0=self.normal(5)).stderr)
 
     def test_all_unsupported_nodes_are_listed_at_once(self) -> None:
-        y = self.node("Conv", "x", self.normal(1, 1, 1), name="stem")
-        y = self.node("Conv", self.node("Det", y, name="volume"), self.normal(1, 1, 1), name="head")
+        y = self.node("DeformConv", "x", self.normal(1, 1, 1), name="stem")
+        y = self.node("DeformConv", self.node("Det", y, name="volume"), self.normal(1, 1, 1), name="head")
         y = self.node(
             "Relu", self.node("Cast", y, name="narrow", to=TensorProto.INT16), name="own", domain="acme"
         )
         self.save(y, x=[1, 1, 1])
         message = self.refusal()
-        for line in ("'Conv': 'stem', 'head'", "'Det': 'volume'", "INT16: 'narrow'", "'acme.Relu': 'own'"):
+        for line in ("'DeformConv': 'stem', 'head'", "'Det': 'volume'", "INT16: 'narrow'", "'acme.Relu': 'own'"):
             self.assertIn(line, message)
 
     def test_a_model_that_is_cut_anywhere_is_refused(self) -> None:

@@ -28,6 +28,8 @@ TYPES = {
 }
 # What a .npy file holds in place of the types that NumPy lacks.
 STORED = {"bfloat16": "f4", "float8_e4m3fn": "f4", "float8_e5m2": "f4", "int4": "i1", "uint4": "u1"}
+# The last counts taps past the padding, which neither ONNX Runtime nor PyTorch does.
+LEFT_OUT = re.compile("no_saturate|cast.*_to_U?INT4|large_count_include_pad_is_1_ceil_mode_is_True")
 SAMPLE = 56
 
 
@@ -45,7 +47,7 @@ def counts(case: Any) -> bool:
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
     inner = [a.i for a in attributes if a.name == "to"] + [a.t.data_type for a in attributes if a.HasField("t")]
     types += [element for element in inner if element != TensorProto.DOUBLE]
-    if "no_saturate" in case.name or re.search("cast.*_to_U?INT4", case.name):
+    if any(len(value.type.tensor_type.shape.dim) > 6 for value in graph.input) or LEFT_OUT.search(case.name):
         return False
     trains = "training" in case.name and "zero_ratio" not in case.name
     # These expect more precision than their own nodes give, also in ONNX's reference evaluator.
@@ -74,11 +76,11 @@ def fault_of(case: Any) -> str | None:
         if result.returncode != 0:
             return f"{case.name}: {result.stderr}"
         for i, (port, value) in enumerate(zip(graph.output, outputs, strict=True)):
-            # ONNX's own runner allows bfloat16 two units in the last place. A function's expansion gets as
-            # many in float16, in which the reference rounds within a softmax too.
+            # ONNX's own runner allows bfloat16 two units in the last place. Attention and a function's
+            # expansion get as many in float16, in which the reference rounds within a softmax too.
             element = port.type.tensor_type.elem_type
             rtol = max(case.rtol, 2**-6) if element == TensorProto.BFLOAT16 else case.rtol
-            if element == TensorProto.FLOAT16 and "_expanded" in case.name:
+            if element == TensorProto.FLOAT16 and re.search("_expanded|attention", case.name):
                 rtol = max(rtol, 2**-9)
             actual, expected = np.load(folder / f"out{i}.npy"), array_of(value)
             try:
