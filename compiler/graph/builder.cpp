@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/constant.h"
+#include "kiln/graph_layers.h"
 #include "runtime/files.h"
 
 namespace kiln::graph {
@@ -73,10 +74,13 @@ Value Builder::operand_of(const Value& value, std::size_t i) {
   return operand;
 }
 
-bool Builder::is_zero(const Value& value) {
+std::optional<Number> Builder::uniform_value(const Value& value) {
+  constexpr std::int64_t longest = 1 << 16;
   const ConstantPointer& constant = node_of(value).constant;
-  return constant &&
-         std::ranges::all_of(constant->value().values(), [](Number x) { return x == 0 && !std::signbit(x); });
+  if (!constant || count_of(constant->shape()) == 0 || count_of(constant->shape()) > longest)
+    return std::nullopt;
+  const std::vector<Number> all = constant->value().values();
+  return std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0]) : std::nullopt;
 }
 
 Value Builder::value_of(const Operand& operand, const Operand* beside) {
@@ -119,7 +123,7 @@ Value Builder::add(Node node, std::span<const Value> operands) {
     node.operands.push_back(operand.node_);
     if (const ConstantPointer& constant = node_of(operand).constant) constants.push_back(constant);
   }
-  if (!operands.empty() && constants.size() == operands.size()) {
+  if (!operands.empty() && constants.size() == operands.size() && is_single(node)) {
     ConstantPointer folded;
     try {
       folded = Constant::folded(std::move(node), std::move(constants));
@@ -201,9 +205,11 @@ Shape Builder::resolve(const Shape& axes, std::size_t rank) const {
 
 Graph::Graph() : source_(std::make_shared<Builder>()) {}
 
-Graph Graph::from_onnx(const std::filesystem::path& path) {
+Graph Graph::from_onnx(const std::filesystem::path& path) { return from_onnx(path, {}); }
+
+Graph Graph::from_onnx(const std::filesystem::path& path, const CustomOperators& operators) {
   Graph graph;
-  graph.source_ = read_onnx(path);
+  graph.source_ = read_onnx(path, operators);
   return graph;
 }
 

@@ -34,8 +34,8 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
 
   static const Node& node_of(const Value& value);
   static Value operand_of(const Value& value, std::size_t i);
-  /// Whether it is a constant whose elements are all +0.
-  static bool is_zero(const Value& value);
+  /// What all its elements are, if it is a short constant in which they are equal.
+  static std::optional<Number> uniform_value(const Value& value);
   static int index_of(const Value& value) { return value.node_; }
 
   /// A number becomes a constant of the type of `beside`, or else of fp32.

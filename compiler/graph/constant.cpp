@@ -50,11 +50,31 @@ ConstantPointer Constant::folded(Node node, std::vector<ConstantPointer> operand
   if (made.join) recipe += name_of(*made.join);
   for (const Step& step : made.chain)
     recipe += fmt::format(" {}({})", name_of(step.function), fmt::join(step.arguments, ","));
+  constant->levels_ = levels_after(made, constant->operands_);
+  return finished(constant, std::move(recipe));
+}
+
+ConstantPointer Constant::computed(DType dtype, const Shape& shape, const std::string& name,
+                                   ConstantPointer operand, Transform function) {
+  auto constant = std::make_shared<Constant>();
+  constant->node_ = {Kind::constant, dtype, shape};
+  constant->operands_ = {std::move(operand)};
+  constant->function_ = std::move(function);
+  return finished(constant, name);
+}
+
+ConstantPointer Constant::with_levels(Levels levels) const {
+  auto constant = std::make_shared<Constant>(*this);
+  constant->levels_ = std::move(levels);
+  return constant;
+}
+
+ConstantPointer Constant::finished(const std::shared_ptr<Constant>& constant, std::string recipe) {
   for (const ConstantPointer& operand : constant->operands_) {
     recipe.append(" ").append(operand->key());
     constant->depth_ = std::max(constant->depth_, operand->depth_ + 1);
   }
-  const bool small = count_of(made.shape) <= largest_literal &&
+  const bool small = count_of(constant->shape()) <= largest_literal &&
                      std::ranges::all_of(constant->operands_, &Constant::is_literal);
   if (small) return of(constant->value());
   constant->key_ = hashed(recipe);
@@ -78,7 +98,7 @@ HostTensor Constant::value(std::map<const Constant*, HostTensor>& known) const {
   if (const auto found = known.find(this); found != known.end()) return found->second;
   std::vector<HostTensor> operands;
   for (const ConstantPointer& operand : operands_) operands.push_back(operand->value(known));
-  return known[this] = evaluate(node_, operands);
+  return known[this] = function_ ? function_(operands[0]) : evaluate(node_, operands);
 }
 
 }  // namespace kiln::graph

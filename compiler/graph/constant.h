@@ -2,7 +2,10 @@
 // and plans that make it the same way share one copy on the device.
 #pragma once
 
+#include <functional>
+
 #include "compiler/graph/evaluate.h"
+#include "compiler/graph/levels.h"
 
 namespace kiln::graph {
 
@@ -11,7 +14,14 @@ class Constant {
   static ConstantPointer of(HostTensor value);
   static ConstantPointer filled(DType dtype, const Shape& shape, Number value);
   static ConstantPointer folded(Node node, std::vector<ConstantPointer> operands);
+  using Transform = std::function<HostTensor(const HostTensor&)>;
+  /// For work on whole weights that nodes would do slowly. Transforms of one `name` must be equal.
+  static ConstantPointer computed(DType dtype, const Shape& shape, const std::string& name,
+                                  ConstantPointer operand, Transform function);
+  /// The same matrix, of which it is known how it was made.
+  [[nodiscard]] ConstantPointer with_levels(Levels levels) const;
 
+  [[nodiscard]] const Levels* levels() const { return levels_ ? &*levels_ : nullptr; }
   [[nodiscard]] DType dtype() const { return node_.dtype; }
   [[nodiscard]] const Shape& shape() const { return node_.shape; }
 
@@ -25,10 +35,13 @@ class Constant {
   [[nodiscard]] HostTensor value() const;
 
  private:
+  static ConstantPointer finished(const std::shared_ptr<Constant>& constant, std::string recipe);
   HostTensor value(std::map<const Constant*, HostTensor>& known) const;
 
   Node node_;
   std::vector<ConstantPointer> operands_;
+  Transform function_;
+  std::optional<Levels> levels_;
   HostTensor value_;
   int depth_ = 0;
   std::string key_;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "compiler/graph/callee.h"
 #include "compiler/graph/constant.h"
 #include "kiln/error.h"
 #include "kiln/numbers.h"
@@ -241,11 +242,18 @@ void copy_elements(const HostTensor& from, const HostTensor& to) {
 Number joined(Function reduction, Number a, Number b) { return apply(reduction, true, a, b, 0); }
 
 bool is_single(const Node& node) {
+  if (node.kind == Kind::call || node.kind == Kind::result) return false;
   if (node.kind == Kind::reduce) return node.chain.size() == 1 && is_reduction(node.chain[0].function);
   return node.chain.size() == (node.kind == Kind::pointwise ? 1U : 0U);
 }
 
 HostTensor evaluate(const Node& node, std::span<const HostTensor> operands) {
+  if (node.callee) return node.callee->evaluate(*node.callee, operands);
+  if (node.kind == Kind::result) {
+    const std::shared_ptr<std::byte>& rows = operands[0].memory;
+    return {
+        node.dtype, View::row_major(node.shape), {rows, rows.get() + node.numbers[1] * Callee::row_bytes}};
+  }
   if (!is_single(node)) throw InternalError("the host cannot evaluate a fused node");
   if (node.kind == Kind::constant) return node.constant->value();
   if (node.kind == Kind::reduce) return reduce(node, operands[node.chain[0].arguments[0]]);

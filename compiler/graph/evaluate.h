@@ -30,7 +30,7 @@ struct HostTensor {
 
 void copy_elements(const HostTensor& from, const HostTensor& to);
 
-/// Whether `evaluate` takes the node: it does no fused work.
+/// Whether constants fold through the node: it does no fused work, and is no kernel's.
 bool is_single(const Node& node);
 
 HostTensor evaluate(const Node& node, std::span<const HostTensor> operands);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/graph/callee.h"
 #include "compiler/graph/constant.h"
 #include "compiler/graph/doubles.h"
 #include "kiln/simulator.h"
@@ -75,9 +76,20 @@ std::pair<Kernel, int> Library::kernel(const Recipe& recipe) {
   const std::string key = recipe.key();
   const std::scoped_lock lock(mutex_);
   if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
-  Kernel kernel = kernel_of(recipe).on(options.device);
-  if (options.records) kernel = kernel.with_records(*options.records);
-  return kernels_.try_emplace(key, kernel, static_cast<int>(kernels_.size())).first->second;
+  return kernels_.try_emplace(key, adopted(kernel_of(recipe)), static_cast<int>(kernels_.size()))
+      .first->second;
+}
+
+std::pair<Kernel, int> Library::kernel(const Callee& callee) {
+  // The copies of a kernel share its declaration, whatever keys they pin.
+  const std::string key = fmt::format("call {}", fmt::ptr(&callee.kernel.declaration()));
+  const Kernel kernel = adopted(callee.kernel);
+  const std::scoped_lock lock(mutex_);
+  return {kernel, kernels_.try_emplace(key, kernel, static_cast<int>(kernels_.size())).first->second.second};
+}
+
+Kernel Library::adopted(const Kernel& kernel) const {
+  return (options.records ? kernel.with_records(*options.records) : kernel).on(options.device);
 }
 
 std::shared_ptr<void> Library::weight(const Buffer& buffer) {
@@ -144,7 +156,8 @@ Executable::Executable(const Source& source, Signature given, std::shared_ptr<Li
   for (const Task& task : layout.tasks) {
     const auto index = static_cast<int>(launches.size());
     bindings_.push_back(binding_of(task, layout.buffers, options.dtype, options.vector_rows));
-    auto [kernel, number] = library_->kernel(bindings_.back().recipe);
+    auto [kernel, number] = task.node && task.node->callee ? library_->kernel(*task.node->callee)
+                                                           : library_->kernel(bindings_.back().recipe);
     if (options.schedules.contains(index)) kernel = kernel.with(options.schedules.at(index));
     launches.push_back({summary_of(task), task.names, kernel, arguments_of(index, pretended)});
     kernel_numbers.push_back(number);
@@ -295,7 +308,8 @@ std::vector<Tuning> Executable::tune(std::span<const Tensor> in, const TuneOptio
   std::vector<Tuning> tunings;
   for (std::size_t i = 0; i < launches.size(); ++i) {
     const std::vector<Argument> arguments = arguments_of(i, bases);
-    const bool pinned = library_->options.schedules.contains(static_cast<int>(i));
+    const Node* node = layout.tasks[i].node;
+    const bool pinned = library_->options.schedules.contains(static_cast<int>(i)) || (node && node->callee);
     std::string key = fmt::format("{} {}", kernel_numbers[i], pinned ? i : launches.size());
     for (const Argument& argument : arguments)
       key += fmt::format(" {} {}", argument.tensor.str(), fmt::join(argument.tensor.strides, ","));

@@ -18,12 +18,15 @@ class Library {
 
   /// With its number among this library's.
   std::pair<Kernel, int> kernel(const Recipe& recipe);
+  std::pair<Kernel, int> kernel(const Callee& callee);
   /// A constant's packed copy on the device, which lives as long as a plan holds it.
   std::shared_ptr<void> weight(const Buffer& buffer);
 
   const Options options;
 
  private:
+  [[nodiscard]] Kernel adopted(const Kernel& kernel) const;
+
   std::mutex mutex_;
   std::map<std::string, std::pair<Kernel, int>> kernels_;
   std::map<std::string, std::weak_ptr<void>> weights_;

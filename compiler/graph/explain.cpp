@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/graph/callee.h"
 #include "compiler/graph/executable.h"
 
 namespace kiln::graph {
@@ -29,6 +30,7 @@ std::string summary_of(const Task& task) {
     return task.results.size() == 1 ? "copy " + result
                                     : fmt::format("copy {} and {} more", result, task.results.size() - 1);
   const Node& node = *task.node;
+  if (node.callee) return fmt::format("call {} -> {}", node.callee->kernel.declaration().name, result);
   const std::string chain = function_list(node.chain);
   if (node.kind == Kind::pointwise) return fmt::format("pointwise {} -> {}", chain, result);
   if (node.kind == Kind::reduce)

@@ -103,7 +103,7 @@ std::string window_fault(const Node& node, std::span<const Node> operands) {
                     image[1] >= filter[1] && image[1] % filter[1] == 0 &&
                     filter[0] % (image[1] / filter[1]) == 0 &&
                     Shape(filter.begin() + 2, filter.end()) == Geometry::of(node.numbers).size;
-  return fits ? "" : "the filter fits neither the image's channels, the window nor the result";
+  return fits ? "" : "the filter does not fit the image's channels, the window or the result";
 }
 
 bool broadcasts_to(const Shape& shape, const Shape& domain) {
@@ -176,8 +176,10 @@ std::string indexed_fault(const Node& node, std::span<const Node> operands) {
 }  // namespace
 
 std::string fault_of(const Node& node, std::span<const Node> operands) {
-  if (node.kind == Kind::input || node.kind == Kind::constant) return {};
+  if (node.kind == Kind::input || node.kind == Kind::constant || node.kind == Kind::call) return {};
   if (operands.empty()) return "it has no operand";
+  if (node.kind == Kind::result)
+    return operands[0].dtype == uint8 && operands[0].shape.size() == 2 ? "" : "its operand is no call";
   if (node.kind <= Kind::dot) return math_fault(node, operands);
   if (node.kind < Kind::gather) return indexed_fault(node, operands);
   if (node.dtype != operands[0].dtype) return "it cannot change the element type";

@@ -20,7 +20,7 @@ endforeach()
 add_custom_target(kiln_graph_generated DEPENDS ${graph_generated})
 
 set(graph_data graph/constant.cpp graph/evaluate.cpp graph/evaluate_indexed.cpp graph/faults.cpp
-               graph/listing.cpp graph/view.cpp)
+               graph/levels.cpp graph/listing.cpp graph/view.cpp)
 file(GLOB graph_rewrites CONFIGURE_DEPENDS graph/ir/*.cpp)
 add_library(kiln_graph_ir OBJECT ${graph_data} ${graph_rewrites})
 add_dependencies(kiln_graph_ir kiln_graph_generated)

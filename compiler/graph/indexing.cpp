@@ -148,7 +148,8 @@ Value pad(const Operand& operand, const Shape& before, const Shape& after, Borde
   }
   if (axes.empty()) return x;
   Value y = take(x, axes, indices);
-  if (border != Border::constant || Builder::is_zero(fill)) return y;
+  const std::optional<Number> known = Builder::uniform_value(fill);
+  if (border != Border::constant || (known == 0 && !std::signbit(*known))) return y;
   for (std::size_t i = 0; i < axes.size(); ++i)
     y = where(indices[i] < x.shape()[axes[i]], y, reshape(fill, {}));
   return y;

@@ -74,14 +74,33 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
             [&](const Indices& at, const Axis&) { writer.store(at, terms_at(at).result()); });
 }
 
-Tile factor(const Writer& writer, int side, const Indices& at, const Axis& k) {
-  return cast(element(input(side), with(writer.indices(side, at), k)), input(1).dtype());
+DType weight_type(const Writer& writer) {
+  return writer.recipe.unpacking ? writer.recipe.unpacking->dtype : input(1).dtype();
+}
+
+Tile left_factor(const Writer& writer, const Indices& at, const Axis& k) {
+  return cast(writer.load(0, at, {k}), weight_type(writer));
+}
+
+/// Each load passes through `mark`, with its parameter.
+Tile right_factor(const Writer& writer, const Indices& at, const Axis& k,
+                  const std::function<Tile(int, const Tile&)>& mark) {
+  const auto load = [&](int i, const kiln::Operand& index) { return mark(i, writer.load(i, at, {index})); };
+  if (!writer.recipe.unpacking) return load(1, k);
+  const auto [dtype, bits, is_signed, block, has_zeros, offset] = *writer.recipe.unpacking;
+  const Field field = bits == 2 ? Field::uint2 : is_signed ? Field::int4 : Field::uint4;
+  Tile level = bits == 8 ? load(1, k) : unpack(load(1, k / (8 / bits)), k, field);
+  const Tile group = block == 0 ? Tile(0) : k / block;
+  if (has_zeros) level = level - load(3, group);
+  if (offset != 0) level = level - offset;
+  return cast(level * load(2, group), dtype);
 }
 
 void matrix(const Writer& writer, const Indices& at, const Axis& m, const Axis& n) {
   Tile total = zeros({m, n}, fp32);
+  const auto plain = [](int /*parameter*/, const Tile& loaded) { return loaded; };
   for (const auto k : reduction(input(0).size(-1)))
-    total = mma(factor(writer, 0, at, k), transpose(factor(writer, 1, at, k)), total);
+    total = mma(left_factor(writer, at, k), transpose(right_factor(writer, at, k, plain)), total);
   writer.finish(at, total);
 }
 
@@ -90,17 +109,19 @@ void vector(const Writer& writer, const Indices& at, const Axis& n) {
   const auto early = [&](int i, const Tile& loaded) {
     return writer.recipe.parameters[i].constant ? unchanging(loaded) : prefetch(loaded);
   };
+  const int own = writer.recipe.own;
   Terms known = writer.epilogue(at);
-  for (int i = 2; i < writer.operands; ++i)
-    if (writer.recipe.parameters[i].access == Access::in) known.set(i - 1, early(i, writer.load(i, at)));
+  for (int i = own; i < writer.operands; ++i)
+    if (writer.recipe.parameters[i].access == Access::in)
+      known.set(i - own + 1, early(i, writer.load(i, at)));
   const auto product = [&](const Axis& k) {
-    const Tile weights = early(1, factor(writer, 1, at, k));
-    return sum(weights * factor(writer, 0, at, k), k);
+    const Tile weights = right_factor(writer, at, k, early);
+    return sum(weights * left_factor(writer, at, k), k);
   };
   if (writer.recipe.depth > 0) {
     known.set(0, product(axis(writer.recipe.depth, "k")));
   } else {
-    Tile total = zeros({n}, wide(input(1).dtype()));
+    Tile total = zeros({n}, wide(weight_type(writer)));
     for (const auto k : reduction(input(0).size(-1))) total += product(k);
     known.set(0, total);
   }

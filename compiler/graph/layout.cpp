@@ -7,6 +7,7 @@
 #include <array>
 #include <map>
 
+#include "compiler/graph/callee.h"
 #include "compiler/graph/constant.h"
 #include "compiler/graph/packing.h"
 #include "compiler/jit/repack.h"
@@ -16,9 +17,14 @@ namespace {
 
 constexpr std::size_t most_copies = 24;
 constexpr std::int64_t most_pieces = 256;
-constexpr std::size_t buffer_alignment = 256;
 
 bool same_place(const Slot& a, const Slot& b) { return a.buffer == b.buffer && a.view.same_as(b.view); }
+
+bool is_row_major(const View& view) {
+  View rows = View::row_major(view.sizes);
+  rows.offset = view.offset;
+  return view.same_as(rows);
+}
 
 /// Copies share a launch if one loop over the largest sizes wastes little on each.
 bool are_alike(const Shape& a, const Shape& b) {
@@ -48,7 +54,7 @@ class Planner {
       const Node& node = listing_.nodes[listing_.outputs[i]];
       if (count_of(node.shape) > 0) copy(*slots_[listing_.outputs[i]], outputs[i], node);
     }
-    pack_scratch();
+    pack_scratch(layout_);
     return std::move(layout_);
   }
 
@@ -87,7 +93,9 @@ class Planner {
         if (!view) return;
         slot.view = *view;
       } else {
-        if (node.kind > Kind::constant && !is_view(node.kind) && !slots_[index]) slots_[index] = slot;
+        if (node.kind == Kind::result && is_row_major(slot.view))
+          results_.try_emplace({node.operands[0], node.numbers[0]}, slot);
+        if (node.kind > Kind::constant && node.kind < Kind::call && !slots_[index]) slots_[index] = slot;
         return;
       }
     }
@@ -112,6 +120,9 @@ class Planner {
       if (!slots_[index]) slots_[index] = result(index);
       for_parts(index, [&](int part, const Slot& slot) { steer(part, slot); });
     }
+    if (node.kind == Kind::call) {
+      for (const int operand : node.operands) steer(operand, scratch(listing_.nodes[operand]));
+    }
     if (node.kind != Kind::reshape) return;
     const Node& source = listing_.nodes[node.operands[0]];
     if (source.kind != Kind::transpose) return;
@@ -135,7 +146,7 @@ class Planner {
   }
 
   void copy(const Slot& from, const Slot& to, const Node& node) {
-    if (same_place(from, to) || copy_in_pieces(from, to, node)) return;
+    if (count_of(to.view.sizes) == 0 || same_place(from, to) || copy_in_pieces(from, to, node)) return;
     const auto has_room = [&](const Task& task) {
       return task.results.size() < most_copies && are_alike(task.results[0].view.sizes, to.view.sizes) &&
              are_alike(task.results.back().view.sizes, to.view.sizes);
@@ -194,6 +205,50 @@ class Planner {
     return copied(slot, packing, node);
   }
 
+  /// Gives a product its weights as they were before they were dequantized, if that is fewer bytes.
+  bool add_levels(Task& task) {
+    constexpr std::int64_t shortest = 8;
+    const ConstantPointer& weight = listing_.nodes[task.node->operands[1]].constant;
+    if (task.node->kind != Kind::dot || !weight || !weight->levels()) return false;
+    const std::optional<Levels> levels = weight->levels()->unblocked(1);
+    if (!levels || std::min(levels->block[0], weight->shape()[1]) < shortest) return false;
+    task.unpacking = {weight->dtype(),
+                      levels->bits,
+                      levels->stored->dtype() == int8,
+                      levels->scale->shape()[0] == 1 ? 0 : static_cast<int>(levels->block[0]),
+                      levels->zero != nullptr,
+                      levels->offset};
+    task.operands.push_back(constant(levels->packed(), 0, true));
+    for (const ConstantPointer& part : {levels->scale, levels->zero})
+      if (part) task.operands.push_back(constant(part, 1, true));
+    return true;
+  }
+
+  /// The task's operands are the tensors that the kernel only reads.
+  void place_call(int index) {
+    const Node& node = listing_.nodes[index];
+    Task task{&node, {}, {}, node.names};
+    for (const Callee::Parameter& parameter : node.callee->parameters) {
+      if (parameter.argument.kind != Argument::Kind::tensor) continue;
+      const View rows = View::row_major(parameter.argument.tensor.shape());
+      const std::optional<Slot> read =
+          parameter.operand < 0 ? std::nullopt : slots_[node.operands[parameter.operand]];
+      if (parameter.result < 0) {
+        task.operands.push_back(
+            is_row_major(read->view)
+                ? Slot{read->buffer, read->dtype, {rows.sizes, rows.strides, read->view.offset}}
+                : copied(*read, rows, node));
+        continue;
+      }
+      std::optional<Slot>& written = results_[{index, parameter.result}];
+      if (!written) written = scratch(parameter.argument.tensor.dtype, rows);
+      written->view.strides = rows.strides;
+      if (read) copy(*read, *written, node);
+      task.results.push_back(*written);
+    }
+    layout_.tasks.push_back(std::move(task));
+  }
+
   void place(int index) {
     const Node& node = listing_.nodes[index];
     std::optional<Slot>& slot = slots_[index];
@@ -205,6 +260,10 @@ class Planner {
       slot = constant(node.constant, node.shape.size() - 1, false);
     } else if (node.kind == Kind::concat) {
       for_parts(index, [&](int part, const Slot& to) { copy(*slots_[part], to, node); });
+    } else if (node.kind == Kind::call) {
+      place_call(index);
+    } else if (node.kind == Kind::result) {
+      slot = results_.at({node.operands[0], node.numbers[0]});
     } else if (is_view(node.kind)) {
       const Slot& source = *slots_[node.operands[0]];
       if (const auto view = source.view.through(node)) {
@@ -220,38 +279,8 @@ class Planner {
       const bool scatters = node.kind == Kind::scatter;
       if (scatters) copy(*slots_[node.operands[0]], *slot, node);
       for (std::size_t side = scatters ? 1 : 0; side < node.operands.size(); ++side)
-        task.operands.push_back(operand(node, side));
+        if (side != 1 || !add_levels(task)) task.operands.push_back(operand(node, side));
       layout_.tasks.push_back(std::move(task));
-    }
-  }
-
-  /// A buffer lives from the first launch that touches it to the last, and takes the first gap that fits.
-  void pack_scratch() {
-    std::vector<std::size_t> uses(layout_.buffers.size());
-    const auto for_scratch = [&](const Task& task, auto visit) {
-      for (const auto* slots : {&task.operands, &task.results})
-        for (const Slot& slot : *slots)
-          if (layout_.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
-    };
-    for (const Task& task : layout_.tasks) for_scratch(task, [&](int buffer) { ++uses[buffer]; });
-    std::vector<bool> placed(uses.size());
-    std::map<std::size_t, std::size_t> taken;
-    for (const Task& task : layout_.tasks) {
-      for_scratch(task, [&](int index) {
-        if (placed[index]) return;
-        placed[index] = true;
-        Buffer& buffer = layout_.buffers[index];
-        const std::size_t bytes = (buffer.bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
-        for (const auto& [start, end] : taken) {
-          if (buffer.position + bytes <= start) break;
-          buffer.position = end;
-        }
-        taken[buffer.position] = buffer.position + bytes;
-        layout_.scratch_bytes = std::max(layout_.scratch_bytes, buffer.position + bytes);
-      });
-      for_scratch(task, [&](int index) {
-        if (--uses[index] == 0) taken.erase(layout_.buffers[index].position);
-      });
     }
   }
 
@@ -259,6 +288,8 @@ class Planner {
   std::span<const View> inputs_;
   std::vector<std::optional<Slot>> slots_;
   std::vector<std::optional<View>> orders_;
+  std::map<std::pair<int, std::int64_t>, std::optional<Slot>>
+      results_;                  ///< Of calls, by the node and the number.
   std::size_t open_copies_ = 0;  ///< The tasks from this one on are copies that may take more.
   Layout layout_;
 };

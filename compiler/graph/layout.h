@@ -20,12 +20,24 @@ struct Slot {
   View view;
 };
 
+/// How a product makes its weights. The stored numbers, their scales and any zeros are its operands from 1
+/// on.
+struct Unpacking {
+  DType dtype = fp32;
+  int bits = 8;
+  bool is_signed = false;
+  int block = 0;  ///< Along K, or 0 if one covers it.
+  bool has_zeros = false;
+  int offset = 0;  ///< The zero of every block.
+};
+
 /// One launch.
 struct Task {
   const Node* node = nullptr;  ///< Without one, each operand is copied to the result of the same position.
   std::vector<Slot> operands;
   std::vector<Slot> results;
   std::vector<std::string> names;
+  std::optional<Unpacking> unpacking;
 };
 
 struct Layout {

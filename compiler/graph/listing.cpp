@@ -30,9 +30,10 @@ std::optional<Function> find_function(std::string_view name) {
 }
 
 std::string_view name_of(Kind kind) {
-  constexpr std::string_view names[] = {
-      "input",   "constant", "pointwise", "reduce", "dot",    "conv",  "pool",    "take",      "bag",
-      "scatter", "scan",     "sort",      "gather", "concat", "slice", "reshape", "transpose", "broadcast"};
+  constexpr std::string_view names[] = {"input",  "constant", "pointwise", "reduce",    "dot",
+                                        "conv",   "pool",     "take",      "bag",       "scatter",
+                                        "scan",   "sort",     "gather",    "concat",    "call",
+                                        "result", "slice",    "reshape",   "transpose", "broadcast"};
   return names[static_cast<int>(kind)];
 }
 

@@ -14,6 +14,7 @@
 
 namespace kiln::graph {
 
+struct Callee;
 class Constant;
 using ConstantPointer = std::shared_ptr<const Constant>;
 
@@ -86,6 +87,8 @@ enum class Kind : std::uint8_t {
   sort,
   gather,
   concat,
+  call,
+  result,
   slice,
   reshape,
   transpose,
@@ -103,7 +106,8 @@ struct Node {
   DType dtype = fp32;
   Shape shape;
   /// input: its position. reduce, take, bag, scatter: the axes. scan, sort, gather, concat: the axis. conv,
-  /// pool: a `Geometry`. slice: the axis, the start and the step. transpose: the permutation.
+  /// pool: a `Geometry`. slice: the axis, the start and the step. transpose: the permutation. result: its
+  /// number, and its first row.
   Shape numbers;
   Chain chain;
   ConstantPointer constant;
@@ -111,6 +115,7 @@ struct Node {
   std::vector<std::string> names;  ///< Of the user's nodes that this one holds.
   /// pool, bag, scatter, scan: the reduction that joins elements. sort: which come first.
   std::optional<Function> join;
+  std::shared_ptr<const Callee> callee;
 
   /// Those after them belong to its epilogue. The node must have one.
   [[nodiscard]] std::size_t own_operands() const;

@@ -1,6 +1,7 @@
 #include "compiler/graph/packing.h"
 
 #include <algorithm>
+#include <map>
 
 #include "compiler/jit/repack.h"
 
@@ -63,7 +64,7 @@ std::vector<std::optional<View>> orders_of(const Listing& listing) {
   }
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const Node& node = nodes[i];
-    if (node.kind <= Kind::constant) continue;
+    if (node.kind <= Kind::constant || node.kind == Kind::call || node.kind == Kind::result) continue;
     if (is_view(node.kind)) {
       if (const std::optional<View>& source = orders[node.operands[0]]) orders[i] = source->through(node);
       continue;
@@ -75,6 +76,36 @@ std::vector<std::optional<View>> orders_of(const Listing& listing) {
     if (orders[i] && !is_image[i] && std::ranges::any_of(reshapes[i], needs_copy)) orders[i].reset();
   }
   return orders;
+}
+
+void pack_scratch(Layout& layout) {
+  constexpr std::size_t buffer_alignment = 256;
+  std::vector<std::size_t> uses(layout.buffers.size());
+  const auto for_scratch = [&](const Task& task, auto visit) {
+    for (const auto* slots : {&task.operands, &task.results})
+      for (const Slot& slot : *slots)
+        if (layout.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
+  };
+  for (const Task& task : layout.tasks) for_scratch(task, [&](int buffer) { ++uses[buffer]; });
+  std::vector<bool> placed(uses.size());
+  std::map<std::size_t, std::size_t> taken;
+  for (const Task& task : layout.tasks) {
+    for_scratch(task, [&](int index) {
+      if (placed[index]) return;
+      placed[index] = true;
+      Buffer& buffer = layout.buffers[index];
+      const std::size_t bytes = (buffer.bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+      for (const auto& [start, end] : taken) {
+        if (buffer.position + bytes <= start) break;
+        buffer.position = end;
+      }
+      taken[buffer.position] = buffer.position + bytes;
+      layout.scratch_bytes = std::max(layout.scratch_bytes, buffer.position + bytes);
+    });
+    for_scratch(task, [&](int index) {
+      if (--uses[index] == 0) taken.erase(layout.buffers[index].position);
+    });
+  }
 }
 
 }  // namespace kiln::graph

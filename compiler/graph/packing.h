@@ -1,8 +1,8 @@
-// The order in memory of images and filters. A graph's shapes are channels-first, but a window loads channels
-// fastest.
+// How values lie in memory: the order of images and filters, and the places of scratch buffers. A graph's
+// shapes are channels-first, but a window loads channels fastest.
 #pragma once
 
-#include "compiler/graph/view.h"
+#include "compiler/graph/layout.h"
 
 namespace kiln::graph {
 
@@ -18,5 +18,9 @@ View filter_packing(const Shape& image, const Shape& filter, DType dtype);
 /// For each node that a window reads, or that follows from a window's result, the strides that it should
 /// have.
 std::vector<std::optional<View>> orders_of(const Listing& listing);
+
+/// Places the scratch buffers. Each lives from the first launch that touches it to the last, and takes the
+/// first gap that fits.
+void pack_scratch(Layout& layout);
 
 }  // namespace kiln::graph

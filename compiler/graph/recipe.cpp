@@ -1,4 +1,4 @@
-// Binds the tasks that are chains, products and copies.
+// Binds the tasks that are chains, products, copies and calls.
 #include "compiler/graph/recipe.h"
 
 #include <fmt/format.h>
@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "compiler/graph/binder.h"
+#include "compiler/graph/callee.h"
 
 namespace kiln::graph {
 namespace {
@@ -40,18 +41,22 @@ void bind_chain(Binder& binder) {
 void bind_product(Binder& binder, DType precision, int vector_rows) {
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Shape& domain = task.node->shape;
-  std::array<View, 2> depths;
+  recipe.unpacking = task.unpacking;
+  const std::size_t own = !task.unpacking ? 2 : task.unpacking->has_zeros ? 4 : 3;
+  DType& weight_type = recipe.unpacking ? recipe.unpacking->dtype : slots[1].dtype;
+  std::vector<View> depths(own);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     View view = slots[i].view;
-    if (i < 2) {
-      const std::size_t k = view.sizes.size() - 1 - i;
+    if (i < own) {
+      const std::size_t k = view.sizes.size() - (i == 0 ? 1 : 2);
       append(depths[i], view.sizes[k], view.strides[k]);
       view.sizes[k] = 1;
     }
     views.push_back(view.broadcast_to(domain));
   }
   Shape order = range(0, std::ssize(domain));
-  if (domain.back() <= vector_rows && domain.back() < domain.end()[-2] && slots[0].dtype == slots[1].dtype) {
+  if (domain.back() <= vector_rows && domain.back() < domain.end()[-2] && slots[0].dtype == slots[1].dtype &&
+      !task.unpacking) {
     // Few columns are few rows of the transposed product.
     std::swap(order.back(), order.end()[-2]);
     std::swap(slots[0], slots[1]);
@@ -67,21 +72,21 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
     }
   }
   const bool few_rows = views[0].sizes[binder.rank() - 2] <= vector_rows;
-  recipe.form = few_rows || !is_float(slots[1].dtype) ? Form::vector : Form::matrix;
-  if (recipe.form == Form::matrix && precision == tf32 && slots[1].dtype == fp32)
-    slots[0].dtype = slots[1].dtype = tf32;
+  recipe.form = few_rows || !is_float(weight_type) ? Form::vector : Form::matrix;
+  if (recipe.form == Form::matrix && precision == tf32 && weight_type == fp32)
+    slots[0].dtype = weight_type = tf32;
   // A whole row in one tile has all its loads in flight at once. The size suits a warp of 16-byte loads.
   constexpr std::int64_t deepest = 8192;
   constexpr std::int64_t unit = 256;
-  if (const std::int64_t k = depths[1].sizes[0];
+  if (const std::int64_t k = depths[0].sizes[0];
       recipe.form == Form::vector && k <= deepest && depths[1].strides[0] == 1)
     recipe.depth = static_cast<int>(k < unit ? std::bit_ceil(static_cast<std::uint64_t>(k))
                                              : (k + unit - 1) / unit * unit);
-  recipe.own = 2;
+  recipe.own = static_cast<int>(own);
   binder.add_tensor(0, Access::in, recipe.form == Form::matrix ? Shape{binder.rank() - 2} : Shape(),
                     depths[0]);
-  binder.add_tensor(1, Access::in, {binder.rank() - 1}, depths[1]);
-  binder.add_rest(2);
+  for (std::size_t i = 1; i < own; ++i) binder.add_tensor(i, Access::in, {binder.rank() - 1}, depths[i]);
+  binder.add_rest(own);
 }
 
 void bind_copies(Binder& binder) {
@@ -101,11 +106,29 @@ void bind_copies(Binder& binder) {
   }
 }
 
+Binding bind_call(const Task& task) {
+  Binding binding;
+  auto operand = task.operands.begin();
+  for (const Callee::Parameter& parameter : task.node->callee->parameters) {
+    if (parameter.argument.kind != Argument::Kind::tensor) {
+      binding.arguments.emplace_back(parameter.argument);
+    } else {
+      binding.arguments.emplace_back(parameter.result < 0 ? *operand++ : task.results[parameter.result]);
+    }
+  }
+  return binding;
+}
+
 }  // namespace
 
 std::string Recipe::key() const {
   std::string text = fmt::format("{} {} {} {} {} {} [{}] {} {}", static_cast<int>(form), rank, reduced, depth,
                                  own, join ? name_of(*join) : "", fmt::join(geometry, ","), grouped, centred);
+  if (unpacking) {
+    const auto [dtype, bits, is_signed, block, has_zeros, offset] = *unpacking;
+    text +=
+        fmt::format(" {} {} {} {} {} {}", kiln::name_of(dtype), bits, is_signed, block, has_zeros, offset);
+  }
   for (const Step& step : chain)
     text += fmt::format(" {}({}){}", name_of(step.function), fmt::join(step.arguments, ","),
                         kiln::name_of(step.dtype));
@@ -116,6 +139,7 @@ std::string Recipe::key() const {
 }
 
 Binding binding_of(const Task& task, std::span<const Buffer> buffers, DType precision, int vector_rows) {
+  if (task.node && task.node->callee) return bind_call(task);
   Binder binder{task, buffers, task.operands};
   binder.slots.push_back(task.results[0]);
   if (task.node) {

@@ -40,6 +40,7 @@ struct Recipe {
   int depth = 0;
   int own = 0;  ///< How many parameters come before those of the epilogue.
   std::optional<Function> join;
+  std::optional<Unpacking> unpacking;
   Shape geometry;
   bool grouped =
       false;  ///< A window has several groups. Those of `conv` are the domain's last dimension but one.

@@ -32,6 +32,6 @@ class Source {
 };
 
 /// Throws `UserError`.
-std::shared_ptr<Source> read_onnx(const std::filesystem::path& path);
+std::shared_ptr<Source> read_onnx(const std::filesystem::path& path, const CustomOperators& operators);
 
 }  // namespace kiln::graph

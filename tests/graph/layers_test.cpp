@@ -1,0 +1,155 @@
+// Windows, indexing and kernels as nodes, from the builder. layers_test.py holds the same against ONNX
+// Runtime.
+#include <cmath>
+
+#include "kiln/graph_layers.h"
+#include "kiln/kiln.h"
+#include "kiln/stock.h"
+#include "runtime/files.h"
+#include "tests/graph/fixture.h"
+
+namespace kiln::test {
+namespace {
+
+using graph::NewTensor;
+using graph::Plan;
+
+std::string source_of(const Plan& plan, std::size_t launch) {
+  return plan.launches()[launch].kernel.source(Target::sm_90a, plan.launches()[launch].arguments);
+}
+
+TEST_CASE_METHOD(GraphFixture, "a residual block is one launch for each convolution, and loads by im2col") {
+  const auto layer = [&](const Value& x, std::int64_t side, std::int64_t stride) {
+    const graph::Window window{
+        .stride = {stride, stride}, .before = {side / 2, side / 2}, .after = {side / 2, side / 2}};
+    return conv(x, weight({32, x.size(1), side, side}, fp16) * 0.1, window, weight({32}, fp16));
+  };
+  const Value stem =
+      max_pool(relu(layer(input({2, 3, 12, 12}, fp16), 3, 1)), {.size = {2, 2}, .stride = {2, 2}});
+  const Value block = relu(layer(silu(layer(stem, 3, 2)), 3, 1) + layer(stem, 1, 2));
+  output({block});
+  const Plan plan = verify({}, 4e-3);
+  REQUIRE(plan.launches().size() == 5);
+  CHECK_THAT(plan.explain(), !says("-> fp32"));
+  for (const std::size_t launch : {2, 3, 4}) CHECK_THAT(source_of(plan, launch), says(".im2col"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "an image stays channels-last through concatenation, resizing and padding") {
+  const Value x = conv(input({1, 3, 6, 6}), weight({8, 3, 1, 1}));
+  const Value small = resize(average_pool(x, {.size = {2, 2}, .stride = {2, 2}}), {{2, 6}, {3, 6}});
+  const Value both = pad(concat({x, small}, 1), {0, 0, 1, 1}, {0, 0, 1, 1}, graph::Border::reflect);
+  output({conv(both, weight({4, 16, 3, 3}))});
+  CHECK_THAT(verify().explain(), !says("copy") && says("launches: 5"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "with dtype, a convolution rounds its operands and a depthwise one does not") {
+  const Value x = input({1, 8, 9});
+  output({conv(conv(x, weight({8, 1, 3})), weight({4, 8, 2}))});
+  const Plan plan = verify({.dtype = fp16}, 4e-3);
+  CHECK_THAT(plan.explain(),
+             says("conv fp32[1,8,9] by fp32") && says("conv fp16[1,8,7] by fp16") && says("launches: 2"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "the best of a row longer than a tile can sort keep their order") {
+  const bool largest = GENERATE(true, false);
+  const auto [values, positions] = top_k(input({8200}, int32), 5, 0, largest);
+  output({values, positions});
+  verify({}, 0);
+  const std::vector<double> all = inputs.at("x0").download().values();
+  const auto best = largest ? std::ranges::max_element(all) : std::ranges::min_element(all);
+  CHECK(results.at("y1").download().values()[0] == static_cast<double>(best - all.begin()));
+}
+
+TEST_CASE_METHOD(GraphFixture, "a wild index reads 0 and writes nothing") {
+  const Value x = model.constant(fp32, {3}, {1, 2, 3}) + input({3}) * 0;
+  const Value at = model.constant(int64, {4}, {-1, 3, -4, 0x1p32});
+  output({take(x, {0}, {at}), scatter(x, {0}, {at}, model.constant(fp32, {4}, {10}), graph::Join::sum)});
+  verify({}, 0);
+  CHECK(results.at("y0").download().values() == std::vector<double>{3, 0, 0, 0});
+  CHECK(results.at("y1").download().values() == std::vector<double>{1, 2, 13});
+}
+
+TEST_CASE_METHOD(GraphFixture,
+                 "products that share an input load their 4-bit weights as they are, in one launch") {
+  const Value x = input({GENERATE(1, 24), 128}, fp16);
+  const auto quantized = [&](std::int64_t columns) {
+    const Value stored = model.constant(Array::integers(int8, {columns, 128}, 7, ++seed).download().tensor());
+    return transpose(dequantize(stored, {.scale = weight({columns, 4}, fp16), .block = 32, .bits = 4}),
+                     {1, 0});
+  };
+  output({concat({matmul(x, quantized(16)), matmul(x, quantized(32))}, 1)});
+  CHECK_THAT(verify({}, 2e-3).explain(), says("by uint8[64,48]") && says("launches: 1"));
+}
+
+void count_rows(In x, Out doubled, InOut totals, Scalar factor) {
+  for (const auto m : tiles(x.size(0))) {
+    Tile total = totals(m);
+    for (const auto n : loop(x.size(1))) {
+      doubled(m, n) = x(m, n) * factor;
+      total += sum(x(m, n), n);
+    }
+    totals(m) = total;
+  }
+}
+
+TEST_CASE_METHOD(GraphFixture, "any kernel is a node, and leaves its operands as they were") {
+  const Value x = input({6, 5});
+  const Value start = input({5});
+  const auto own =
+      graph::call_kernel(jit(count_rows), {transpose(exp(x), {1, 0}), NewTensor{fp32, {5, 6}}, start, 2.0});
+  const Value shares =
+      graph::call_kernel(stock("softmax", "dtype=fp32"), {own[0], NewTensor{fp32, {5, 6}}})[0];
+  const Value turned = transpose(exp(x), {1, 0});
+  output({shares, own[1] - start, softmax(turned * 2), squeeze(reduce_sum(turned, {1}), {1})});
+  CHECK_THAT(verify().explain(), says("call softmax"));
+  for (const auto& [got, wanted] : {std::pair("y0", "y2"), std::pair("y1", "y3")}) {
+    const HostArray expected = results.at(wanted).download();
+    CHECK(compare(results.at(got).download(), [&](const Coordinates& at) { return expected[at]; }, 1e-5));
+  }
+  CHECK_THROWS_WITH(graph::call_kernel(jit(count_rows), {x, x, start, 2.0}),
+                    says("layers_test.cpp") && says("argument 1") && says("NewTensor"));
+}
+
+/// One field of a protobuf message, of fewer than 128 bytes.
+std::string field(int number, const std::string& bytes) {
+  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+}
+
+TEST_CASE("a custom ONNX operator is given its node, and may call a kernel") {
+  using namespace std::string_literals;
+  // y = acme.Times(x, by=3), for x of fp32[4].
+  const std::string by = field(1, "by") + "\x18\x03\xa0\x01\x02"s;
+  const std::string node =
+      field(1, "x") + field(2, "y") + field(4, "Times") + field(5, by) + field(7, "acme");
+  const std::string x = field(1, "x") + field(2, field(1, "\x08\x01"s + field(2, field(1, "\x08\x04"))));
+  const TemporaryFolder folder;
+  const std::string path = folder / "times.onnx";
+  write_file(path, field(7, field(1, node) + field(11, x) + field(12, field(1, "y"))) + field(8, "\x10\x11"));
+  CHECK_THROWS_WITH(graph::Graph::from_onnx(path), says("acme.Times"));
+
+  const Kernel times = jit([](In from, Out to, Scalar factor) {
+    for (const auto i : tiles(to.size(0))) to(i) = from(i) * factor;
+  });
+  const auto build = [&](const graph::CustomNode& given) {
+    const Value from = *given.inputs[0];
+    return graph::call_kernel(
+        times, {from, NewTensor{fp32, from.shape()}, std::get<std::int64_t>(given.attributes.at("by"))});
+  };
+  const graph::Model model(graph::Graph::from_onnx(path, {{"acme.Times", build}}));
+  CHECK(model({{"x", Array::full(fp32, {4}, 2)}}).at("y").download().values() == std::vector<double>(4, 6));
+}
+
+TEST_CASE_METHOD(GraphFixture, "a faulty layer is refused with its line and its cause") {
+  const Value x = input({1, 6, 4, 4});
+  const auto refused = [](const std::string& cause) { return says("layers_test.cpp") && says(cause); };
+  CHECK_THROWS_WITH(conv(x, weight({4, 4, 3, 3})), refused("do not fall into groups"));
+  CHECK_THROWS_WITH(conv(x, weight({4, 6, 7, 7})), refused("the window is larger"));
+  CHECK_THROWS_WITH(max_pool(x, {.size = {2, 2}, .stride = {0, 1}}), refused("the stride needs 2 numbers"));
+  CHECK_THROWS_WITH(take(x, {1}, {x}), refused("int32 or int64"));
+  CHECK_THROWS_WITH(graph::einsum("ab,bc", {x, x}), refused("a letter for each axis"));
+  CHECK_THROWS_WITH(top_k(input({9000}), 5000), refused("at most 4096"));
+  CHECK_THROWS_WITH(resize(x, {{2, 1 << 30}}), refused("the limit is"));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -221,6 +221,11 @@ class Batch final : public mlir::OpRewritePattern<DotOp> {
     if (found == groups_.end()) return failure();
     Group dots = std::move(found->second);
     groups_.erase(found);
+    // Stacked, quantized weights would have to be loaded as floats.
+    const auto is_quantized = [](Operation* dot) {
+      return is_constant(dot->getOperand(1)) && constant_of(dot->getOperand(1))->levels();
+    };
+    if (llvm::any_of(dots, is_quantized)) return failure();
     // In the order of their inputs' slices, the stacked inputs will be a view.
     const auto origin = [](Operation* dot) {
       return origin_of(dot->getOperand(1 - weight_of(dot).value_or(1)));

@@ -3,6 +3,7 @@
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/IR/DialectImplementation.h>
 
+#include "compiler/graph/callee.h"
 #include "kiln/error.h"
 
 namespace kiln::graph::ir {
@@ -174,6 +175,11 @@ Node node_of(Operation* op) {
       .Case([&](GatherOp gather) { set(Kind::gather, {gather.getAxis()}); })
       .Case([&](ConcatOp concat) { set(Kind::concat, {concat.getAxis()}); })
       .Case([&](SliceOp slice) { set(Kind::slice, {slice.getAxis(), slice.getStart(), slice.getStep()}); })
+      .Case([&](CallOp call) {
+        set(Kind::call);
+        node.callee = session_of(op->getContext()).callees.lookup(call.getCallee());
+      })
+      .Case([&](ResultOp part) { set(Kind::result, {part.getNumber(), part.getRow()}); })
       .Case([&](ReshapeOp) { set(Kind::reshape); })
       .Case([&](TransposeOp transpose) {
         set(Kind::transpose);
@@ -228,6 +234,10 @@ Value make(mlir::OpBuilder& builder, Location location, const Node& node, ValueR
     case Kind::sort: return SortOp::create(builder, location, type, operands, numbers, join, chain);
     case Kind::gather: return GatherOp::create(builder, location, type, operands[0], operands[1], numbers[0]);
     case Kind::concat: return ConcatOp::create(builder, location, type, operands, numbers[0]);
+    case Kind::call:
+      session_of(builder.getContext()).callees[node.callee->key] = node.callee;
+      return CallOp::create(builder, location, type, node.callee->key, operands);
+    case Kind::result: return ResultOp::create(builder, location, type, operands[0], numbers[0], numbers[1]);
     case Kind::slice:
       return SliceOp::create(builder, location, type, operands[0], numbers[0], numbers[1], numbers[2]);
     case Kind::reshape: return ReshapeOp::create(builder, location, type, operands[0]);

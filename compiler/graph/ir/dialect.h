@@ -22,6 +22,7 @@ struct Session {
   Report report;
   bool explaining = false;  ///< Nothing more will fire, so each refusal is final.
   llvm::StringMap<ConstantPointer> weights;
+  llvm::StringMap<std::shared_ptr<const Callee>> callees;
   llvm::DenseMap<mlir::Attribute, ConstantPointer> literals;
 };
 

@@ -318,9 +318,14 @@ void fuse_pointwise(Patterns& patterns, ModuleOp /*module*/) {
   patterns.add(pointwise_into_pointwise, 2).add(sink_reshape<PointwiseOp>);
 }
 
-void fuse_epilogues(Patterns& patterns, ModuleOp /*module*/) {
+void fuse_conv_epilogues(Patterns& patterns, ModuleOp /*module*/) {
+  patterns.add(pointwise_into_epilogue<ConvOp>);
+}
+
+void fuse_epilogues(Patterns& patterns, ModuleOp module) {
+  fuse_conv_epilogues(patterns, module);
   patterns.add(pointwise_into_epilogue<DotOp>).add(slices_into_epilogue).add(sink_reshape<DotOp>);
-  patterns.add(pointwise_into_epilogue<ConvOp>).add(pointwise_into_epilogue<PoolOp>);
+  patterns.add(pointwise_into_epilogue<PoolOp>);
   patterns.add(pointwise_into_epilogue<TakeOp>).add(pointwise_into_epilogue<BagOp>);
 }
 

@@ -159,6 +159,16 @@ def Graph_ConcatOp : Graph_Op<"concat", "$parts `axis` $axis"> {
   let arguments = (ins Variadic<AnyStaticShapeTensor>:$parts, I64Attr:$axis);
 }
 
+def Graph_CallOp : Graph_Op<"call", "$callee `(` $inputs `)`"> {
+  let summary = "A kernel that is kept outside the IR. Its value is the bytes of all that the kernel writes.";
+  let arguments = (ins StrAttr:$callee, Variadic<AnyStaticShapeTensor>:$inputs);
+}
+
+def Graph_ResultOp : Graph_Op<"result", "$number `of` $call `from` $row"> {
+  let summary = "One tensor that a call wrote, which starts at a row of the call's bytes.";
+  let arguments = (ins AnyStaticShapeTensor:$call, I64Attr:$number, I64Attr:$row);
+}
+
 def Graph_SliceOp : Graph_Op<"slice", "$source `axis` $axis `from` $start (`step` $step^)?"> {
   let summary = "As many elements along an axis as the result has. If it lacks that axis, one.";
   let arguments = (ins AnyStaticShapeTensor:$source, I64Attr:$axis, I64Attr:$start,

@@ -47,6 +47,9 @@ void apply(ModuleOp module, ArrayRef<void (*)(Patterns&, ModuleOp)> rewrites, bo
 void apply_all(ModuleOp module) {
   apply(module, {narrow_dots});
   if (!session_of(module.getContext()).options.fuse) return;
+  // Where two convolutions are added, each keeps its own bias and rounding, so that neither stores its fp32
+  // sum.
+  if (!module.getOps<ConvOp>().empty()) apply(module, {fuse_conv_epilogues});
   apply(module, {fuse_pointwise, widen_dots});
   apply(module, {batch_dots});
   apply(module, {hoist});

@@ -15,6 +15,8 @@ void widen_dots(Patterns& patterns, ModuleOp module);
 void batch_dots(Patterns& patterns, ModuleOp module);
 void hoist(Patterns& patterns, ModuleOp module);
 void fuse_epilogues(Patterns& patterns, ModuleOp module);
+/// The part of `fuse_epilogues` for convolutions.
+void fuse_conv_epilogues(Patterns& patterns, ModuleOp module);
 void fuse_rows(Patterns& patterns, ModuleOp module);
 void absorb_casts(Patterns& patterns, ModuleOp module);
 

@@ -17,10 +17,11 @@ Weight weight_of(onnx::TensorProto& tensor, std::vector<std::filesystem::path>& 
   return {read_tensor(tensor, files), is_nibble_type(tensor.data_type())};
 }
 
-Entry entry_of(onnx::NodeProto& node, std::vector<std::filesystem::path>& files) {
+Entry entry_of(onnx::NodeProto& node, const Table& custom, std::vector<std::filesystem::path>& files) {
   if (node.output().empty())
     throw UserError(fmt::format("the node {} has no output", in_quotes(name_of(node))));
   Entry entry{&node,
+              find_operator(type_of(node), custom),
               type_of(node),
               name_of(node),
               {node.input().begin(), node.input().end()},
@@ -28,7 +29,7 @@ Entry entry_of(onnx::NodeProto& node, std::vector<std::filesystem::path>& files)
   for (auto& attribute : *node.mutable_attribute()) {
     if (attribute.has_t()) entry.tensor = weight_of(*attribute.mutable_t(), files);
     if (!attribute.has_g()) continue;
-    const auto body = std::make_shared<Body>(*attribute.mutable_g(), files, true);
+    const auto body = std::make_shared<Body>(*attribute.mutable_g(), custom, files, true);
     entry.captured.insert(entry.captured.end(), body->captured.begin(), body->captured.end());
     entry.bodies[attribute.name()] = body;
   }
@@ -84,7 +85,8 @@ const std::string& name_of(const onnx::NodeProto& node) {
   return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
 }
 
-Body::Body(onnx::GraphProto& graph, std::vector<std::filesystem::path>& files, bool is_nested) {
+Body::Body(onnx::GraphProto& graph, const Table& custom, std::vector<std::filesystem::path>& files,
+           bool is_nested) {
   constexpr int given = -1;
   std::unordered_map<std::string_view, int> producers;
   const auto define = [&](std::string_view name, int producer) {
@@ -98,7 +100,7 @@ Body::Body(onnx::GraphProto& graph, std::vector<std::filesystem::path>& files, b
   for (const auto& input : graph.input())
     if (!weights.contains(input.name())) define(inputs.emplace_back(input.name()), given);
   for (auto& node : *graph.mutable_node()) {
-    for (const std::string_view output : entries.emplace_back(entry_of(node, files)).outputs)
+    for (const std::string_view output : entries.emplace_back(entry_of(node, custom, files)).outputs)
       if (!output.empty()) define(output, static_cast<int>(entries.size()) - 1);
   }
   const auto is_known = [&](std::string_view name) {
@@ -134,7 +136,7 @@ void Body::add_shape_needs(std::unordered_set<std::string_view>& needed, bool in
         if (wanted || (type == "Loop" && i == 0)) needed.insert(body->outputs[i]);
       body->add_shape_needs(needed, in_loop || type == "Loop");
     }
-    unsigned own = find_operator(type)->shape_inputs;
+    unsigned own = entry->known->shape_inputs;
     // In a loop, a slice's bounds and a branch's condition stay on the device.
     if (in_loop) own &= type == "Slice" ? 0b11000 : type == "If" ? 0 : own;
     for (std::size_t i = 0; i < entry->inputs.size(); ++i) {
@@ -158,7 +160,7 @@ Site Import::enter(const Entry& entry, std::vector<std::optional<Value>> inputs)
 }
 
 Values Import::build(const Entry& entry, const Site& site) {
-  const Operator& known = *find_operator(entry.type);
+  const Operator& known = *entry.known;
   Values results = known.build(site);
   for (const Value& result : results) {
     const bool moved = site.is_nibbles(0) && !known.elementwise && result.dtype() == site[0].dtype();

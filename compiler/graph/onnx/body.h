@@ -24,6 +24,7 @@ struct Weight {
 struct Body {
   struct Entry {
     const onnx::NodeProto* node = nullptr;
+    const Operator* known = nullptr;
     std::string type;
     std::string_view name;
     Names inputs;  ///< One that is left out is empty.
@@ -35,7 +36,8 @@ struct Body {
 
   /// Sorts the nodes, and takes the tensors out of `graph`. Only a body that `is_nested` may use a name that
   /// it does not define. Throws `UserError`.
-  Body(onnx::GraphProto& graph, std::vector<std::filesystem::path>& files, bool is_nested);
+  Body(onnx::GraphProto& graph, const Table& custom, std::vector<std::filesystem::path>& files,
+       bool is_nested);
 
   /// Adds the names whose elements must be known on the host, given those that `needed` has.
   void add_shape_needs(std::unordered_set<std::string_view>& needed, bool in_loop = false) const;
@@ -82,8 +84,9 @@ class Scope {
 
 Values build_loop(Import& import, const Body::Entry& entry, const Site& site, Scope& outer);
 
-/// Replaces each call of one of the model's own functions by that function's nodes. Throws `UserError`.
-void inline_functions(onnx::ModelProto& model);
+/// Replaces each call of one of the model's own functions by that function's nodes, unless `custom` has it.
+/// Throws `UserError`.
+void inline_functions(onnx::ModelProto& model, const Table& custom);
 
 bool is_standard(const std::string& domain);
 /// As `find_operator` takes it.

@@ -81,10 +81,11 @@ struct Call {
 
 class Inliner {
  public:
-  explicit Inliner(const onnx::ModelProto& model) {
+  Inliner(const onnx::ModelProto& model, const Table& custom) {
     for (const onnx::FunctionProto& proto : model.functions()) {
       const std::string type =
           is_standard(proto.domain()) ? proto.name() : proto.domain() + "." + proto.name();
+      if (custom.operators.contains(type)) continue;
       Local& function = functions_[type][overload_of(proto, function_overload)] = {&proto};
       for (const std::string& bytes : fields_of(proto, function_defaults))
         if (!function.defaults.emplace_back().ParseFromString(bytes))
@@ -178,9 +179,9 @@ class Inliner {
 
 }  // namespace
 
-void inline_functions(onnx::ModelProto& model) {
+void inline_functions(onnx::ModelProto& model, const Table& custom) {
   if (model.functions().empty()) return;
-  Inliner inliner(model);
+  Inliner inliner(model, custom);
   Nodes& nodes = *model.mutable_graph()->mutable_node();
   inliner.count(nodes, 0);
   inliner.expand(std::exchange(nodes, {}), nodes, 0);

@@ -28,13 +28,15 @@ Port port_of(const onnx::ValueInfoProto& value) {
 
 class OnnxModel final : public Source {
  public:
-  OnnxModel(const std::string& bytes, const std::filesystem::path& path) {
+  OnnxModel(const std::string& bytes, const std::filesystem::path& path, const CustomOperators& operators)
+      : operators_(std::make_shared<CustomOperators>(operators)),
+        custom_(std::make_shared<Table>(table_of(*operators_))) {
     if (!model_->ParseFromString(bytes)) throw UserError("it is truncated, or is no ONNX model");
     for (const auto& set : model_->opset_import())
       if (is_standard(set.domain())) opset_ = set.version();
     if (!model_->has_graph() || model_->opset_import().empty())
       throw UserError("it is truncated, or is no ONNX model: it lacks a graph or an opset");
-    inline_functions(*model_);
+    inline_functions(*model_, *custom_);
     for (const auto& function : model_->functions()) {
       for (const auto& set : function.opset_import())
         if (opset_ == 0 && is_standard(set.domain())) opset_ = set.version();
@@ -43,7 +45,7 @@ class OnnxModel final : public Source {
       throw UserError(fmt::format("it has {} nodes, and the limit is {}", graph().node_size(), most_nodes));
     check_support();
     files.push_back(path);
-    body_ = std::make_shared<Body>(*model_->mutable_graph(), files, false);
+    body_ = std::make_shared<Body>(*model_->mutable_graph(), *custom_, files, false);
     for (const auto& input : graph().input()) {
       if (body_->weights.contains(input.name())) {
         add_optional(input);
@@ -99,8 +101,13 @@ class OnnxModel final : public Source {
   /// Why a node is not supported; empty if it is.
   [[nodiscard]] std::string objection_to(const onnx::NodeProto& node) const {
     std::string type = in_quotes(type_of(node));
-    const Operator* known = find_operator(type_of(node));
+    const Operator* known = find_operator(type_of(node), *custom_);
     if (!known) return type;
+    const auto is_plain = [](const auto& attribute) { return !attribute.has_t() && !attribute.has_g(); };
+    if (known->is_custom)
+      return std::ranges::all_of(node.attribute(), is_plain)
+                 ? ""
+                 : type + " with a tensor or a graph as an attribute";
     const bool is_old = is_standard(node.domain()) && opset_ < oldest_opset;
     if (is_old && (node.input_size() > 1 || node.op_type() == "Dropout"))
       return fmt::format("{} of opset {}, which is older than {}", type, opset_, oldest_opset);
@@ -167,6 +174,8 @@ class OnnxModel final : public Source {
     for (Port& input : inputs) input.gives_shape = needed.contains(input.name);
   }
 
+  std::shared_ptr<const CustomOperators> operators_;
+  std::shared_ptr<const Table> custom_;
   std::shared_ptr<onnx::ModelProto> model_ = std::make_shared<onnx::ModelProto>();
   std::int64_t opset_ = 0;
   std::shared_ptr<const Body> body_;
@@ -175,11 +184,11 @@ class OnnxModel final : public Source {
 
 }  // namespace
 
-std::shared_ptr<Source> read_onnx(const std::filesystem::path& path) {
+std::shared_ptr<Source> read_onnx(const std::filesystem::path& path, const CustomOperators& operators) {
   // Protobuf reads no more. Larger models keep their weights in files of their own.
   const std::string bytes = read_file(path, INT32_MAX);
   try {
-    return std::make_shared<OnnxModel>(bytes, path);
+    return std::make_shared<OnnxModel>(bytes, path, operators);
   } catch (const UserError& error) {
     throw UserError(fmt::format("{}: {}", path.string(), error.what()));
   }

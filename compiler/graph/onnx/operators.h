@@ -62,6 +62,7 @@ struct Operator {
   std::string_view attributes;               ///< All that it knows, with spaces between.
   unsigned shape_inputs = 0;                 ///< Bit i: it needs the elements of input i on the host.
   bool elementwise = false;
+  bool is_custom = false;  ///< It is given every attribute.
 };
 
 struct Table {
@@ -89,7 +90,10 @@ void add_quantization(Table& table);
 void add_control(Table& table);
 
 /// An operator outside the standard domain goes by "domain.type".
-const Operator* find_operator(std::string_view type);
+const Operator* find_operator(std::string_view type, const Table& custom);
+
+/// It points into `operators`.
+Table table_of(const CustomOperators& operators);
 
 /// Precise for a small `x` too.
 Value log_of_one_plus(const Value& x);

@@ -7,7 +7,8 @@ namespace {
 
 Quantization quantization_of(const Site& site) {
   const bool has_axis = count_of(site[1].shape()) != 1 || site.integer("block_size", 0) != 0;
-  return {site[1], site.optional(2), has_axis ? site.axis(1) : 0, site.integer("block_size", 0)};
+  return {site[1], site.optional(2), has_axis ? site.axis(1) : 0, site.integer("block_size", 0),
+          site.is_nibbles(0) ? 4 : 8};
 }
 
 Value quantize_linear(const Site& site) {
@@ -17,7 +18,8 @@ Value quantize_linear(const Site& site) {
   const bool narrow = site.has(2) ? site.is_nibbles(2) : is_nibble_type(site.integer("output_dtype", 0));
   Quantization how = quantization_of(site);
   how.scale = cast(how.scale, site.dtype("precision", how.scale.dtype()));
-  Value y = quantize(site[0], how, dtype, narrow ? 4 : 8);
+  how.bits = narrow ? 4 : 8;
+  Value y = quantize(site[0], how, dtype);
   if (narrow) site.nibbles.insert(Builder::index_of(y));
   return y;
 }
@@ -75,8 +77,8 @@ Value matmul_n_bits(const Site& site) {
   const auto fields = [&](const Value& bytes, std::int64_t count) {
     return slice(unpack_bits(reshape(bytes, {columns, -1}), static_cast<int>(bits)), 1, 0, count);
   };
-  Quantization how{reshape(site[2], {columns, blocks}),
-                   site.builder.filled(uint8, {columns, blocks}, 1 << (bits - 1)), 1, block};
+  Quantization how{reshape(site[2], {columns, blocks}), site.builder.filled(uint8, {}, 1 << (bits - 1)), 1,
+                   block, static_cast<int>(bits)};
   if (site.has(3))
     how.zero = site[3].dtype() == uint8 ? fields(site[3], blocks) : reshape(site[3], {columns, blocks});
   const Value y =

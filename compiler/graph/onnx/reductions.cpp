@@ -67,8 +67,10 @@ Values layer_normalization(const Site& site) {
   const Value mean = reduce_mean(x, axes);
   const Value centred = x - mean;
   const Value scale = 1 / sqrt(reduce_mean(centred * centred, axes) + site.real("epsilon", 1e-5));
-  const Value y = cast(centred * scale, site[0].dtype()) * site[1];
-  return {site.has(2) ? y + site[2] : y, mean, scale};
+  // Exporters widen the input of an fp16 norm, and leave its weights as they are.
+  const DType dtype = site[0].dtype();
+  const Value y = cast(centred * scale, dtype) * cast(site[1], dtype);
+  return {site.has(2) ? y + cast(site[2], dtype) : y, mean, scale};
 }
 
 Value rms_normalization(const Site& site) {

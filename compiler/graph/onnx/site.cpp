@@ -18,6 +18,26 @@ const onnx::AttributeProto* attribute(const onnx::NodeProto& node, std::string_v
   return nullptr;
 }
 
+CustomNode custom_node(const Site& site) {
+  CustomNode node{site.inputs};
+  for (const onnx::AttributeProto& given : site.node.attribute()) {
+    CustomNode::Attribute& value = node.attributes[given.name()];
+    switch (given.type()) {
+      case onnx::AttributeProto::INT: value = given.i(); break;
+      case onnx::AttributeProto::FLOAT: value = double{given.f()}; break;
+      case onnx::AttributeProto::STRING: value = given.s(); break;
+      case onnx::AttributeProto::INTS: value = Shape(given.ints().begin(), given.ints().end()); break;
+      case onnx::AttributeProto::FLOATS:
+        value = std::vector<double>(given.floats().begin(), given.floats().end());
+        break;
+      default:
+        site.builder.refuse("its attribute {} is no number, list of numbers or string",
+                            in_quotes(given.name()));
+    }
+  }
+  return node;
+}
+
 Table all_operators() {
   Table table;
   for (const auto add : {add_math, add_reductions, add_movement, add_indexing, add_images, add_attention,
@@ -45,10 +65,27 @@ void Table::composite(std::string_view type, Value (*build)(const Site&, const V
       attributes);
 }
 
-const Operator* find_operator(std::string_view type) {
-  static const Table table = all_operators();
-  const auto found = table.operators.find(type);
-  return found == table.operators.end() ? nullptr : &found->second;
+const Operator* find_operator(std::string_view type, const Table& custom) {
+  static const Table usual = all_operators();
+  for (const Table* table : {&custom, &usual})
+    if (const auto found = table->operators.find(type); found != table->operators.end())
+      return &found->second;
+  return nullptr;
+}
+
+Table table_of(const CustomOperators& operators) {
+  Table table;
+  for (const auto& [type, build] : operators) {
+    if (!build || type == "If" || type == "Loop")
+      throw UserError(fmt::format("the custom operator {} is empty, or has a graph in it", in_quotes(type)));
+    const auto checked = [&build](const Site& site) {
+      Values results = build(custom_node(site));
+      for (const Value& result : results) site.builder.value_of(result);
+      return results;
+    };
+    table.operators[type] = {.build = checked, .is_custom = true};
+  }
+  return table;
 }
 
 Value Site::operator[](std::size_t input) const {

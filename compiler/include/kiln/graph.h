@@ -20,6 +20,7 @@ namespace kiln::graph {
 class Builder;
 class Executable;
 class Source;
+struct CustomOperators;
 
 /// An input or an output of a graph.
 struct Port {
@@ -82,6 +83,8 @@ class Graph {
   /// Reads an ONNX model and its external weight files. Throws `UserError`, which lists every unsupported
   /// node.
   static Graph from_onnx(const std::filesystem::path& path);
+  /// With operators of your own, which <kiln/graph_layers.h> describes.
+  static Graph from_onnx(const std::filesystem::path& path, const CustomOperators& operators);
 
   Value input(const std::string& name, DType dtype, const Shape& shape, Here here = Here::current());
   /// Copies a tensor in the host's memory.

@@ -1,9 +1,11 @@
-// More operations of a graph: windows, indexing, resampling, norms and quantization. Images are
-// [batch, channels, sides...]; Kiln chooses how they lie in memory.
+// More operations of a graph: windows, indexing, resampling, norms, quantization and kernels of your own.
+// Images are [batch, channels, sides...]; Kiln chooses how they lie in memory.
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string_view>
+#include <variant>
 
 #include "kiln/graph.h"
 
@@ -123,13 +125,42 @@ struct Quantization {
   std::optional<Value> zero;
   int axis = 1;
   std::int64_t block = 0;
+  int bits = 8;  ///< Of an integer in a byte, only this many count: 2, 4 or 8.
 };
 
-/// Rounds to nearest even and saturates. An integer type is filled only up to `bits`.
-Value quantize(const Operand& x, const Quantization& how, DType dtype, int bits = 8);
-/// The result has the type `dtype`, or else the scale's.
+/// Rounds to nearest even and saturates.
+Value quantize(const Operand& x, const Quantization& how, DType dtype);
+/// The result has the type `dtype`, or else the scale's. If it is a constant matrix, a product with it on the
+/// right loads the stored numbers, and scales them itself.
 Value dequantize(const Operand& x, const Quantization& how, std::optional<DType> dtype = {});
 /// Each byte of the last axis as its 8 / `bits` unsigned fields, from the low bits up.
 Value unpack_bits(const Operand& bytes, int bits);
+
+/// What a kernel is to write into an `Out` parameter.
+struct NewTensor {
+  DType dtype = fp32;
+  Shape shape;
+};
+/// A value for `In` and `InOut`, a `NewTensor` for `Out`, and a number for `Scalar`.
+using KernelArgument = std::variant<Value, NewTensor, std::int64_t, double>;
+
+/// Makes a node of any kernel, which is given row-major tensors. Returns what it wrote, in the order of its
+/// parameters. It must write the whole of each `Out`, and works on a copy of each `InOut`.
+std::vector<Value> call_kernel(const Kernel& kernel, const std::vector<KernelArgument>& arguments,
+                               Operand::Here here = Operand::Here::current());
+
+/// A node of an ONNX model, as a custom operator sees it.
+struct CustomNode {
+  using Attribute = std::variant<std::int64_t, double, std::string, Shape, std::vector<double>>;
+
+  std::vector<std::optional<Value>> inputs;
+  std::map<std::string, Attribute> attributes;
+};
+
+/// By "domain.type", or by the type alone in the standard domain. Each builds a node's outputs, once for
+/// every plan. They go before Kiln's operators and the model's functions.
+struct CustomOperators : std::map<std::string, std::function<std::vector<Value>(const CustomNode&)>> {
+  using map::map;
+};
 
 }  // namespace kiln::graph

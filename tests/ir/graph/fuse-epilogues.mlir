@@ -60,3 +60,21 @@ graph.output %p, %y : tensor<3x2xf32>, tensor<3x2xf32>
 %p = graph.dot %x, %w : (tensor<3x32xf32>, tensor<32x1xf32>) -> tensor<3x1xf32> loc("p")
 %y = graph.pointwise %p, %z [<add(0, 1) : f32>] : (tensor<3x1xf32>, tensor<3x2xf32>) -> tensor<3x2xf32> loc("y")
 graph.output %y : tensor<3x2xf32>
+
+// -----
+
+// A convolution takes its bias, a residual and the activation. A take has an epilogue too.
+// CHECK-NOT: graph.pointwise
+// CHECK: graph.conv {{.*}} size [3] stride [1] dilation [1] padding [1] then [<add(0, 1) : f32>, <add(3, 2) : f32>, <tanh(4) : f32>]
+// CHECK: graph.take {{.*}} along [2] then [<exp(0) : f32>]
+// CHECK-NOT: graph.pointwise
+%x = graph.input 0 : tensor<2x8x5xf32>
+%i = graph.input 1 : tensor<3xi64>
+%w = graph.weight "w" : tensor<8x8x3xf32>
+%b = graph.weight "b" : tensor<8x1xf32>
+%c = graph.conv %x, %w size [3] stride [1] dilation [1] padding [1] : (tensor<2x8x5xf32>, tensor<8x8x3xf32>) -> tensor<2x8x5xf32>
+%s = graph.pointwise %c, %b [<add(0, 1) : f32>] : (tensor<2x8x5xf32>, tensor<8x1xf32>) -> tensor<2x8x5xf32>
+%r = graph.pointwise %s, %x [<add(0, 1) : f32>, <tanh(2) : f32>] : (tensor<2x8x5xf32>, tensor<2x8x5xf32>) -> tensor<2x8x5xf32>
+%t = graph.take %r, %i along [2] : (tensor<2x8x5xf32>, tensor<3xi64>) -> tensor<2x8x3xf32>
+%y = graph.pointwise %t [<exp(0) : f32>] : (tensor<2x8x3xf32>) -> tensor<2x8x3xf32>
+graph.output %y : tensor<2x8x3xf32>

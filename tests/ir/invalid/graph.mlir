@@ -83,3 +83,42 @@
 
 // expected-error @below {{cannot hold this element type}}
 %y = graph.input 2 : tensor<4xi16>
+
+// -----
+
+%x = graph.input 0 : tensor<2x8x5xf32>
+%w = graph.input 1 : tensor<4x3x3xf32>
+// expected-error @below {{the filter does not fit}}
+%y = graph.conv %x, %w size [3] stride [1] dilation [1] padding [0] : (tensor<2x8x5xf32>, tensor<4x3x3xf32>) -> tensor<2x4x3xf32>
+
+// -----
+
+%x = graph.input 0 : tensor<2x8x5xf32>
+// expected-error @below {{it needs a reduction}}
+%y = graph.pool %x size [3] stride [1] dilation [1] padding [0] by <exp> : (tensor<2x8x5xf32>) -> tensor<2x8x3xf32>
+
+// -----
+
+%x = graph.input 0 : tensor<3x8xf32>
+// expected-error @below {{an index is no integer}}
+%y = graph.take %x, %x along [1] : (tensor<3x8xf32>, tensor<3x8xf32>) -> tensor<3x8xf32>
+
+// -----
+
+%x = graph.input 0 : tensor<3x8xf32>
+%i = graph.input 1 : tensor<4x3x1xi32>
+// expected-error @below {{it lacks an operand}}
+%y = graph.bag %x, %i along [0] by <sum> : (tensor<3x8xf32>, tensor<4x3x1xi32>) -> tensor<3x8xf32>
+
+// -----
+
+%x = graph.input 0 : tensor<3x8xf32>
+%i = graph.input 1 : tensor<5xi32>
+// expected-error @below {{an index or a weight does not broadcast}}
+%y = graph.scatter %x, %x, %i along [1] : (tensor<3x8xf32>, tensor<3x8xf32>, tensor<5xi32>) -> tensor<3x8xf32>
+
+// -----
+
+%x = graph.input 0 : tensor<3x8xf32>
+// expected-error @below {{the result's shape does not follow}}
+%y = graph.sort %x along [1] by <largest> : (tensor<3x8xf32>) -> tensor<3x9xi64>
