@@ -134,7 +134,10 @@ void write_take(const Writer& writer) {
 void write_bag(const Writer& writer) {
   const Recipe& recipe = writer.recipe;
   const int count = (recipe.own - 3) / 2;
-  const Step join{*recipe.join, input(0).dtype()};
+  // An image of integers is interpolated with float weights.
+  const bool has_real_weights =
+      recipe.parameters[count + 1].access == Access::in && is_float(input(count + 1).dtype());
+  const Step join{*recipe.join, has_real_weights ? fp32 : input(0).dtype()};
   writer.over(recipe.rank, 2, [&](const Indices& at, std::span<const Axis> axes) {
     Tile total = identity(join.function, join.dtype, axes);
     const auto with_entry = [&](const Tile& entry) {

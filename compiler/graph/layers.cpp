@@ -66,20 +66,37 @@ Value group_norm(const Operand& operand, std::int64_t groups, const Operand& sca
   const Value x = call->value_of(operand);
   if (x.rank() < 2 || groups < 1 || x.size(1) % groups != 0)
     call->refuse("the channels of {} do not fall into {} groups", type_of(x), groups);
+  if (!is_float(x.dtype())) call->refuse("it needs floats, not {}", type_of(x));
   Shape shape = x.shape();
   shape[1] /= groups;
   shape.insert(shape.begin() + 1, groups);
-  const Value wide = widened(reshape(x, shape));
+  const Value grouped = reshape(x, shape);
+  const Value wide = widened(grouped);
   const auto channel = [&](const Operand& values) {
     if (call->value_of(values).shape() != Shape{x.size(1)})
       call->refuse("{} does not have an element for each channel of {}", type_of(call->value_of(values)),
                    type_of(x));
     return unsqueeze(reshape(cast(values, wide.dtype()), {groups, shape[2]}), range(2, x.rank()));
   };
-  const Shape axes = range(2, wide.rank());
-  const Value centred = wide - reduce_mean(wide, axes);
-  const Value normal = centred * (1 / sqrt(reduce_mean(centred * centred, axes) + epsilon));
-  return reshape(cast(normal * channel(scale) + channel(bias), x.dtype()), x.shape());
+  // One block for each group would leave most of a GPU idle on a large image, and load its channels one by
+  // one. So each channel is summed first. Then each launch widens and centres x anew, since a shared step is
+  // stored.
+  constexpr std::int64_t most_pixels = 1024;
+  const auto with_x = [&](Function function, const Value& other) {
+    return call->add({Kind::pointwise, wide.dtype(), shape, {}, {{function, wide.dtype(), {0, 1}}}},
+                     std::array{grouped, other});
+  };
+  const bool is_large = count_of({shape.begin() + 3, shape.end()}) >= most_pixels;
+  const auto mean_of = [&](const Value& terms) {
+    return is_large ? reduce_mean(reduce_mean(terms, range(3, wide.rank())), {2})
+                    : reduce_mean(terms, range(2, wide.rank()));
+  };
+  const Value mean = mean_of(wide);
+  const Value centred = is_large ? with_x(Function::subtract, mean) : wide - mean;
+  const Value factor = channel(scale) / sqrt(mean_of(centred * centred) + epsilon);
+  return reshape(
+      cast((is_large ? with_x(Function::add, -mean) : centred) * factor + channel(bias), x.dtype()),
+      x.shape());
 }
 
 Value rotary_embedding(const Operand& operand, const Operand& cosines, const Operand& sines,

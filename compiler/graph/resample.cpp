@@ -1,7 +1,7 @@
 // The builder's interpolations. Each is a take, or a bag with an entry for each tap.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "compiler/graph/builder.h"
 #include "kiln/graph_layers.h"
@@ -122,13 +122,11 @@ Value combine(const Call& call, const Value& x, std::vector<Taps> axes) {
 }
 
 /// `pixel`, which is a whole number, as an index that `border` has brought onto an axis of this size.
-Value index_at(const Call& call, const Value& pixel, std::int64_t size, Border border, bool align_corners) {
-  if (border == Border::wrap) call->refuse("it cannot wrap around");
-  if (border == Border::constant)
-    return cast(where((pixel >= 0) & (pixel < size), pixel, 0x1p31 - 128), int32);
+Value index_at(const Value& pixel, const Value& size, Border border, bool align_corners) {
+  if (border == Border::constant) return cast(where((pixel >= 0) & (pixel < size), pixel, size), int32);
   Value inside = pixel;
-  if (border == Border::reflect && size > 1) {
-    const std::int64_t period = align_corners ? 2 * size - 2 : 2 * size;
+  if (border == Border::reflect) {
+    const Value period = align_corners ? maximum(2 * size - 2, 1) : 2 * size;
     const Value turned = (align_corners ? abs(pixel) : abs(pixel + 0.5) - 0.5) % period;
     inside = minimum(turned, (align_corners ? period : period - 1) - turned);
   }
@@ -211,33 +209,46 @@ Value grid_sample(const Operand& image, const Operand& points, Interpolation mod
   if (sides < 1 || sides > 3 || grid.rank() != x.rank() || grid.size(0) != x.size(0) ||
       grid.size(-1) != sides || !is_float(grid.dtype()))
     call->refuse("{} is no grid for {}, or that does not have one to three sides", type_of(grid), type_of(x));
-  const std::int64_t count = mode == Interpolation::cubic ? 4 : 2;
-  Shape entries(x.rank() + 1, 1);
-  entries[0] = count_of(Shape(sides, count));
-  std::vector<Value> nearest;
-  std::vector<Taps> axes;
-  std::int64_t later = entries[0];
-  for (int side = 0; side < sides; ++side) {
-    const std::int64_t size = x.size(side + 2);
-    if (size == 0) call->refuse("{} has nothing to sample", type_of(x));
-    const Value unit =
-        cast(unsqueeze(squeeze(slice(grid, -1, sides - 1 - side, sides - side), {-1}), {1}), fp32) + 1;
-    const Value position = align_corners ? unit * 0.5 * (size - 1) : (unit * size - 1) * 0.5;
-    if (mode == Interpolation::nearest) {
-      nearest.push_back(index_at(call, round(position), size, border, align_corners));
-      continue;
-    }
-    later /= count;
-    const Value pixel =
-        floor(position) + cast(call->coordinates(entries, 0) / later % count + (1 - count / 2), fp32);
-    const Value distance = abs(pixel - position);
-    const double slope = Resampling().cubic_slope;
-    axes.push_back({side + 2, index_at(call, pixel, size, border, align_corners),
-                    mode == Interpolation::linear
-                        ? 1 - distance
-                        : where(distance <= 1, near_cubic(distance, slope), far_cubic(distance, slope))});
+  if (border == Border::wrap) call->refuse("it cannot wrap around");
+  // All sides are computed at once, along the grid's last axis.
+  constexpr std::int64_t longest = 1 << 24;
+  Shape sizes;
+  for (int side = sides; side-- > 0;) sizes.push_back(x.size(side + 2));
+  if (std::ranges::min(sizes) == 0 || std::ranges::max(sizes) > longest)
+    call->refuse("a side has 1 to {} pixels, unlike those of {}", longest, type_of(x));
+  const auto of_side = [&](const Value& all, int side) {
+    return squeeze(slice(all, -1, sides - 1 - side, sides - side), {-1});
+  };
+  const Value size = call->listed(fp32, {sides}, sizes);
+  const Value unit = cast(unsqueeze(grid, {1}), fp32) + 1;
+  const Value position = align_corners ? unit * 0.5 * (size - 1) : (unit * size - 1) * 0.5;
+  if (mode == Interpolation::nearest) {
+    const Value pixels = index_at(round(position), size, border, align_corners);
+    std::vector<Value> indices;
+    for (int side = 0; side < sides; ++side) indices.push_back(of_side(pixels, side));
+    return take(x, range(2, x.rank()), indices);
   }
-  return axes.empty() ? take(x, range(2, x.rank()), nearest) : back_to(interpolate(call, x, axes), x.dtype());
+  const std::int64_t count = mode == Interpolation::cubic ? 4 : 2;
+  Shape entries(x.rank() + 2, 1);
+  entries.front() = count_of(Shape(sides, count));
+  entries.back() = sides;
+  Shape steps;
+  for (std::int64_t entry = 0; entry < entries[0]; ++entry)
+    for (std::int64_t rest = entry, side = 0; side < sides; ++side, rest /= count)
+      steps.push_back(rest % count + 1 - count / 2);
+  const Value step = call->listed(fp32, entries, steps);
+  const Value indices = index_at(floor(position) + step, size, border, align_corners);
+  // A floor that both chains shared would take a launch of its own.
+  const Value rest = position % 1;
+  const Value distance = abs(where(rest < 0, rest + 1, rest) - step);
+  const double slope = Resampling().cubic_slope;
+  const Value weights = mode == Interpolation::linear
+                            ? 1 - distance
+                            : where(distance <= 1, near_cubic(distance, slope), far_cubic(distance, slope));
+  std::vector<Taps> axes;
+  for (int side = 0; side < sides; ++side)
+    axes.push_back({side + 2, of_side(indices, side), of_side(weights, side)});
+  return back_to(interpolate(call, x, axes), x.dtype());
 }
 
 }  // namespace kiln::graph

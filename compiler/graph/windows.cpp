@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/builder.h"
+#include "compiler/graph/packing.h"
 #include "kiln/graph_layers.h"
 
 namespace kiln::graph {
@@ -56,6 +57,12 @@ Node window_node(const Call& call, Kind kind, DType dtype, const Value& x, std::
   return node;
 }
 
+Value channels_first(const Value& x) {
+  Shape order = range(0, x.rank());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return transpose(x, order);
+}
+
 Window filter_window(const Call& call, const Value& x, const Value& filter, Window window) {
   if (filter.dtype() != x.dtype() || size_of(x.dtype()) == 1)
     call->refuse("it needs floats, int32 or int64 of one type, not {} and {}", type_of(x), type_of(filter));
@@ -72,6 +79,30 @@ Window filter_window(const Call& call, const Value& x, const Value& filter, Wind
 void check_bias(const Call& call, const std::optional<Value>& bias, const Value& x, std::int64_t outputs) {
   if (bias && (call->value_of(*bias).shape() != Shape{outputs} || bias->dtype() != x.dtype()))
     call->refuse("the bias must be {}[{}], not {}", kiln::name_of(x.dtype()), outputs, type_of(*bias));
+}
+
+/// Whether the windows lie edge to edge, as a vision transformer's patches do.
+bool is_tiling(const Window& window) {
+  const Shape none(window.size.size());
+  return window.stride == window.size && count_of(window.dilation) == 1 && window.before == none &&
+         window.after == none && !window.round_up;
+}
+
+/// With the pixels of each window as channels, which lie last in memory.
+Value patches_of(Value x, const Shape& size) {
+  const int sides = x.rank() - 2;
+  Shape apart{x.size(0), x.size(1)};
+  Shape together{x.size(0)};
+  Shape order{0};
+  for (int side = 0; side < sides; ++side) {
+    const std::int64_t places = together.emplace_back(x.size(side + 2) / size[side]);
+    x = slice(x, side + 2, 0, places * size[side]);
+    apart.insert(apart.end(), {places, size[side]});
+    order.push_back(2 + 2 * side);
+  }
+  for (int part = 0; part <= sides; ++part) order.push_back(1 + 2 * part);
+  together.push_back(x.size(1) * count_of(size));
+  return channels_first(reshape(transpose(reshape(x, apart), order), together));
 }
 
 /// A sum of floats is left in fp32.
@@ -96,6 +127,12 @@ Value conv(const Operand& image, const Operand& weights, const Window& given,
   if (groups == 0 || groups * filter.size(1) != x.size(1) || filter.size(0) % groups != 0)
     call->refuse("the channels of {} do not fall into groups for the filter {}", type_of(x), type_of(filter));
   check_bias(call, bias, x, filter.size(0));
+  // Few channels are loaded one by one. Where no pixel is loaded twice, a copy that lets TMA load them costs
+  // less.
+  if (groups == 1 && has_few_channels(filter.shape()) && count_of(window.size) > 1 && is_tiling(window)) {
+    const Value rows = reshape(filter, {filter.size(0), filter.size(1) * count_of(window.size)});
+    return conv(patches_of(x, window.size), unsqueeze(rows, range(2, x.rank())), {}, bias);
+  }
   const DType sum = bias && size_of(x.dtype()) == 2 ? fp32 : x.dtype();
   Node node = window_node(call, Kind::conv, sum, x, filter.size(0), window);
   const Value y = count_of(x.shape()) == 0 ? call->filled(sum, node.shape, 0)
@@ -166,7 +203,6 @@ Value conv_transpose(const Operand& image, const Operand& weights, const Window&
   // From [batch, groups, phases..., outputs, places...] to [batch, (place, phase)..., groups, outputs].
   Shape apart{x.size(0), groups};
   Shape together{x.size(0)};
-  Shape channels_first{0, sides + 1};
   apart.insert(apart.end(), window.stride.begin(), window.stride.end());
   apart.push_back(outputs);
   order = {0};
@@ -174,11 +210,10 @@ Value conv_transpose(const Operand& image, const Operand& weights, const Window&
     apart.push_back(y.size(side + 2));
     together.push_back(y.size(side + 2) * window.stride[side]);
     order.insert(order.end(), {3 + sides + side, 2 + side});
-    channels_first.push_back(side + 1);
   }
   order.insert(order.end(), {1, 2 + sides});
   together.push_back(groups * outputs);
-  y = transpose(reshape(transpose(reshape(y, apart), order), together), channels_first);
+  y = channels_first(reshape(transpose(reshape(y, apart), order), together));
   for (int side = 0; side < sides; ++side)
     y = slice(y, side + 2, skipped[side], skipped[side] + lengths[side]);
   return y;

@@ -1,6 +1,6 @@
 // Windows, indexing and kernels as nodes, from the builder. layers_test.py holds the same against ONNX
 // Runtime.
-#include <cmath>
+#include <algorithm>
 
 #include "kiln/graph_layers.h"
 #include "kiln/kiln.h"
@@ -37,7 +37,7 @@ TEST_CASE_METHOD(GraphFixture, "a residual block is one launch for each convolut
 TEST_CASE_METHOD(GraphFixture, "an image stays channels-last through concatenation, resizing and padding") {
   const Value x = conv(input({1, 3, 6, 6}), weight({8, 3, 1, 1}));
   const Value small = resize(average_pool(x, {.size = {2, 2}, .stride = {2, 2}}), {{2, 6}, {3, 6}});
-  const Value both = pad(concat({x, small}, 1), {0, 0, 1, 1}, {0, 0, 1, 1}, graph::Border::reflect);
+  const Value both = pad(graph::concat({x, small}, 1), {0, 0, 1, 1}, {0, 0, 1, 1}, graph::Border::reflect);
   output({conv(both, weight({4, 16, 3, 3}))});
   CHECK_THAT(verify().explain(), !says("copy") && says("launches: 5"));
 }
@@ -48,6 +48,28 @@ TEST_CASE_METHOD(GraphFixture, "with dtype, a convolution rounds its operands an
   const Plan plan = verify({.dtype = fp16}, 4e-3);
   CHECK_THAT(plan.explain(),
              says("conv fp32[1,8,9] by fp32") && says("conv fp16[1,8,7] by fp16") && says("launches: 2"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "patches that do not overlap become the channels of a pointwise convolution") {
+  const Value x = input({2, 3, 9, 8});
+  const Value filter = weight({5, 3, 4, 4});
+  output({conv(x, filter, {.stride = {4, 4}}), slice(slice(conv(x, filter), 2, 0, 6, 4), 3, 0, 5, 4)});
+  CHECK_THAT(verify().explain(), says("conv fp32[2,48,2,2] by fp32[5,48,1,1]"));
+  const HostArray plain = results.at("y1").download();
+  CHECK(compare(results.at("y0").download(), [&](const Coordinates& at) { return plain[at]; }, 1e-5));
+}
+
+TEST_CASE_METHOD(GraphFixture,
+                 "a group norm of a large image stores nothing of the image's size but its result") {
+  output({silu(group_norm(input({1, 4, 32, 32}, fp16), 2, weight({4}, fp16), weight({4}, fp16)))});
+  CHECK(verify({}, 2e-3).buffer_bytes() < 2048);
+}
+
+TEST_CASE_METHOD(GraphFixture, "an image of bytes is interpolated in floats, rounded and saturated") {
+  const Value x = model.constant(uint8, {4}, {0, 0, 255, 255}) | (input({4}, uint8) & 0);
+  output({resize(x, {{0, 8}}, {graph::Interpolation::cubic})});
+  verify({}, 0);
+  CHECK(results.at("y0").download().values() == std::vector<double>{0, 0, 0, 58, 197, 255, 255, 255});
 }
 
 TEST_CASE_METHOD(GraphFixture, "the best of a row longer than a tile can sort keep their order") {
@@ -77,7 +99,7 @@ TEST_CASE_METHOD(GraphFixture,
     return transpose(dequantize(stored, {.scale = weight({columns, 4}, fp16), .block = 32, .bits = 4}),
                      {1, 0});
   };
-  output({concat({matmul(x, quantized(16)), matmul(x, quantized(32))}, 1)});
+  output({graph::concat({matmul(x, quantized(16)), matmul(x, quantized(32))}, 1)});
   CHECK_THAT(verify({}, 2e-3).explain(), says("by uint8[64,48]") && says("launches: 1"));
 }
 
@@ -141,7 +163,9 @@ TEST_CASE("a custom ONNX operator is given its node, and may call a kernel") {
 
 TEST_CASE_METHOD(GraphFixture, "a faulty layer is refused with its line and its cause") {
   const Value x = input({1, 6, 4, 4});
-  const auto refused = [](const std::string& cause) { return says("layers_test.cpp") && says(cause); };
+  const auto refused = [](const std::string& cause) {
+    return Catch::Matchers::Matches("layers_test.cpp:\\d+: .*" + cause + ".*");
+  };
   CHECK_THROWS_WITH(conv(x, weight({4, 4, 3, 3})), refused("do not fall into groups"));
   CHECK_THROWS_WITH(conv(x, weight({4, 6, 7, 7})), refused("the window is larger"));
   CHECK_THROWS_WITH(max_pool(x, {.size = {2, 2}, .stride = {0, 1}}), refused("the stride needs 2 numbers"));

@@ -154,7 +154,7 @@ def contractions(m: Model) -> None:
 def norms(m: Model) -> None:
     groups = m.number(1, 3)
     channels = groups * m.number(1, 4)
-    x = m.node("Conv", m.input(m.normal(2, 3, 5, 4)), m.normal(channels, 3, 2, 2))
+    x = m.node("Conv", m.input(m.normal(2, 3, *m.pick((5, 4), (33, 34)))), m.normal(channels, 3, 2, 2))
     y = m.node("GroupNormalization", x, m.normal(channels), m.normal(channels), num_groups=groups)
     z = m.node("InstanceNormalization", x, m.normal(channels), m.normal(channels))
     m.verify(m.node("Conv", m.node("Concat", m.node("Relu", y), z, axis=1), m.normal(2, 2 * channels, 1, 1)))
