@@ -183,7 +183,12 @@ class GraphTest(unittest.TestCase):
         )
         self.save(y, x=[1, 1, 1])
         message = self.refusal()
-        for line in ("'DeformConv': 'stem', 'head'", "'Det': 'volume'", "INT16: 'narrow'", "'acme.Relu': 'own'"):
+        for line in (
+            "'DeformConv': 'stem', 'head'",
+            "'Det': 'volume'",
+            "INT16: 'narrow'",
+            "'acme.Relu': 'own'",
+        ):
             self.assertIn(line, message)
 
     def test_a_model_that_is_cut_anywhere_is_refused(self) -> None:

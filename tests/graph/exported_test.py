@@ -38,7 +38,9 @@ class ExportedTest(unittest.TestCase):
         m.functions[1].overload = "negated"
         x = m.input(m.normal(3, 4))
         first = m.several(2, "twice", x, np.float32(0.3), domain="own", a=0.25)
-        last = m.node("leak", m.node("twice", first[0], domain="own", a=2.0), domain="own", overload="negated")
+        last = m.node(
+            "leak", m.node("twice", first[0], domain="own", a=2.0), domain="own", overload="negated"
+        )
         message, results = m.kiln((first[1], last))
         self.assertTrue(results, message)
         given = m.inputs[x]
@@ -50,7 +52,9 @@ class ExportedTest(unittest.TestCase):
         y = m.node("f0", m.input(m.normal(2)), domain="own")
         m.functions = [function("f0 (x) => (y) { y = own.f0(x) }")]
         self.assertIn("calls itself", m.refusal(y))
-        m.functions = [function(f"f{i} (x) => (y) {{ t = own.f{i + 1}(x) y = own.f{i + 1}(t) }}") for i in range(40)]
+        m.functions = [
+            function(f"f{i} (x) => (y) {{ t = own.f{i + 1}(x) y = own.f{i + 1}(t) }}") for i in range(40)
+        ]
         self.assertIn("more than 1000000 nodes", m.refusal(y))
 
     def test_a_branch_on_a_shape_is_chosen_by_the_plan(self) -> None:
@@ -68,7 +72,9 @@ class ExportedTest(unittest.TestCase):
         m = self.m
         m.input(m.random.integers(0, 20, 9))
         m.input(m.normal(9))
-        return m.name_of(m.normal(20, 8)), m.node("Concat", m.input([0, 2, 2, 7]), m.node("Shape", "x0"), axis=0)
+        return m.name_of(m.normal(20, 8)), m.node(
+            "Concat", m.input([0, 2, 2, 7]), m.node("Shape", "x0"), axis=0
+        )
 
     def test_the_loop_that_torchscript_writes_for_an_embedding_bag_is_one_bag(self) -> None:
         m = self.m
@@ -108,14 +114,18 @@ class ExportedTest(unittest.TestCase):
 
     def test_a_loop_that_carries_a_tensor_is_refused(self) -> None:
         m = self.m
-        trip = body("trip (int64 i, bool go, float[2] h) => (again, next) { next = Tanh(h) again = Identity(go) }")
+        trip = body(
+            "trip (int64 i, bool go, float[2] h) => (again, next) { next = Tanh(h) again = Identity(go) }"
+        )
         y = m.node("Loop", 3, "", m.input(m.normal(2)), body=trip, name="steps")
         self.assertIn("Loop node 'steps': it carries 'h'", m.refusal(y))
 
     def test_float64_between_casts_is_computed_in_fp32(self) -> None:
         m = self.m
         wide = m.node("Cast", m.input(m.normal(4, 8, dtype=np.float16)), to=TensorProto.DOUBLE)
-        scores = m.node("Softmax", m.node("Add", m.node("MatMul", wide, m.normal(8, 8, dtype=np.float64)), 0.1))
+        scores = m.node(
+            "Softmax", m.node("Add", m.node("MatMul", wide, m.normal(8, 8, dtype=np.float64)), 0.1)
+        )
         m.verify(m.node("Cast", scores, to=TensorProto.FLOAT16), tolerance=1e-3)
         self.assertEqual(m.launches, 3)
         for inexact in (scores, m.node("Cast", scores, to=TensorProto.INT64)):
@@ -125,7 +135,9 @@ class ExportedTest(unittest.TestCase):
         m = self.m
         zero = m.node("Reshape", helper.make_tensor("", TensorProto.INT4, [1], [-2]), np.zeros(0, np.int64))
         x = m.input(np.array([-50, -1, 0.26, 50], np.float32))
-        y = m.node("DequantizeLinear", m.node("QuantizeLinear", x, np.float32(0.5), zero), np.float32(0.5), zero)
+        y = m.node(
+            "DequantizeLinear", m.node("QuantizeLinear", x, np.float32(0.5), zero), np.float32(0.5), zero
+        )
         self.assertEqual(m.kiln((y,))[1][0].tolist(), [-3, -1, 0.5, 4.5])
 
 

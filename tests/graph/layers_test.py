@@ -42,7 +42,9 @@ def convolutions(m: Model) -> None:
     x = m.input(m.normal(m.number(1, 3), groups * channels, *image, dtype=dtype))
     weights = m.normal(groups * outputs, channels, *attributes["kernel_shape"], dtype=dtype)
     bias = m.normal(groups * outputs, dtype=dtype)
-    y = m.node("Conv", x, m.input(weights) if m.number(0, 3) == 0 else weights, bias, group=groups, **attributes)
+    y = m.node(
+        "Conv", x, m.input(weights) if m.number(0, 3) == 0 else weights, bias, group=groups, **attributes
+    )
     if m.number(0, 1):
         mixer = m.normal(4, groups * outputs, *[1] * len(image), dtype=dtype)
         y = m.node("Conv", m.node("Relu", y), mixer)
@@ -171,7 +173,9 @@ def quantized_weights(m: Model) -> None:
     scales = m.normal(columns, blocks, dtype=dtype) / 16
     y = m.node("MatMulNBits", x, packed, scales, zeros, domain="com.microsoft", **shape)
 
-    kind, low, high = m.pick((TensorProto.INT4, -8, 8), (TensorProto.UINT4, 0, 16), (TensorProto.INT8, -128, 128))
+    kind, low, high = m.pick(
+        (TensorProto.INT4, -8, 8), (TensorProto.UINT4, 0, 16), (TensorProto.INT8, -128, 128)
+    )
 
     def stored(*shape: int) -> Any:
         return helper.make_tensor("", kind, shape, m.random.integers(low, high, shape).flatten())

@@ -45,7 +45,9 @@ def counts(case: Any) -> bool:
         return False
     attributes = [a for node in nodes for a in node.attribute]
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
-    inner = [a.i for a in attributes if a.name == "to"] + [a.t.data_type for a in attributes if a.HasField("t")]
+    inner = [a.i for a in attributes if a.name == "to"] + [
+        a.t.data_type for a in attributes if a.HasField("t")
+    ]
     types += [element for element in inner if element != TensorProto.DOUBLE]
     if any(len(value.type.tensor_type.shape.dim) > 6 for value in graph.input) or LEFT_OUT.search(case.name):
         return False

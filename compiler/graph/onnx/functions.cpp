@@ -19,6 +19,7 @@ constexpr int function_defaults = 11;
 constexpr int function_overload = 13;
 
 constexpr int deepest = 64;
+constexpr std::size_t most_bytes = 1 << 30;
 
 /// Each occurrence of a field that is a string or a message.
 std::vector<std::string> fields_of(const google::protobuf::MessageLite& message, int number) {
@@ -151,16 +152,18 @@ class Inliner {
     if (node.input_size() > proto.input_size() || node.output_size() > proto.output_size())
       throw UserError(
           fmt::format("the node {} has more inputs or outputs than its function", in_quotes(name_of(node))));
-    // A graph that is passed as an attribute can be copied more often than `count` sees.
-    if (++calls_ > most_nodes)
-      throw UserError(fmt::format("it has more than {} calls of functions, the limit", most_nodes));
-    Call call{node, {}, {}, fmt::format(" (call {})", calls_)};
+    Call call{node, {}, {}, fmt::format(" (call {})", ++calls_)};
     for (const auto& attribute : function.defaults) call.attributes[attribute.name()] = &attribute;
     for (const auto& attribute : node.attribute()) call.attributes[attribute.name()] = &attribute;
     for (int i = 0; i < proto.input_size(); ++i)
       call.inputs[proto.input(i)] = i < node.input_size() ? node.input(i) : "";
     Nodes nodes = proto.node();
     call.adopt(nodes);
+    // `count` sees neither the tensors that are copied, nor the graphs that are passed as attributes.
+    for (const onnx::NodeProto& own : nodes) bytes_ += own.ByteSizeLong();
+    if (bytes_ > most_bytes)
+      throw UserError(
+          fmt::format("its functions come to more than {} bytes when inlined, the limit", most_bytes));
     for (int i = 0; i < node.output_size(); ++i) {
       if (node.output(i).empty()) continue;
       onnx::NodeProto& result = *nodes.Add();
@@ -175,6 +178,7 @@ class Inliner {
   /// By type, and then by overload.
   std::map<std::string, std::map<std::string, Local>> functions_;
   std::size_t calls_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace
