@@ -41,7 +41,8 @@ void for_coordinates(const Shape& shape, Visit visit) {
   Shape at(shape.size());
   for (std::int64_t left = count_of(shape); left > 0; --left) {
     visit(at);
-    for (std::size_t d = shape.size(); d-- > 0 && ++at[d] == shape[d];) at[d] = 0;
+    for (std::size_t d = shape.size(); d-- > 0; at[d] = 0)
+      if (++at[d] < shape[d]) break;
   }
 }
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
-from onnx_model import Model
+
+from tests.graph.onnx_model import Model
 
 
 def body(text: str) -> Any:
@@ -103,8 +104,9 @@ class ExportedTest(unittest.TestCase):
             begin = Slice({bounds}, at, after)  end = Slice({bounds}, after, past)
             empty = Equal(begin, end)
             row = If(empty) <
-                then_branch = none () => (zeros) {{ zeros = Constant <value = float[1,8] {{0,0,0,0,0,0,0,0}}> () }},
-                else_branch = some () => (top) {{ own = Slice({rows}, begin, end)  top = ReduceMax(own, zero) }}>
+                then_branch = none () => (zeros) <float[1,8] zeros = {{0,0,0,0,0,0,0,0}}> {{}},
+                else_branch = some () => (top) {{
+                    own = Slice({rows}, begin, end)  top = ReduceMax(own, zero) }}>
             more = SequenceInsert(done, row)
             next = Add(i, step)  again = Less(next, count) }}""")
         count, sequence = m.several(2, "Loop", "", True, 0, m.node("SequenceEmpty"), body=trip)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
-from onnx_model import Model
+
+from tests.graph.onnx_model import Model
 
 FAMILIES: dict[str, Callable[[Model], None]] = {}
 
@@ -187,6 +188,52 @@ def quantized_weights(m: Model) -> None:
         weights = m.node("DequantizeLinear", stored(depth, columns), scales[:, 0], axis=1)
     z = m.node("Relu", m.node("MatMul", x, weights))
     m.verify(y, z, tolerance=1e-5 if dtype == np.float32 else 2e-3)
+
+
+def next_layer(m: Model, x: str, other: str) -> str:
+    """Every value is an image [2, 8, 6, 6]."""
+    kind, axis = m.number(0, 12), m.number(1, 3)
+    if kind <= 1:
+        groups, side = m.pick(1, 2, 8), m.pick(1, 3)
+        weights = m.normal(8, 8 // groups, side, side) / np.float32(4)
+        return m.node("Conv", x, weights, m.normal(8), group=groups, pads=[side // 2] * 4)
+    if kind == 2:
+        small = m.node(m.pick("MaxPool", "AveragePool"), x, kernel_shape=[2, 2], strides=[2, 2])
+        if m.number(0, 1):
+            return m.node("ConvTranspose", small, m.normal(8, 8, 2, 2), strides=[2, 2])
+        return m.node("Resize", small, "", "", [2, 8, 6, 6], mode=m.pick("nearest", "linear"))
+    if kind == 3:
+        parts = m.several(2, "Split", m.node("Concat", x, other, axis=axis), axis=axis, num_outputs=2)
+        return m.node("Mul", m.node("Tanh", parts[0]), m.node("Tanh", parts[1]))
+    if kind == 4:
+        front, back = m.several(2, "Split", x, axis=axis, num_outputs=2)
+        return m.node("Concat", m.node("Sigmoid", back), front, axis=axis)
+    if kind == 5:
+        shuffled = m.node("Transpose", m.node("Reshape", x, [2, 2, 4, 6, 6]), perm=[0, 2, 1, 4, 3])
+        return m.node("Reshape", shuffled, [2, 8, 6, 6])
+    if kind == 6:
+        tokens = m.node("MatMul", m.node("Transpose", x, perm=[0, 2, 3, 1]), m.normal(8, 8))
+        return m.node("Transpose", tokens, perm=[0, 3, 1, 2])
+    if kind == 7:
+        return m.node("Mul", other, m.node("Sigmoid", m.node("GlobalAveragePool", x)))
+    if kind == 8:
+        return m.node("Pad", x, [0, 1, -1, 0, 0, -1, 1, 0], np.float32(1))
+    if kind == 9:
+        return m.node(
+            "ScatterND", x, [[1]], m.node("Slice", other, [0], [1]), reduction=m.pick("none", "max")
+        )
+    if kind == 10:
+        return m.node("Softmax", m.node("CumSum", x, m.number(0, 3)), axis=axis)
+    return m.node("Relu", m.node("Add", x, other))
+
+
+@family
+def networks(m: Model) -> None:
+    values = [m.input(m.normal(2, 8, 6, 6))]
+    for _ in range(8):
+        values.append(next_layer(m, m.pick(*values[-2:]), m.pick(*values)))
+    last = m.node("Add", values[-1], values[-2])
+    m.verify(m.pick(last, m.node("Flatten", last)), m.pick(*values[1:]), tolerance=1e-4)
 
 
 def fault_of(case: tuple[str, int]) -> str | None:

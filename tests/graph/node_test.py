@@ -22,9 +22,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 MANUAL = (Path(__file__).parents[2] / "docs/graphs.md").read_text()
 OPERATORS = set(re.findall(r"`([A-Z]\w+)`", MANUAL.split("### Operators")[1].split("\n#")[0]))
+FLOATS = "FLOAT FLOAT16 BFLOAT16 FLOAT8E4M3FN FLOAT8E5M2"
 TYPES = {
-    TensorProto.DataType.Value(name)
-    for name in "FLOAT FLOAT16 BFLOAT16 FLOAT8E4M3FN FLOAT8E5M2 INT4 UINT4 INT8 UINT8 INT32 INT64 BOOL".split()
+    TensorProto.DataType.Value(name) for name in f"{FLOATS} INT4 UINT4 INT8 UINT8 INT32 INT64 BOOL".split()
 }
 # What a .npy file holds in place of the types that NumPy lacks.
 STORED = {"bfloat16": "f4", "float8_e4m3fn": "f4", "float8_e5m2": "f4", "int4": "i1", "uint4": "u1"}
@@ -45,9 +45,8 @@ def counts(case: Any) -> bool:
         return False
     attributes = [a for node in nodes for a in node.attribute]
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
-    inner = [a.i for a in attributes if a.name == "to"] + [
-        a.t.data_type for a in attributes if a.HasField("t")
-    ]
+    inner = [a.i for a in attributes if a.name == "to"]
+    inner += [a.t.data_type for a in attributes if a.HasField("t")]
     types += [element for element in inner if element != TensorProto.DOUBLE]
     if any(len(value.type.tensor_type.shape.dim) > 6 for value in graph.input) or LEFT_OUT.search(case.name):
         return False
