@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/constant.h"
+#include "kiln/graph_layers.h"
 #include "runtime/files.h"
 
 namespace kiln::graph {
@@ -14,10 +15,7 @@ std::string line_of(const std::source_location& here) {
   return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), here.line());
 }
 
-bool is_supported(DType dtype) {
-  return std::ranges::count(std::array{boolean, int8, uint8, int32, int64, fp16, bf16, fp32, fp64}, dtype) >
-         0;
-}
+bool is_supported(DType dtype) { return dtype <= fp64 && dtype != tf32; }
 
 }  // namespace
 
@@ -70,6 +68,21 @@ const Node& Builder::node_of(const Value& value) {
   return value.builder_->listing.nodes[value.node_];
 }
 
+Value Builder::operand_of(const Value& value, std::size_t i) {
+  Value operand = value;
+  operand.node_ = node_of(value).operands[i];
+  return operand;
+}
+
+std::optional<Number> Builder::uniform_value(const Value& value) {
+  constexpr std::int64_t longest = 1 << 16;
+  const ConstantPointer& constant = node_of(value).constant;
+  if (!constant || count_of(constant->shape()) == 0 || count_of(constant->shape()) > longest)
+    return std::nullopt;
+  const std::vector<Number> all = constant->value().values();
+  return std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0]) : std::nullopt;
+}
+
 Value Builder::value_of(const Operand& operand, const Operand* beside) {
   if (!operand.number_) {
     if (!operand.value_.builder_) refuse("an operand has no value: nothing was assigned to it");
@@ -110,7 +123,7 @@ Value Builder::add(Node node, std::span<const Value> operands) {
     node.operands.push_back(operand.node_);
     if (const ConstantPointer& constant = node_of(operand).constant) constants.push_back(constant);
   }
-  if (!operands.empty() && constants.size() == operands.size()) {
+  if (!operands.empty() && constants.size() == operands.size() && is_single(node)) {
     ConstantPointer folded;
     try {
       folded = Constant::folded(std::move(node), std::move(constants));
@@ -138,6 +151,25 @@ Value Builder::filled(DType dtype, const Shape& shape, Number number) {
   return add(Constant::filled(dtype, shape, number));
 }
 
+Value Builder::listed(DType dtype, const Shape& shape, const std::vector<Number>& numbers) {
+  return add(Constant::of(HostTensor::from(dtype, shape, numbers)));
+}
+
+Value Builder::listed(DType dtype, const Shape& shape, const Shape& numbers) {
+  return listed(dtype, shape, std::vector<Number>(numbers.begin(), numbers.end()));
+}
+
+Value Builder::coordinates(const Shape& shape, std::int64_t axis) {
+  Shape own(shape.size() - axis, 1);
+  check_table(own[0] = shape[axis]);
+  return listed(int64, own, range(0, own[0]));
+}
+
+void Builder::check_table(std::int64_t entries) const {
+  constexpr std::int64_t most = 1 << 26;
+  if (entries > most) refuse("it needs a table of {} entries, and the limit is {}", entries, most);
+}
+
 Value Builder::input(const std::string& name, DType dtype, const Shape& shape) {
   if (std::ranges::count(inputs, name, &Port::name) > 0) refuse("two inputs are named {}", in_quotes(name));
   if (shape.size() > max_rank)
@@ -162,11 +194,22 @@ std::int64_t Builder::resolve(std::int64_t axis, std::size_t rank) const {
   return axis < 0 ? axis + count : axis;
 }
 
+Shape Builder::resolve(const Shape& axes, std::size_t rank) const {
+  Shape resolved;
+  for (const std::int64_t axis : axes) {
+    if (std::ranges::count(resolved, resolve(axis, rank)) > 0) refuse("axis {} is named twice", axis);
+    resolved.push_back(resolve(axis, rank));
+  }
+  return resolved;
+}
+
 Graph::Graph() : source_(std::make_shared<Builder>()) {}
 
-Graph Graph::from_onnx(const std::filesystem::path& path) {
+Graph Graph::from_onnx(const std::filesystem::path& path) { return from_onnx(path, {}); }
+
+Graph Graph::from_onnx(const std::filesystem::path& path, const CustomOperators& operators) {
   Graph graph;
-  graph.source_ = read_onnx(path);
+  graph.source_ = read_onnx(path, operators);
   return graph;
 }
 

@@ -4,18 +4,27 @@
 #include "compiler/graph/layout.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
+#include "compiler/graph/callee.h"
 #include "compiler/graph/constant.h"
+#include "compiler/graph/packing.h"
 #include "compiler/jit/repack.h"
 
 namespace kiln::graph {
 namespace {
 
 constexpr std::size_t most_copies = 24;
-constexpr std::size_t buffer_alignment = 256;
+constexpr std::int64_t most_pieces = 256;
 
 bool same_place(const Slot& a, const Slot& b) { return a.buffer == b.buffer && a.view.same_as(b.view); }
+
+bool is_row_major(const View& view) {
+  View rows = View::row_major(view.sizes);
+  rows.offset = view.offset;
+  return view.same_as(rows);
+}
 
 /// Copies share a launch if one loop over the largest sizes wastes little on each.
 bool are_alike(const Shape& a, const Shape& b) {
@@ -28,7 +37,7 @@ bool are_alike(const Shape& a, const Shape& b) {
 class Planner {
  public:
   Planner(const Listing& listing, std::span<const View> inputs)
-      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()) {}
+      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()), orders_(orders_of(listing)) {}
 
   Layout run() {
     std::vector<Slot> outputs;
@@ -45,7 +54,7 @@ class Planner {
       const Node& node = listing_.nodes[listing_.outputs[i]];
       if (count_of(node.shape) > 0) copy(*slots_[listing_.outputs[i]], outputs[i], node);
     }
-    pack_scratch();
+    pack_scratch(layout_);
     return std::move(layout_);
   }
 
@@ -55,9 +64,20 @@ class Planner {
     return static_cast<int>(layout_.buffers.size()) - 1;
   }
 
-  Slot scratch(const Node& node) {
-    return {add({.bytes = static_cast<std::size_t>(count_of(node.shape)) * size_of(node.dtype)}), node.dtype,
-            View::row_major(node.shape)};
+  static std::size_t bytes_of(const View& view, DType dtype) {
+    std::int64_t count = 1;
+    for (std::size_t d = 0; d < view.sizes.size(); ++d)
+      count = std::max(count, view.sizes[d] * view.strides[d]);
+    return static_cast<std::size_t>(count) * size_of(dtype);
+  }
+
+  Slot scratch(DType dtype, const View& view) { return {add({.bytes = bytes_of(view, dtype)}), dtype, view}; }
+  Slot scratch(const Node& node) { return scratch(node.dtype, View::row_major(node.shape)); }
+
+  /// For a node that computes its elements.
+  Slot result(int index) {
+    const Node& node = listing_.nodes[index];
+    return orders_[index] ? scratch(node.dtype, *orders_[index]) : scratch(node);
   }
 
   /// Has whatever computes a node's elements write them to `slot`, if it can and has no place yet.
@@ -73,7 +93,9 @@ class Planner {
         if (!view) return;
         slot.view = *view;
       } else {
-        if (node.kind > Kind::constant && !is_view(node.kind) && !slots_[index]) slots_[index] = slot;
+        if (node.kind == Kind::result && is_row_major(slot.view))
+          results_.try_emplace({node.operands[0], node.numbers[0]}, slot);
+        if (node.kind > Kind::constant && node.kind < Kind::call && !slots_[index]) slots_[index] = slot;
         return;
       }
     }
@@ -95,8 +117,11 @@ class Planner {
   void steer_operands(int index) {
     const Node& node = listing_.nodes[index];
     if (node.kind == Kind::concat) {
-      if (!slots_[index]) slots_[index] = scratch(node);
+      if (!slots_[index]) slots_[index] = result(index);
       for_parts(index, [&](int part, const Slot& slot) { steer(part, slot); });
+    }
+    if (node.kind == Kind::call) {
+      for (const int operand : node.operands) steer(operand, scratch(listing_.nodes[operand]));
     }
     if (node.kind != Kind::reshape) return;
     const Node& source = listing_.nodes[node.operands[0]];
@@ -121,7 +146,7 @@ class Planner {
   }
 
   void copy(const Slot& from, const Slot& to, const Node& node) {
-    if (same_place(from, to)) return;
+    if (count_of(to.view.sizes) == 0 || same_place(from, to) || copy_in_pieces(from, to, node)) return;
     const auto has_room = [&](const Task& task) {
       return task.results.size() < most_copies && are_alike(task.results[0].view.sizes, to.view.sizes) &&
              are_alike(task.results.back().view.sizes, to.view.sizes);
@@ -135,6 +160,95 @@ class Planner {
       if (std::ranges::count(task->names, name) == 0) task->names.push_back(name);
   }
 
+  /// A kernel's tensors have few dimensions, so a copy that needs more is cut along its shortest ones.
+  bool copy_in_pieces(const Slot& from, const Slot& to, const Node& node) {
+    const Shape order = order_of(to.view);
+    std::array views{from.view.permuted(order), to.view.permuted(order)};
+    collapse(views);
+    Shape sizes = views[0].sizes;
+    if (sizes.size() <= max_rank) return false;
+    const auto axis = std::ranges::min_element(sizes) - sizes.begin();
+    std::ranges::sort(sizes);
+    if (count_of({sizes.begin(), sizes.end() - max_rank}) > most_pieces) return false;
+    for (std::int64_t i = 0; i < sizes[0]; ++i) {
+      copy({from.buffer, from.dtype, views[0].sliced(axis, i, 1).without(axis)},
+           {to.buffer, to.dtype, views[1].sliced(axis, i, 1).without(axis)}, node);
+    }
+    return true;
+  }
+
+  Slot copied(const Slot& from, const View& view, const Node& user) {
+    Slot to = scratch(from.dtype, view);
+    copy(from, to, user);
+    return to;
+  }
+
+  /// An operand, in the order in which `node` wants to load it.
+  Slot operand(const Node& node, std::size_t side) {
+    const ConstantPointer& weight = listing_.nodes[node.operands[side]].constant;
+    const Slot& slot = *slots_[node.operands[side]];
+    // A weight is packed along K, where TMA and vector loads both want it.
+    if (node.kind == Kind::dot && side < 2 && weight)
+      return constant(weight, weight->shape().size() - 1 - side, true);
+    if (node.kind != Kind::conv || side >= 2) return slot;
+    const Shape& image = listing_.nodes[node.operands[0]].shape;
+    const Shape& filter = listing_.nodes[node.operands[1]].shape;
+    if (side == 0) {
+      const bool wants_copy =
+          is_matrix_conv(image, filter, slot.dtype) && !has_few_channels(filter) && slot.view.strides[1] != 1;
+      return wants_copy ? copied(slot, channels_last(image), node) : slot;
+    }
+    const View packing = filter_packing(image, filter, slot.dtype);
+    if (weight)
+      return {add({Buffer::Role::constant, 0, bytes_of(packing, slot.dtype), weight, packing}), slot.dtype,
+              packing};
+    return copied(slot, packing, node);
+  }
+
+  /// Gives a product its weights as they were before they were dequantized, if that is fewer bytes.
+  bool add_levels(Task& task) {
+    constexpr std::int64_t shortest = 8;
+    const ConstantPointer& weight = listing_.nodes[task.node->operands[1]].constant;
+    if (task.node->kind != Kind::dot || !weight || !weight->levels()) return false;
+    const std::optional<Levels> levels = weight->levels()->unblocked(1);
+    if (!levels || std::min(levels->block[0], weight->shape()[1]) < shortest) return false;
+    task.unpacking = {weight->dtype(),
+                      levels->bits,
+                      levels->stored->dtype() == int8,
+                      levels->scale->shape()[0] == 1 ? 0 : static_cast<int>(levels->block[0]),
+                      levels->zero != nullptr,
+                      levels->offset};
+    task.operands.push_back(constant(levels->packed(), 0, true));
+    for (const ConstantPointer& part : {levels->scale, levels->zero})
+      if (part) task.operands.push_back(constant(part, 1, true));
+    return true;
+  }
+
+  /// The task's operands are the tensors that the kernel only reads.
+  void place_call(int index) {
+    const Node& node = listing_.nodes[index];
+    Task task{&node, {}, {}, node.names};
+    for (const Callee::Parameter& parameter : node.callee->parameters) {
+      if (parameter.argument.kind != Argument::Kind::tensor) continue;
+      const View rows = View::row_major(parameter.argument.tensor.shape());
+      const std::optional<Slot> read =
+          parameter.operand < 0 ? std::nullopt : slots_[node.operands[parameter.operand]];
+      if (parameter.result < 0) {
+        task.operands.push_back(
+            is_row_major(read->view)
+                ? Slot{read->buffer, read->dtype, {rows.sizes, rows.strides, read->view.offset}}
+                : copied(*read, rows, node));
+        continue;
+      }
+      std::optional<Slot>& written = results_[{index, parameter.result}];
+      if (!written) written = scratch(parameter.argument.tensor.dtype, rows);
+      written->view.strides = rows.strides;
+      if (read) copy(*read, *written, node);
+      task.results.push_back(*written);
+    }
+    layout_.tasks.push_back(std::move(task));
+  }
+
   void place(int index) {
     const Node& node = listing_.nodes[index];
     std::optional<Slot>& slot = slots_[index];
@@ -146,6 +260,10 @@ class Planner {
       slot = constant(node.constant, node.shape.size() - 1, false);
     } else if (node.kind == Kind::concat) {
       for_parts(index, [&](int part, const Slot& to) { copy(*slots_[part], to, node); });
+    } else if (node.kind == Kind::call) {
+      place_call(index);
+    } else if (node.kind == Kind::result) {
+      slot = results_.at({node.operands[0], node.numbers[0]});
     } else if (is_view(node.kind)) {
       const Slot& source = *slots_[node.operands[0]];
       if (const auto view = source.view.through(node)) {
@@ -155,53 +273,23 @@ class Planner {
         copy(source, {slot->buffer, node.dtype, View::row_major(source.view.sizes)}, node);
       }
     } else {
-      if (!slot) slot = scratch(node);
+      if (!slot) slot = result(index);
       Task task{&node, {}, {*slot}, node.names};
-      for (const int operand : node.operands) {
-        // A weight is packed along K, where TMA and vector loads both want it.
-        const ConstantPointer& weight = listing_.nodes[operand].constant;
-        const std::size_t side = task.operands.size();
-        task.operands.push_back(node.kind == Kind::dot && side < 2 && weight
-                                    ? constant(weight, weight->shape().size() - 1 - side, true)
-                                    : *slots_[operand]);
-      }
+      // A scatter changes a copy of its target.
+      const bool scatters = node.kind == Kind::scatter;
+      if (scatters) copy(*slots_[node.operands[0]], *slot, node);
+      for (std::size_t side = scatters ? 1 : 0; side < node.operands.size(); ++side)
+        if (side != 1 || !add_levels(task)) task.operands.push_back(operand(node, side));
       layout_.tasks.push_back(std::move(task));
-    }
-  }
-
-  /// A buffer lives from the first launch that touches it to the last, and takes the first gap that fits.
-  void pack_scratch() {
-    std::vector<std::size_t> uses(layout_.buffers.size());
-    const auto for_scratch = [&](const Task& task, auto visit) {
-      for (const auto* slots : {&task.operands, &task.results})
-        for (const Slot& slot : *slots)
-          if (layout_.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
-    };
-    for (const Task& task : layout_.tasks) for_scratch(task, [&](int buffer) { ++uses[buffer]; });
-    std::vector<bool> placed(uses.size());
-    std::map<std::size_t, std::size_t> taken;
-    for (const Task& task : layout_.tasks) {
-      for_scratch(task, [&](int index) {
-        if (placed[index]) return;
-        placed[index] = true;
-        Buffer& buffer = layout_.buffers[index];
-        const std::size_t bytes = (buffer.bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
-        for (const auto& [start, end] : taken) {
-          if (buffer.position + bytes <= start) break;
-          buffer.position = end;
-        }
-        taken[buffer.position] = buffer.position + bytes;
-        layout_.scratch_bytes = std::max(layout_.scratch_bytes, buffer.position + bytes);
-      });
-      for_scratch(task, [&](int index) {
-        if (--uses[index] == 0) taken.erase(layout_.buffers[index].position);
-      });
     }
   }
 
   const Listing& listing_;
   std::span<const View> inputs_;
   std::vector<std::optional<Slot>> slots_;
+  std::vector<std::optional<View>> orders_;
+  std::map<std::pair<int, std::int64_t>, std::optional<Slot>>
+      results_;                  ///< Of calls, by the node and the number.
   std::size_t open_copies_ = 0;  ///< The tasks from this one on are copies that may take more.
   Layout layout_;
 };
