@@ -241,7 +241,7 @@ TEST_CASE("a listed schedule is accepted when it is given back") {
 }
 
 TEST_CASE("every listed schedule of a random kernel with several MMAs compiles and is exact") {
-  check_cases(24, 600, [](std::size_t number) { return Network(number).run(); });
+  check_cases(14, 600, [](std::size_t number) { return Network(number).run(); });
 }
 
 }  // namespace

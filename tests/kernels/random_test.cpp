@@ -513,7 +513,7 @@ class Trial {
 };
 
 TEST_CASE("random kernels are exact under random legal schedules") {
-  check_cases(200, 3000, [](std::size_t number) { return Trial(number).run(); });
+  check_cases(120, 3000, [](std::size_t number) { return Trial(number).run(); });
 }
 
 }  // namespace

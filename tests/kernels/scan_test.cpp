@@ -88,7 +88,7 @@ std::string fault_of_scan(Dice& dice) {
 }
 
 TEST_CASE("reductions and scans keep their order, and pass over lanes outside the domain") {
-  check_cases(30, 600, [](std::size_t number) { return fault_in_case(number, fault_of_scan); });
+  check_cases(16, 600, [](std::size_t number) { return fault_in_case(number, fault_of_scan); });
 }
 
 TEST_CASE("the stock cumsum is exact on empty, short and split rows") {

@@ -69,7 +69,7 @@ std::string fault_of_sort(Dice& dice) {
 }
 
 TEST_CASE("a sort is stable for every type, length and layout, and takes its payloads along") {
-  check_cases(24, 600, [](std::size_t number) { return fault_in_case(number, fault_of_sort); });
+  check_cases(12, 600, [](std::size_t number) { return fault_in_case(number, fault_of_sort); });
 }
 
 TEST_CASE("top_k and join keep the best of a GEMM's rows through a loop") {

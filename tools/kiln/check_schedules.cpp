@@ -24,7 +24,8 @@ struct Example {
 /// Sizes that fill a large GPU. A kernel that is not listed runs at its default sizes.
 const std::map<std::string, std::vector<Example>> large_examples{
     {"add_rms_norm", {{"1000x7168 out_dtype=e4m3"}}},
-    {"attention", {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16 lse=on"}}},
+    {"attention",
+     {{"b=2 h=16 s=1024 d=128"}, {"b=3 h=24 kv=8 s=777 t=1001 d=64 causal=on dtype=fp16 lse=on"}}},
     {"attention_backward", {{"b=3 h=12 kv=6 s=500 t=777 d=128 causal=on"}}},
     {"conv2d", {{"n=32 h=28 w=28 c=128 k=128 padding=1"}}},
     {"cumsum", {{"rows=1000 cols=1003 dtype=fp32"}, {"rows=2 cols=70001 dtype=int32", {"launches=one"}}}},
