@@ -5,8 +5,11 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <numbers>
+
+// With this, an error names its key.
+#define JSON_DIAGNOSTICS 1
+#include <nlohmann/json.hpp>
 
 #include "model.h"
 
@@ -69,8 +72,9 @@ class Checkpoint {
   }
 
   void read_config(Json json) {
-    for (auto item = json.begin(); item != json.end();)
-      item = item->is_null() ? json.erase(item) : std::next(item);
+    for (const char* key : {"rope_scaling", "rope_parameters", "sliding_window", "head_dim",
+                            "num_key_value_heads", "eos_token_id"})
+      if (json.contains(key) && json[key].is_null()) json.erase(key);
     const std::string type = json.at("model_type");
     if (type != "llama" && type != "mistral")
       throw UserError("the architecture " + type + " is not supported; llama and mistral are");
