@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Chats with a Llama-family model through the engine beside this file. Needs `pip install transformers jinja2`."""
+"""Chats with a Llama-family model through the engine beside this file. Needs transformers and jinja2."""
 
 import argparse
 import subprocess
