@@ -36,6 +36,7 @@ struct Binder {
   void add_rest(std::size_t first);
 };
 
+void bind_attention(Binder& binder, DType precision);
 void bind_window(Binder& binder, DType precision);
 void bind_gather(Binder& binder);
 /// Also a bag.

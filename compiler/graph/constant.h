@@ -28,6 +28,10 @@ class Constant {
   /// Constants with the same key have the same elements.
   [[nodiscard]] const std::string& key() const { return key_; }
 
+  /// How it is made: a node of kind `constant`, or one that was folded from `operands`.
+  [[nodiscard]] const Node& node() const { return node_; }
+  [[nodiscard]] std::span<const ConstantPointer> operands() const { return operands_; }
+
   /// Whether it has few elements, and they are at hand.
   [[nodiscard]] bool is_literal() const;
 

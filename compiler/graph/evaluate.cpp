@@ -242,7 +242,7 @@ void copy_elements(const HostTensor& from, const HostTensor& to) {
 Number joined(Function reduction, Number a, Number b) { return apply(reduction, true, a, b, 0); }
 
 bool is_single(const Node& node) {
-  if (node.kind == Kind::call || node.kind == Kind::result) return false;
+  if (node.kind == Kind::attention || node.kind == Kind::call || node.kind == Kind::result) return false;
   if (node.kind == Kind::reduce) return node.chain.size() == 1 && is_reduction(node.chain[0].function);
   return node.chain.size() == (node.kind == Kind::pointwise ? 1U : 0U);
 }

@@ -35,6 +35,11 @@ std::string summary_of(const Task& task) {
   if (node.kind == Kind::pointwise) return fmt::format("pointwise {} -> {}", chain, result);
   if (node.kind == Kind::reduce)
     return fmt::format("reduce along [{}]: {} -> {}", fmt::join(node.numbers, ","), chain, result);
+  if (node.kind == Kind::attention) {
+    return fmt::format("attention {} over {} keys{}{}{}{} -> {}", type_of(task.operands[0]),
+                       task.operands[1].view.sizes.back(), node.scores.empty() ? "" : ", scores ",
+                       function_list(node.scores), chain.empty() ? "" : ", then ", chain, result);
+  }
   if (node.kind > Kind::conv && node.kind < Kind::gather) {
     return fmt::format("{} {}{}{}{}{} -> {}", name_of(node.kind), type_of(task.operands[0]),
                        node.join ? " by " : "", node.join ? name_of(*node.join) : "",

@@ -53,6 +53,23 @@ std::string math_fault(const Node& node, std::span<const Node> operands) {
   return chain_fault(node, types);
 }
 
+/// The rules of its two products.
+std::string attention_fault(const Node& node, std::span<const Node> operands) {
+  const std::size_t own = node.own_operands();
+  if (own < 3 || own > operands.size()) return "it lacks an operand";
+  if (node.numbers[1] < 0 || node.numbers[1] > static_cast<int>(Undefined::zero))
+    return "`undefined` is 0, 1 or 2";
+  if (node.shape.size() < 2 || operands[1].shape.empty()) return "the inner sizes differ";
+  Node scores{Kind::dot, node.scores.empty() ? fp32 : node.scores.back().dtype, node.shape, {}, node.scores};
+  scores.shape.back() = operands[1].shape.back();
+  std::vector<Node> first(operands.begin(), operands.begin() + static_cast<int>(own));
+  first.erase(first.begin() + 2);
+  if (std::string fault = math_fault(scores, first); !fault.empty()) return fault;
+  std::vector<Node> second{scores, operands[2]};
+  second.insert(second.end(), operands.begin() + static_cast<int>(own), operands.end());
+  return math_fault({Kind::dot, node.dtype, node.shape, {}, node.chain}, second);
+}
+
 /// The shape of a node that only moves elements.
 std::optional<Shape> moved_shape(const Node& node, std::span<const Node> operands) {
   Shape shape = operands[0].shape;
@@ -181,6 +198,7 @@ std::string fault_of(const Node& node, std::span<const Node> operands) {
   if (node.kind == Kind::result)
     return operands[0].dtype == uint8 && operands[0].shape.size() == 2 ? "" : "its operand is no call";
   if (node.kind <= Kind::dot) return math_fault(node, operands);
+  if (node.kind == Kind::attention) return attention_fault(node, operands);
   if (node.kind < Kind::gather) return indexed_fault(node, operands);
   if (node.dtype != operands[0].dtype) return "it cannot change the element type";
   return moved_shape(node, operands) == node.shape ? ""

@@ -156,12 +156,14 @@ void write(const Writer& writer) {
     case Form::scatter: return write_scatter(writer);
     case Form::scan: return write_scan(writer);
     case Form::sort: return write_sort(writer);
+    case Form::attention: return write_attention(writer);
   }
 }
 
 Declaration declaration_of(const Recipe& recipe) {
-  constexpr std::string_view forms[] = {"pointwise", "rows", "gemm", "gemv",    "gather", "copy", "conv",
-                                        "window",    "take", "bag",  "scatter", "scan",   "sort"};
+  constexpr std::string_view forms[] = {"pointwise", "rows", "gemm",   "gemv",     "gather",
+                                        "copy",      "conv", "window", "take",     "bag",
+                                        "scatter",   "scan", "sort",   "attention"};
   constexpr std::size_t longest = 48;
   Declaration declaration;
   declaration.name = forms[static_cast<int>(recipe.form)];

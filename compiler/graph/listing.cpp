@@ -30,16 +30,17 @@ std::optional<Function> find_function(std::string_view name) {
 }
 
 std::string_view name_of(Kind kind) {
-  constexpr std::string_view names[] = {"input",  "constant", "pointwise", "reduce",    "dot",
-                                        "conv",   "pool",     "take",      "bag",       "scatter",
-                                        "scan",   "sort",     "gather",    "concat",    "call",
-                                        "result", "slice",    "reshape",   "transpose", "broadcast"};
+  constexpr std::string_view names[] = {"input",   "constant",  "pointwise", "reduce", "dot",     "attention",
+                                        "conv",    "pool",      "take",      "bag",    "scatter", "scan",
+                                        "sort",    "gather",    "concat",    "call",   "result",  "slice",
+                                        "reshape", "transpose", "broadcast"};
   return names[static_cast<int>(kind)];
 }
 
 std::string Node::type() const { return fmt::format("{}[{}]", kiln::name_of(dtype), fmt::join(shape, ",")); }
 
 std::size_t Node::own_operands() const {
+  if (kind == Kind::attention) return numbers[0];
   if (kind == Kind::take) return 1 + numbers.size();
   if (kind == Kind::bag) return 3 + 2 * numbers.size();
   return kind == Kind::pool ? 1 : 2;

@@ -78,6 +78,7 @@ enum class Kind : std::uint8_t {
   pointwise,
   reduce,
   dot,
+  attention,
   conv,
   pool,
   take,
@@ -97,9 +98,17 @@ enum class Kind : std::uint8_t {
 
 std::string_view name_of(Kind kind);
 constexpr bool is_view(Kind kind) { return kind >= Kind::slice; }
+constexpr bool is_product(Kind kind) { return kind == Kind::dot || kind == Kind::attention; }
 constexpr bool is_window(Kind kind) { return kind == Kind::conv || kind == Kind::pool; }
 /// Whether the chain of such a node goes on from its own result.
 constexpr bool has_epilogue(Kind kind) { return kind >= Kind::dot && kind <= Kind::bag; }
+
+/// What attention gives for a row whose softmax is undefined.
+enum class Undefined : std::uint8_t {
+  nan,
+  zero_if_hidden,  ///< Zeros if all its scores are -infinity.
+  zero,            ///< Also if one is NaN or infinity.
+};
 
 struct Node {
   Kind kind = Kind::input;
@@ -107,7 +116,7 @@ struct Node {
   Shape shape;
   /// input: its position. reduce, take, bag, scatter: the axes. scan, sort, gather, concat: the axis. conv,
   /// pool: a `Geometry`. slice: the axis, the start and the step. transpose: the permutation. result: its
-  /// number, and its first row.
+  /// number, and its first row. attention: how many operands are its own, and an `Undefined`.
   Shape numbers;
   Chain chain;
   ConstantPointer constant;
@@ -116,6 +125,7 @@ struct Node {
   /// pool, bag, scatter, scan: the reduction that joins elements. sort: which come first.
   std::optional<Function> join;
   std::shared_ptr<const Callee> callee;
+  Chain scores;  ///< Of attention.
 
   /// Those after them belong to its epilogue. The node must have one.
   [[nodiscard]] std::size_t own_operands() const;

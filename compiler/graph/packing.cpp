@@ -18,7 +18,7 @@ View in_order(const Shape& shape, const Shape& order) {
 
 /// That of the largest operand that has one. A product starts anew, since its rows are what its users load.
 std::optional<View> inherited(const Node& node, std::span<const std::optional<View>> orders) {
-  if (node.kind == Kind::dot) return std::nullopt;
+  if (is_product(node.kind)) return std::nullopt;
   const View* largest = nullptr;
   for (const int operand : node.operands) {
     const std::optional<View>& view = orders[operand];
@@ -70,7 +70,7 @@ std::vector<std::optional<View>> orders_of(const Listing& listing) {
       continue;
     }
     const bool wanted = is_image[i] || is_window(node.kind);
-    orders[i] = wanted && node.kind != Kind::dot ? channels_last(node.shape) : inherited(node, orders);
+    orders[i] = wanted && !is_product(node.kind) ? channels_last(node.shape) : inherited(node, orders);
     // Writing rows costs less than a copy for the reshape.
     const auto needs_copy = [&](const Node* reshape) { return !orders[i]->through(*reshape); };
     if (orders[i] && !is_image[i] && std::ranges::any_of(reshapes[i], needs_copy)) orders[i].reset();

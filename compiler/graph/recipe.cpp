@@ -129,9 +129,14 @@ std::string Recipe::key() const {
     text +=
         fmt::format(" {} {} {} {} {} {}", kiln::name_of(dtype), bits, is_signed, block, has_zeros, offset);
   }
-  for (const Step& step : chain)
-    text += fmt::format(" {}({}){}", name_of(step.function), fmt::join(step.arguments, ","),
-                        kiln::name_of(step.dtype));
+  const auto add = [&](const Chain& steps) {
+    for (const Step& step : steps)
+      text += fmt::format(" {}({}){}", name_of(step.function), fmt::join(step.arguments, ","),
+                          kiln::name_of(step.dtype));
+  };
+  add(scores);
+  text += fmt::format(" {}", static_cast<int>(undefined));
+  add(chain);
   for (const Parameter& parameter : parameters)
     text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","),
                         parameter.constant ? "c" : "");
@@ -152,6 +157,7 @@ Binding binding_of(const Task& task, std::span<const Buffer> buffers, DType prec
     case Kind::pointwise:
     case Kind::reduce: bind_chain(binder); break;
     case Kind::dot: bind_product(binder, precision, vector_rows); break;
+    case Kind::attention: bind_attention(binder, precision); break;
     case Kind::conv:
     case Kind::pool: bind_window(binder, precision); break;
     case Kind::gather: bind_gather(binder); break;

@@ -23,6 +23,7 @@ struct Recipe {
     scatter,
     scan,
     sort,
+    attention,  ///< The last three dimensions are the queries, the keys and the values' width.
   };
 
   struct Parameter {
@@ -45,6 +46,8 @@ struct Recipe {
   bool grouped =
       false;  ///< A window has several groups. Those of `conv` are the domain's last dimension but one.
   bool centred = false;  ///< A window has the same padding before and after, as `im2col` needs.
+  Undefined undefined = Undefined::nan;
+  Chain scores;
   Chain chain;
   std::vector<Parameter> parameters;  ///< The node's operands, and then its result.
 

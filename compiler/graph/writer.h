@@ -84,6 +84,7 @@ struct Writer {
   int operands;
 };
 
+void write_attention(const Writer& writer);
 void write_window(const Writer& writer);
 void write_take(const Writer& writer);
 void write_bag(const Writer& writer);

@@ -91,6 +91,8 @@ class OnlineSoftmax {
   [[nodiscard]] Tile mean(const Tile& factor = 1.0) const {
     return sum_ * where(total_ == 0, 0.0, factor / total_);
   }
+  /// 0 for a row that saw no key, and NaN for one with a score of NaN or infinity.
+  [[nodiscard]] const Tile& total() const { return total_; }
   /// The natural logarithm of the sum of the weights.
   [[nodiscard]] Tile log_total() const {
     return where(total_ == 0, -infinity,

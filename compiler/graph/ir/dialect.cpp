@@ -42,8 +42,10 @@ mlir::FailureOr<Function> parse_function(mlir::AsmParser& parser) {
 LogicalResult verify_node(Operation* op) {
   const auto is_known = [](Value value) { return find_dtype(type_of(value).getElementType()).has_value(); };
   bool known = llvm::all_of(op->getOperands(), is_known) && is_known(op->getResult(0));
-  if (const auto chain = op->getAttrOfType<ChainAttr>("chain"))
-    for (const StepAttr step : chain) known = known && find_dtype(step.getElement());
+  for (const mlir::NamedAttribute attribute : op->getAttrs()) {
+    if (const auto chain = llvm::dyn_cast<ChainAttr>(attribute.getValue()))
+      for (const StepAttr step : chain) known = known && find_dtype(step.getElement());
+  }
   if (!known) return op->emitOpError("a graph cannot hold this element type");
   if (op->getNumOperands() == 0 && llvm::isa<InputOp, WeightOp>(op)) return success();
   std::vector<Node> operands;
@@ -165,6 +167,10 @@ Node node_of(Operation* op) {
       .Case([&](PointwiseOp pointwise) { set(Kind::pointwise, {}, pointwise.getChainAttr()); })
       .Case([&](ReduceOp reduce) { set_axes(Kind::reduce, reduce); })
       .Case([&](DotOp dot) { set(Kind::dot, {}, dot.getChainAttr()); })
+      .Case([&](AttentionOp attention) {
+        set(Kind::attention, {attention.getOwn(), attention.getUndefined()}, attention.getChainAttr());
+        node.scores = chain_of(attention.getScoresAttr());
+      })
       .Case([&](ConvOp conv) { set_window(Kind::conv, conv); })
       .Case([&](PoolOp pool) { set_window(Kind::pool, pool); })
       .Case([&](TakeOp take) { set_axes(Kind::take, take); })
@@ -223,6 +229,9 @@ Value make(mlir::OpBuilder& builder, Location location, const Node& node, ValueR
     case Kind::reduce: return ReduceOp::create(builder, location, type, operands, numbers, chain);
     case Kind::dot:
       return DotOp::create(builder, location, type, operands[0], operands[1], operands.drop_front(2), chain);
+    case Kind::attention:
+      return AttentionOp::create(builder, location, type, operands, numbers[0], numbers[1],
+                                 attribute_of(builder.getContext(), node.scores), chain);
     case Kind::conv:
       return ConvOp::create(builder, location, type, operands, size, stride, dilation, padding, join, chain);
     case Kind::pool:

@@ -95,6 +95,17 @@ def Graph_DotOp : Graph_Op<"dot", "$a `,` $b (`,` $extras^)? (`then` $chain^)?">
 }
 
 // Up to graph.bag, the operations below have an epilogue as graph.dot has. Its operands come after their own.
+def Graph_AttentionOp : Graph_Op<"attention",
+    "$inputs `own` $own `undefined` $undefined (`scores` $scores^)? (`then` $chain^)?"> {
+  let summary = "softmax(scores(q k)) v, for its first three inputs. The scores are never stored.";
+  let description = [{
+    `scores` is the epilogue of the first product, and takes the other inputs below `own`. `undefined` says what a row
+    without a softmax gives: 0 is NaN, 1 is zeros if all its scores are -infinity, and 2 is zeros.
+  }];
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, I64Attr:$own, I64Attr:$undefined,
+                       OptionalAttr<Graph_ChainAttr>:$scores, OptionalAttr<Graph_ChainAttr>:$chain);
+}
+
 class Graph_WindowOp<string mnemonic> : Graph_Op<mnemonic, [{
     $inputs `size` $size `stride` $stride `dilation` $dilation `padding` $padding (`by` $join^)? (`then` $chain^)?}]> {
   let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$size, DenseI64ArrayAttr:$stride,

@@ -18,6 +18,7 @@ void fuse_epilogues(Patterns& patterns, ModuleOp module);
 /// The part of `fuse_epilogues` for convolutions.
 void fuse_conv_epilogues(Patterns& patterns, ModuleOp module);
 void fuse_rows(Patterns& patterns, ModuleOp module);
+void fuse_attention(Patterns& patterns, ModuleOp module);
 void absorb_casts(Patterns& patterns, ModuleOp module);
 
 struct Rewrite {
@@ -25,15 +26,16 @@ struct Rewrite {
   void (*add)(Patterns&, ModuleOp);
 };
 
-inline constexpr std::array<Rewrite, 9> all_rewrites{{{"simplify", simplify},
-                                                      {"narrow-dots", narrow_dots},
-                                                      {"fuse-pointwise", fuse_pointwise},
-                                                      {"widen-dots", widen_dots},
-                                                      {"batch-dots", batch_dots},
-                                                      {"hoist", hoist},
-                                                      {"fuse-epilogues", fuse_epilogues},
-                                                      {"fuse-rows", fuse_rows},
-                                                      {"absorb-casts", absorb_casts}}};
+inline constexpr std::array<Rewrite, 10> all_rewrites{{{"simplify", simplify},
+                                                       {"narrow-dots", narrow_dots},
+                                                       {"fuse-pointwise", fuse_pointwise},
+                                                       {"widen-dots", widen_dots},
+                                                       {"batch-dots", batch_dots},
+                                                       {"hoist", hoist},
+                                                       {"fuse-epilogues", fuse_epilogues},
+                                                       {"fuse-rows", fuse_rows},
+                                                       {"absorb-casts", absorb_casts},
+                                                       {"fuse-attention", fuse_attention}}};
 
 /// Applies these rewrites, and `simplify`, until none fires. With `explain`, it then records the near misses.
 void apply(ModuleOp module, ArrayRef<void (*)(Patterns&, ModuleOp)> rewrites, bool explain = false);

@@ -1,4 +1,4 @@
-// ONNX's Attention, as two products and a softmax, and its RotaryEmbedding.
+// ONNX's Attention, as two products and a softmax that a rewrite joins, and its RotaryEmbedding.
 #include <cmath>
 
 #include "compiler/graph/onnx/operators.h"

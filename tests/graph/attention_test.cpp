@@ -1,0 +1,103 @@
+// Attention as models spell it becomes one kernel, which is held against the unfused graph on the host.
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "tests/graph/fixture.h"
+
+namespace kiln::test {
+namespace {
+
+using graph::Plan;
+
+Value turned(const Value& x) {
+  Shape order;
+  for (int d = 0; d < x.rank(); ++d) order.push_back(d);
+  std::swap(order.back(), order.end()[-2]);
+  return transpose(x, order);
+}
+
+struct AttentionFixture : GraphFixture {
+  Value scores(Shape shape, std::int64_t keys, DType dtype) {
+    const Value q = input(shape, dtype);
+    shape.end()[-2] = keys;
+    return matmul(q, turned(input(shape, dtype)));
+  }
+
+  Value counting(const Shape& shape) {
+    std::vector<double> numbers(shape[0]);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return model.constant(int32, shape, numbers);
+  }
+};
+
+TEST_CASE_METHOD(AttentionFixture, "attention between heads that lie side by side is one launch") {
+  const DType dtype = GENERATE(fp16, fp32);
+  const auto heads = [&](std::int64_t tokens, std::int64_t depth) {
+    return transpose(reshape(input({2, tokens, 3 * depth}, dtype), {2, tokens, 3, depth}), {0, 2, 1, 3});
+  };
+  const Value x = matmul(heads(37, 20), turned(heads(150, 20))) * 0.25 + weight({3, 37, 150}, dtype);
+  const Value y = matmul(softmax(where(input({2, 1, 1, 150}) > 0, x, -HUGE_VAL), -1), heads(150, 24));
+  output({reshape(transpose(y, {0, 2, 1, 3}), {2, 37, 72})});
+  const Plan plan = verify({}, dtype == fp32 ? 1e-5 : 4e-3);
+  CHECK_THAT(plan.explain(), says("attention") && says("buffers: 0 bytes") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "a causal mask is computed, and a cap and a gate go into the kernel") {
+  const Value x = tanh(scores({2, 70, 32}, 70, fp32) / 5) * 5;
+  const Value p = softmax(where(counting({70}) <= counting({70, 1}), x, -HUGE_VAL), -1);
+  output({matmul(p, input({2, 70, 32})) * sigmoid(input({2, 70, 1}))});
+  const Plan plan = verify({.dtype = tf32}, 4e-3);
+  CHECK_THAT(plan.explain(), says("less_equal") && says("then sigmoid, multiply") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "the scores of attention may be reshaped around their mask") {
+  const Value x = reshape(scores({6, 9, 16}, 11, bf16), {2, 3, 9, 11}) + input({2, 1, 1, 11}, bf16);
+  output({matmul(softmax(reshape(x, {6, 9, 11}), -1), input({6, 11, 16}, bf16))});
+  CHECK_THAT(verify({}, 2e-2).explain(), says("attention") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "heads that share their keys are the rows of one tile") {
+  const Value x = matmul(input({2, 4, 1, 64}, fp16), turned(input({2, 1, 700, 64}, fp16)));
+  output({matmul(softmax(x * 0.125, -1), input({2, 1, 700, 64}, fp16))});
+  const Plan plan = verify({}, 4e-3);
+  REQUIRE(plan.launches().size() == 1);
+  CHECK(plan.launches()[0].arguments[0].tensor.shape() == Shape{2, 4, 64});
+}
+
+TEST_CASE_METHOD(AttentionFixture, "a row with every key hidden gives what the unfused graph gives") {
+  const Value hides = counting({5, 1}) < 2;
+  const auto weights = [&](double hidden) {
+    return softmax(where(hides, hidden, scores({5, 8}, 9, fp32)), -1);
+  };
+  const Value p = weights(-HUGE_VAL);
+  const Value v = input({9, 8});
+  const Value undefined = matmul(weights(-HUGE_VAL), v);
+  output({matmul(where(!equal(p, p), 0, p), v), matmul(weights(std::numeric_limits<float>::lowest()), v),
+          where(equal(undefined, undefined), undefined, 7)});
+  CHECK_THAT(verify().explain(), says("fuse-attention: 3"));
+  CHECK(results.at("y0").download()(1, 0) == 0);
+  CHECK(results.at("y2").download()(1, 0) == 7);
+}
+
+TEST_CASE_METHOD(AttentionFixture, "attention that stays apart says why") {
+  const Value shown = softmax(scores({5, 8}, 9, fp32), -1);
+  output({shown, matmul(shown, input({9, 8})), matmul(softmax(scores({5, 8}, 9, fp32), 0), input({9, 8})),
+          matmul(softmax(scores({5, 136}, 9, fp32), -1), input({9, 8}))});
+  CHECK_THAT(graph::Model(model).plan(tensors).explain(),
+             says("the softmax is wanted elsewhere too") && says("the softmax is not along the keys") &&
+                 says("a head has 136 elements, and the limit is 128"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "the longest heads that are fused fit every target") {
+  const auto [dtype, depth] = GENERATE(std::pair(bf16, 256), std::pair(fp32, 128));
+  const Value x = scores({2, 300, depth}, 304, dtype) + input({2, 300, 304}, dtype);
+  output({matmul(softmax(x, -1), input({2, 304, depth}, dtype))});
+  const Plan plan = graph::Model(model, {.dtype = GENERATE(fp32, tf32)}).plan(tensors);
+  REQUIRE(plan.launches().size() == 1);
+  for (const Target target : {Target::sm_80, Target::sm_90a, Target::sm_100a, Target::sm_120})
+    CHECK_THAT(plan.launches()[0].kernel.source(target, plan.launches()[0].arguments), says("attention"));
+}
+
+}  // namespace
+}  // namespace kiln::test
