@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <random>
 
 #include "tests/graph/fixture.h"
 
@@ -63,6 +64,77 @@ TEST_CASE_METHOD(AttentionFixture, "heads that share their keys are the rows of 
   const Plan plan = verify({}, 4e-3);
   REQUIRE(plan.launches().size() == 1);
   CHECK(plan.launches()[0].arguments[0].tensor.shape() == Shape{2, 4, 64});
+}
+
+TEST_CASE_METHOD(AttentionFixture, "keys that are repeated and scaled before the product are not copied") {
+  const auto repeated = [&] {
+    return reshape(expand(input({2, 2, 1, 21, 16}), {2, 2, 3, 21, 16}), {2, 6, 21, 16});
+  };
+  const Value keys = reshape(turned(reshape(repeated(), {12, 21, 16})), {2, 6, 16, 21});
+  const Value x = matmul(input({2, 6, 5, 16}) / 3, keys * 0.7) + input({2, 1, 5, 21}) + input({6, 1, 21});
+  output({matmul(softmax(x, -1), repeated())});
+  CHECK_THAT(verify().explain(), says("buffers: 0 bytes") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "heads that are merged with the batch and split again are not copied") {
+  const Value packed = input({7, 2, 3, 32});
+  const auto heads = [&](std::int64_t part) {
+    return reshape(transpose(reshape(slice(packed, 2, part, part + 1), {7, 4, 16}), {1, 0, 2}),
+                   {2, 2, 7, 16});
+  };
+  output({matmul(softmax(matmul(heads(0), turned(heads(1))), -1), heads(2))});
+  CHECK_THAT(verify().explain(), says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "a rotation that is spelled with swapped halves is one launch") {
+  const std::int64_t half = GENERATE(1, 12);
+  const Value x = transpose(input({2, 5, 3, 2 * half}), {0, 2, 1, 3});
+  const Value swapped = graph::concat({-slice(x, -1, half, 2 * half), slice(x, -1, 0, half)}, -1);
+  output({(x * input({5, 2 * half}) + swapped * input({5, 2 * half})) * input({3, 1, 1})});
+  CHECK_THAT(verify().explain(), says("fuse-halves: 1") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "a residual goes into a projection of flattened tokens") {
+  Value x = tanh(input({2, 7, 16}));
+  for (int layer = 0; layer < 3; ++layer)
+    x = x + reshape(matmul(reshape(x, {14, 16}), weight({16, 16})), x.shape());
+  output({x});
+  CHECK_THAT(verify().explain(), says("launches: 4"));
+}
+
+TEST_CASE_METHOD(AttentionFixture, "attention of random sizes, types, layouts and masks is right") {
+  const int trial = GENERATE(range(0, std::getenv("KILN_FULL") ? 120 : 4));
+  std::mt19937 random(trial);
+  const auto pick = [&]<class T>(std::initializer_list<T> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  const DType dtype = pick({fp16, bf16, fp32});
+  const std::int64_t heads = pick({1, 3}), queries = pick({1, 3, 17, 130}), keys = pick({2, 7, 64, 201});
+  const std::int64_t depth = pick({1, 5, 24, 64, 80}), width = pick({1, 3, 40, 64}),
+                     shared = pick({std::int64_t{1}, heads});
+  const auto tensor = [&](const Shape& shape) {
+    Shape order{0, 1, 2, 3}, stored(4);
+    std::swap(order[pick({1, 2, 3})], order[2]);
+    for (int d = 0; d < 4; ++d) stored[order[d]] = shape[d];
+    return transpose(input(stored, dtype), order);
+  };
+  const auto mask = [&] {
+    Shape shape{2, heads, queries, keys};
+    for (std::int64_t& size : shape) size = pick({std::int64_t{1}, size});
+    return tensor(shape);
+  };
+  const Value q = tensor({2, heads, queries, depth});
+  Value x = matmul(q, tensor({2, shared, depth, keys})) * 0.25;
+  if (pick({false, true})) x = x + mask();
+  if (pick({false, true})) x = where(mask() > 0, x, -1e4);
+  if (pick({false, true})) x = where(counting({keys}) <= counting({queries, 1}), x, -HUGE_VAL);
+  output({matmul(softmax(x, -1), tensor({2, shared, keys, width}))});
+  CAPTURE(trial);
+  const Plan plan = verify({}, dtype == fp32 ? 1e-5 : dtype == fp16 ? 4e-3 : 3e-2);
+  CHECK_THAT(plan.explain(), says("fuse-attention"));
+  const graph::Launch launch = plan.launches().back();
+  CHECK_NOTHROW(
+      launch.kernel.source(pick({Target::sm_80, Target::sm_100a, Target::sm_120}), launch.arguments));
 }
 
 TEST_CASE_METHOD(AttentionFixture, "a row with every key hidden gives what the unfused graph gives") {

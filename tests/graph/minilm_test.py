@@ -32,11 +32,11 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        output, launches = "last_hidden_state", 4 + 6 * 9
+        output, launches = "last_hidden_state", 4 + 6 * 7
         if not os.environ.get("KILN_FULL"):
             shortened = onnx.load(model)
             shortened.graph.output[0].name = output = FIRST_LAYER
-            model, launches = folder / "model.onnx", 4 + 9
+            model, launches = folder / "model.onnx", 4 + 7
             onnx.save(shortened, model)
         command = [sys.argv[1], "graph", str(model), "--explain", "--out", f"{output}=out.npy", *sys.argv[2:]]
         for port, array in inputs.items():

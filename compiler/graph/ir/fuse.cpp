@@ -99,11 +99,15 @@ LogicalResult sink_reshape(PointwiseOp user, PatternRewriter& rewriter) {
       continue;
     Node node = node_of(user);
     node.shape = shape_of(reshape.getSource());
-    // Reshaping another computed operand would only invite the way back.
+    // Reshaping another computed operand would only invite the way back, unless that is stored anyway, as a
+    // residual is.
     const auto fits = [&](Value input) {
-      return input == operand || (operand_shape(input, shape, node.shape) &&
-                                  !llvm::isa<DotOp, ReduceOp, PointwiseOp>(input.getDefiningOp()) &&
-                                  !input.getDefiningOp<ReshapeOp>());
+      auto view = input.getDefiningOp<ReshapeOp>();
+      const bool is_residual =
+          std::is_same_v<Producer, DotOp> && (!only_user(input) || (view && !only_user(view.getSource())));
+      return input == operand ||
+             (operand_shape(input, shape, node.shape) &&
+              (is_residual || !llvm::isa<DotOp, ReduceOp, PointwiseOp, ReshapeOp>(input.getDefiningOp())));
     };
     if (!llvm::all_of(user.getInputs(), fits)) continue;
     const Mover mover{rewriter, reshape.getLoc()};

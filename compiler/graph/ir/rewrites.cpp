@@ -55,7 +55,7 @@ void apply_all(ModuleOp module) {
   apply(module, {hoist});
   apply(module, {hoist, fuse_pointwise, fuse_epilogues});
   apply(module, {hoist, fuse_pointwise, fuse_epilogues, fuse_rows, absorb_casts}, true);
-  if (!module.getOps<ReduceOp>().empty()) apply(module, {fuse_attention}, true);
+  apply(module, {fuse_halves, fuse_attention}, true);
 }
 
 void fired(Operation* op, std::string_view rewrite, Text event) {

@@ -18,6 +18,7 @@ void fuse_epilogues(Patterns& patterns, ModuleOp module);
 /// The part of `fuse_epilogues` for convolutions.
 void fuse_conv_epilogues(Patterns& patterns, ModuleOp module);
 void fuse_rows(Patterns& patterns, ModuleOp module);
+void fuse_halves(Patterns& patterns, ModuleOp module);
 void fuse_attention(Patterns& patterns, ModuleOp module);
 void absorb_casts(Patterns& patterns, ModuleOp module);
 
@@ -26,7 +27,7 @@ struct Rewrite {
   void (*add)(Patterns&, ModuleOp);
 };
 
-inline constexpr std::array<Rewrite, 10> all_rewrites{{{"simplify", simplify},
+inline constexpr std::array<Rewrite, 11> all_rewrites{{{"simplify", simplify},
                                                        {"narrow-dots", narrow_dots},
                                                        {"fuse-pointwise", fuse_pointwise},
                                                        {"widen-dots", widen_dots},
@@ -35,6 +36,7 @@ inline constexpr std::array<Rewrite, 10> all_rewrites{{{"simplify", simplify},
                                                        {"fuse-epilogues", fuse_epilogues},
                                                        {"fuse-rows", fuse_rows},
                                                        {"absorb-casts", absorb_casts},
+                                                       {"fuse-halves", fuse_halves},
                                                        {"fuse-attention", fuse_attention}}};
 
 /// Applies these rewrites, and `simplify`, until none fires. With `explain`, it then records the near misses.

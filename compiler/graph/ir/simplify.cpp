@@ -60,6 +60,33 @@ LogicalResult simplify_reshape(ReshapeOp op, PatternRewriter& rewriter) {
   return other == shape ? replace(op, mover.slice(*piece), rewriter) : failure();
 }
 
+/// Dimensions that are merged, transposed and split again are transposed unmerged, since merging may need a
+/// copy.
+LogicalResult split_before_transpose(ReshapeOp op, PatternRewriter& rewriter) {
+  auto transpose = op.getSource().getDefiningOp<TransposeOp>();
+  if (!transpose || !transpose->hasOneUse() || !transpose.getSource().getDefiningOp<ReshapeOp>())
+    return failure();
+  const Shape shape = shape_of(op), merged = shape_of(transpose);
+  // For each dimension before the transpose, those of the result that it is split into.
+  std::vector<Shape> parts(merged.size());
+  std::int64_t next = 0;
+  for (const auto [size, axis] : llvm::zip(merged, transpose.getPermutation())) {
+    std::int64_t count = 1;
+    for (; next < std::ssize(shape) && (count < size || shape[next] == 1); count *= shape[next++])
+      parts[axis].push_back(next);
+    if (count != size) return failure();
+  }
+  Shape split, permutation(shape.size());
+  for (const Shape& part : parts) {
+    for (const std::int64_t axis : part) {
+      permutation[axis] = std::ssize(split);
+      split.push_back(shape[axis]);
+    }
+  }
+  const Value source = Mover{rewriter, op.getLoc()}.reshape(transpose.getSource(), split);
+  return remake(op, {Kind::transpose, dtype_of(op), shape, permutation}, source, rewriter);
+}
+
 LogicalResult simplify_transpose(TransposeOp op, PatternRewriter& rewriter) {
   if (llvm::is_sorted(op.getPermutation())) return replace(op, op.getSource(), rewriter);
   auto inner = op.getSource().getDefiningOp<TransposeOp>();
@@ -101,7 +128,7 @@ LogicalResult simplify_concat(ConcatOp op, PatternRewriter& rewriter) {
 
 void simplify(Patterns& patterns, ModuleOp /*module*/) {
   patterns.add<FoldConstants>(patterns.getContext());
-  patterns.add(put_constant_last, 3);
+  patterns.add(put_constant_last, 3).add(split_before_transpose, 2);
   patterns.add(simplify_reshape, 3).add(simplify_transpose, 3).add(simplify_slice, 3).add(simplify_concat, 3);
 }
 
