@@ -28,7 +28,7 @@ struct AttentionFixture : GraphFixture {
   Value counting(const Shape& shape) {
     std::vector<double> numbers(shape[0]);
     std::iota(numbers.begin(), numbers.end(), 0);
-    return model.constant(int32, shape, numbers);
+    return model.constant(int64, shape, numbers);
   }
 };
 

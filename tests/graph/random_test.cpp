@@ -141,5 +141,23 @@ TEST_CASE("random graphs give the same results fused, unfused and on the host") 
   CHECK(saved >= 3U * count);
 }
 
+TEST_CASE_METHOD(GraphFixture, "random chains of reshapes and transposes keep each element's place") {
+  std::mt19937 bits(1);
+  const auto shape = [&](std::size_t rank) {
+    Shape sizes(rank, 1);
+    for (const int factor : {2, 2, 3, 3}) sizes[bits() % rank] *= factor;
+    return sizes;
+  };
+  const Value x = input({36});
+  for (int chain = 0; chain < (std::getenv("KILN_FULL") ? 300 : 16); ++chain) {
+    Shape order(2 + bits() % 2);
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[bits() % order.size()], order.back());
+    const Value merged = reshape(x, shape(order.size()));
+    output({reshape(reshape(transpose(merged, order), shape(2 + bits() % 3)) + chain, {36})});
+  }
+  verify();
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -131,6 +131,14 @@ std::optional<Shape> rebatched(Value operand, Operation* op, const Shape& batch)
   return result;
 }
 
+/// Whether it is a list of int64 that int32 would hold, in half the registers.
+bool is_narrow(const ConstantPointer& constant) {
+  const Shape matrix = matrix_of(constant->shape());
+  const auto fits = [](Number number) { return number >= INT32_MIN && number <= INT32_MAX; };
+  return constant->dtype() == int64 && std::min(matrix[0], matrix[1]) == 1 &&
+         llvm::all_of(constant->value().values(), fits);
+}
+
 /// A constant with an element for each query and key, as the steps that made it. So a causal mask is a
 /// comparison of two lists, and takes no memory.
 Term unfolded(Splice& splice, const Mover& mover, const ConstantPointer& constant, int& budget) {
@@ -145,8 +153,15 @@ Term unfolded(Splice& splice, const Mover& mover, const ConstantPointer& constan
       return unfolded(splice, mover, operands[0], budget);
     if (node.kind == Kind::pointwise && budget-- > 0) {
       SmallVector<Term> inputs;
-      for (const ConstantPointer& operand : operands)
+      const Function function = node.chain[0].function;
+      const bool narrows =
+          function >= Function::less && function <= Function::equal && llvm::all_of(operands, is_narrow);
+      for (ConstantPointer operand : operands) {
+        if (narrows)
+          operand = Constant::folded(
+              {Kind::pointwise, int32, operand->shape(), {}, {{Function::cast, int32, {0}}}}, {operand});
         inputs.push_back(unfolded(splice, mover, operand, budget));
+      }
       return splice.append(node.chain, inputs);
     }
   }
