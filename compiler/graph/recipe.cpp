@@ -65,6 +65,16 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
   }
   // Leading dimensions join the rows where they share the right operand.
   regroup(views, {{order.begin(), order.end() - 1}, {order.back()}});
+  // Where they cannot be joined, as in [tokens, batch] that was transposed, few rows give way to the longest.
+  constexpr std::int64_t few = 64;
+  if (const int rows = binder.rank() - 2; views[0].sizes[rows] < few && views[1].strides[rows] == 0) {
+    order = range(0, binder.rank());
+    int longest = rows;
+    for (int d = 0; d < rows; ++d)
+      if (views[1].strides[d] == 0 && views[0].sizes[d] > views[0].sizes[longest]) longest = d;
+    std::swap(order[rows], order[longest]);
+    for (View& view : views) view = view.permuted(order);
+  }
   if (views[1].strides[binder.rank() - 2] != 0) {
     for (View& view : views) {
       view.sizes.insert(view.sizes.end() - 1, 1);

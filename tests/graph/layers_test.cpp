@@ -34,6 +34,40 @@ TEST_CASE_METHOD(GraphFixture, "a residual block is one launch for each convolut
   for (const std::size_t launch : {2, 3, 4}) CHECK_THAT(source_of(plan, launch), says(".im2col"));
 }
 
+TEST_CASE_METHOD(GraphFixture, "towers with norms take a launch for each product and each norm") {
+  const DType dtype = GENERATE(fp32, fp16);
+  const Value x = input({5, 24}, dtype);
+  std::vector<Value> towers;
+  for (int tower = 0; tower < 4; ++tower) {
+    Value y = x;
+    for (const std::int64_t width : {32, 16}) {
+      y = matmul(y, weight({y.size(1), width}, dtype)) + weight({width}, dtype);
+      y = relu(layer_norm(y, weight({width}, dtype), weight({width}, dtype)));
+    }
+    towers.push_back(matmul(y, weight({16, 8}, dtype)));
+  }
+  output({graph::concat(towers, 1)});
+  CHECK_THAT(verify({}, dtype == fp32 ? 1e-4 : 1e-2).explain(),
+             says("reductions became one") && says("launches: 5"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "sibling softmaxes are one launch, along any axis") {
+  const auto [cut, along] = GENERATE(std::pair(0, 1), std::pair(1, 1), std::pair(1, 0));
+  const Value x = input({12, 15});
+  const std::int64_t length = x.size(cut) / 3;
+  std::vector<Value> parts;
+  for (const int i : {0, 1, 2}) parts.push_back(softmax(slice(x, cut, i * length, (i + 1) * length), along));
+  output({graph::concat(parts, cut)});
+  const std::string text = verify().explain();
+  CHECK_THAT(text, says("reduce along") && says("launches: 1"));
+}
+
+TEST_CASE_METHOD(GraphFixture, "a product of tokens before a small batch keeps its tensor cores") {
+  output({matmul(transpose(input({2, 70, 32}, fp16), {1, 0, 2}), weight({32, 48}, fp16)) +
+          input({2, 48}, fp16)});
+  CHECK_THAT(source_of(verify({}, 4e-3), 0), says("mma"));
+}
+
 TEST_CASE_METHOD(GraphFixture, "an image stays channels-last through concatenation, resizing and padding") {
   const Value x = conv(input({1, 3, 6, 6}), weight({8, 3, 1, 1}));
   const Value small = resize(average_pool(x, {.size = {2, 2}, .stride = {2, 2}}), {{2, 6}, {3, 6}});

@@ -200,10 +200,10 @@ class Timetable {
   std::size_t clock_ = 0;
 };
 
-/// The slice from which a product's input comes through pointwise work, if there is one.
+/// The slice from which a product's input comes through chains, if there is one.
 std::optional<Piece> origin_of(Value input) {
   constexpr int farthest = 8;
-  for (int i = 0; i < farthest && input.getDefiningOp<PointwiseOp>(); ++i) {
+  for (int i = 0; i < farthest && llvm::isa<PointwiseOp, ReduceOp>(input.getDefiningOp()); ++i) {
     const auto inputs = input.getDefiningOp()->getOperands();
     const auto computed = llvm::find_if_not(inputs, is_constant);
     if (computed != inputs.end()) input = *computed;
