@@ -22,17 +22,12 @@ void bind_attention(Binder& binder, DType precision) {
     }
     // The values lack the queries, the result and its epilogue the keys, and all others the width.
     const std::int64_t lacking = rank - (i == 2 ? 2 : i >= own ? 1 : 0);
-    view.sizes.insert(view.sizes.begin() + lacking, 1);
-    view.strides.insert(view.strides.begin() + lacking, 0);
-    views.push_back(view.broadcast_to(domain));
+    views.push_back(view.unsqueezed(lacking).broadcast_to(domain));
   }
   // Heads join the queries where they share their keys and values.
   regroup(views, {range(0, rank - 1), {rank - 1}, {rank}});
   if (views[1].strides.end()[-3] != 0 || views[2].strides.end()[-3] != 0) {
-    for (View& view : views) {
-      view.sizes.insert(view.sizes.end() - 2, 1);
-      view.strides.insert(view.strides.end() - 2, 0);
-    }
+    for (View& view : views) view = view.unsqueezed(std::ssize(view.sizes) - 2);
   }
   for (const int i : {0, 1, 2})
     if (precision == tf32 && slots[i].dtype == fp32) slots[i].dtype = tf32;

@@ -59,9 +59,7 @@ void bind_gather(Binder& binder) {
   const std::int64_t axis = task.node->numbers[0];
   const View& table = slots[0].view;
   View indices = slots[1].view;
-  View source = table.without(axis);
-  source.sizes.insert(source.sizes.begin() + axis, indices.sizes.size(), 1);
-  source.strides.insert(source.strides.begin() + axis, indices.sizes.size(), 0);
+  const View source = table.without(axis).unsqueezed(axis, indices.sizes.size());
   for (std::size_t d = axis + 1; d < table.sizes.size(); ++d) append(indices, 1, 0);
   views = {source.broadcast_to(domain), indices.broadcast_to(domain), slots[2].view};
   arrange_for_tiles(views);

@@ -33,11 +33,13 @@ std::optional<View> inherited(const Node& node, std::span<const std::optional<Vi
 
 }  // namespace
 
-View channels_last(const Shape& shape) {
-  Shape order = range(0, std::ssize(shape));
+Shape pixels_first(std::int64_t rank) {
+  Shape order = range(0, rank);
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return in_order(shape, order);
+  return order;
 }
+
+View channels_last(const Shape& shape) { return in_order(shape, pixels_first(std::ssize(shape))); }
 
 View filter_packing(const Shape& image, const Shape& filter, DType dtype) {
   if (!is_matrix_conv(image, filter, dtype)) {

@@ -6,6 +6,9 @@
 
 namespace kiln::graph {
 
+/// The batch, the sides and then the channels.
+Shape pixels_first(std::int64_t rank);
+
 /// For [batch, channels, sides...].
 View channels_last(const Shape& shape);
 

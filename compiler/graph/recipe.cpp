@@ -76,10 +76,7 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
     for (View& view : views) view = view.permuted(order);
   }
   if (views[1].strides[binder.rank() - 2] != 0) {
-    for (View& view : views) {
-      view.sizes.insert(view.sizes.end() - 1, 1);
-      view.strides.insert(view.strides.end() - 1, 0);
-    }
+    for (View& view : views) view = view.unsqueezed(std::ssize(view.sizes) - 1);
   }
   const bool few_rows = views[0].sizes[binder.rank() - 2] <= vector_rows;
   recipe.form = few_rows || !is_float(weight_type) ? Form::vector : Form::matrix;

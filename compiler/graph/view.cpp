@@ -25,6 +25,13 @@ View View::without(std::int64_t axis) const {
   return view;
 }
 
+View View::unsqueezed(std::int64_t axis, std::size_t count) const {
+  View view = *this;
+  view.sizes.insert(view.sizes.begin() + axis, count, 1);
+  view.strides.insert(view.strides.begin() + axis, count, 0);
+  return view;
+}
+
 View View::permuted(const Shape& permutation) const {
   View view{.offset = offset};
   for (const std::int64_t axis : permutation) {

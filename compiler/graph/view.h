@@ -16,6 +16,8 @@ struct View {
   [[nodiscard]] View sliced(std::int64_t axis, std::int64_t start, std::int64_t length,
                             std::int64_t step = 1) const;
   [[nodiscard]] View without(std::int64_t axis) const;
+  /// With `count` new dimensions of size 1 before `axis`.
+  [[nodiscard]] View unsqueezed(std::int64_t axis, std::size_t count = 1) const;
   [[nodiscard]] View permuted(const Shape& permutation) const;
   [[nodiscard]] View broadcast_to(const Shape& shape) const;
   /// Nothing if no strides give that shape.

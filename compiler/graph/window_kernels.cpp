@@ -20,13 +20,6 @@ View in_groups(View view, std::int64_t axis, std::int64_t groups) {
   return view;
 }
 
-/// The batch, the sides and then the channels.
-Shape pixels_first(std::int64_t rank) {
-  Shape order = range(0, rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
-
 bool is_centred(const Geometry& window, const View& image, const Shape& places) {
   constexpr std::int64_t largest = 1 << 14;
   if (window.size.size() != 2 || std::ranges::max(window.numbers()) > largest) return false;
@@ -208,12 +201,7 @@ void write_window(const Writer& writer) {
     const Taps taps(recipe, m);
     const Tile total =
         recipe.form == Form::conv ? multiply(recipe, taps, group, m, n) : join_taps(recipe, taps, m, n);
-    Indices at;
-    for (int d = 0; d < parts; ++d) {
-      Tile index = m;
-      for (int later = parts - 1; later > d; --later) index = index / writer.size(later);
-      at.emplace_back(d == 0 ? index : index % writer.size(d));
-    }
+    Indices at = writer.unflattened(m, parts);
     if (has_group) at.push_back(group[0]);
     writer.finish(with(at, n), total);
   };

@@ -129,15 +129,20 @@ Tile Writer::size(int dimension) const {
   }
 }
 
+Indices Writer::unflattened(const Axis& flat, int count) const {
+  Indices at;
+  for (int d = 0; d < count; ++d) {
+    Tile index = flat;
+    for (int later = count - 1; later > d; --later) index = index / size(later);
+    at.emplace_back(d == 0 ? index : index % size(d));
+  }
+  return at;
+}
+
 void Writer::over(int rank, int tiled, const Body& body) const {
   const int outer = std::max(rank - tiled, 0);
   const auto visit = [&](const Axis* group, const std::vector<Axis>& axes) {
-    Indices at;
-    for (int d = 0; d < outer; ++d) {
-      Tile index = *group;
-      for (int later = outer - 1; later > d; --later) index = index / size(later);
-      at.push_back(d == 0 ? index : index % size(d));
-    }
+    Indices at = group ? unflattened(*group, outer) : Indices();
     for (const Axis& axis : axes) at.push_back(axis);
     body(at, axes);
   };

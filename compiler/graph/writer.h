@@ -75,6 +75,8 @@ struct Writer {
   /// Stores what the epilogue makes of `value`.
   void finish(const Indices& at, const Tile& value) const;
   [[nodiscard]] Tile size(int dimension) const;
+  /// The coordinates along the first `count` dimensions, from an index that counts through them all.
+  [[nodiscard]] Indices unflattened(const Axis& flat, int count) const;
 
   /// Runs `body` over the first `rank` dimensions. Tiles have up to `tiled` of them, and one coordinate of
   /// the rest.

@@ -76,8 +76,8 @@ class Joiner : Code {
     ticket_ = variable("ticket", i32(), {}, draw());
     first_ = variable("first_ticket", i32(), {}, value_of(0));
     for (auto [index, share] : llvm::enumerate(shares_)) {
-      const auto holds = [&](const auto& loop) { return is_in(loop, index); };
-      if (share.awaited && llvm::any_of(launch_.loops, holds))
+      const auto repeats = [&](const auto& loop) { return holds(loop, index); };
+      if (share.awaited && llvm::any_of(launch_.loops, repeats))
         share.dealt = variable(fmt::format("phase{}_dealt", index + 1), i32(), {}, value_of(0));
     }
     add_phases(launch_.loops, 0, static_cast<int>(shares_.size()));
@@ -91,10 +91,6 @@ class Joiner : Code {
   }
 
  private:
-  static bool is_in(const LaunchDescription::Loop& loop, std::size_t phase) {
-    return std::cmp_less_equal(loop.first, phase) && std::cmp_less(phase, loop.end);
-  }
-
   void lay_out_workspace() {
     whole_.counter_count = formula(tickets::line_words * (std::ssize(shares_) + 1));
     const auto take_counters = [&](const Formula& count) {
@@ -129,7 +125,7 @@ class Joiner : Code {
       Formula own = formula(Op::maximum, share.ctas, formula(1));
       widest = widest + own;
       for (const LaunchDescription::Loop& loop : launch_.loops)
-        if (is_in(loop, index)) own = own * trips_of(loop);
+        if (holds(loop, index)) own = own * trips_of(loop);
       all = all + own;
       llvm::append_range(whole_.requirements, share.own.requirements);
       whole_.dependent &= share.own.dependent;

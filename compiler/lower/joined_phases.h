@@ -9,6 +9,7 @@
 // its CTAs are resident.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "compiler/dialect/raster.h"
@@ -17,6 +18,10 @@ namespace kiln::compiler {
 
 /// What a worker keeps in shared memory behind the phases' own: its ticket, and the address of tensor memory.
 inline constexpr int worker_shared_bytes = 16;
+
+inline bool holds(const LaunchDescription::Loop& loop, std::size_t phase) {
+  return std::cmp_less_equal(loop.first, phase) && std::cmp_less(phase, loop.end);
+}
 
 /// Our tile at place `p` of our axis needs those at each place `q` of theirs for which `q * their_pitch` lies
 /// from `p * our_pitch + low` to `p * our_pitch + high`.

@@ -3,6 +3,7 @@
 #include "compiler/analysis/fingerprint.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/launch.h"
+#include "compiler/lower/joined_phases.h"
 #include "compiler/phases/cut.h"
 #include "compiler/phases/saved_values.h"
 #include "runtime/interface.h"
@@ -101,7 +102,7 @@ void add_phases(Sequence& sequence, Unit& unit, const Signature& signature, cons
 std::vector<const LaunchDescription::Loop*> Sequence::loops_around(int phase) const {
   std::vector<const LaunchDescription::Loop*> around;
   for (const LaunchDescription::Loop& loop : whole.loops)
-    if (loop.first <= phase && phase < loop.end) around.push_back(&loop);
+    if (holds(loop, phase)) around.push_back(&loop);
   return around;
 }
 

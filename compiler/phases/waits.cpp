@@ -119,9 +119,6 @@ Touches touches_of(tile::KernelOp kernel) {
 }
 
 std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, ArrayRef<LaunchDescription::Loop> loops) {
-  const auto holds = [](const LaunchDescription::Loop& loop, int phase) {
-    return loop.first <= phase && phase < loop.end;
-  };
   const auto share_a_loop = [&](int one, int other) {
     return llvm::any_of(loops, [&](const auto& loop) { return holds(loop, one) && holds(loop, other); });
   };

@@ -11,11 +11,6 @@ namespace {
 
 using Term = Splice::Term;
 
-Term append(Splice& splice, Operation* op, Value replaced = {}, Term replacement = 0) {
-  const auto term = [&](Value operand) { return operand == replaced ? replacement : splice.input(operand); };
-  return splice.append(node_of(op).chain, llvm::map_to_vector(op->getOperands(), term));
-}
-
 Shape domain_of(Operation* op) {
   Shape domain;
   for (const Value operand : op->getOperands()) domain = broadcast_shape(domain, shape_of(operand)).value();
@@ -52,7 +47,7 @@ LogicalResult fuse(Operation* producer, Operation* user, Node node, std::string_
                    PatternRewriter& rewriter) {
   Splice splice;
   SmallVector<Value> operands;
-  const Term result = append(splice, user, producer->getResult(0), append(splice, producer));
+  const Term result = splice.append(user, producer->getResult(0), splice.append(producer));
   if (mlir::failed(splice.finish(result, node, operands))) return too_long(producer, user, rewrite);
   fired(user, rewrite);
   return replace(producer, user, node, operands, rewriter);
@@ -150,16 +145,6 @@ LogicalResult rows_into(User user, PatternRewriter& rewriter) {
   });
 }
 
-/// The result of `op`, which has an epilogue, in terms of `sum`.
-Term append_epilogue(Splice& splice, Operation* op, Term sum) {
-  const Node node = node_of(op);
-  if (node.chain.empty()) return size_of(node.dtype) < 4 ? splice.step(Function::cast, node.dtype, sum) : sum;
-  SmallVector<Term> inputs{sum};
-  for (const Value extra : op->getOperands().drop_front(node.own_operands()))
-    inputs.push_back(splice.input(extra));
-  return splice.append(node.chain, inputs);
-}
-
 template <class Producer>
 LogicalResult pointwise_into_epilogue(PointwiseOp user, PatternRewriter& rewriter) {
   return for_producers<Producer>(user, "fuse-epilogues", [&](Operation* producer) {
@@ -171,7 +156,7 @@ LogicalResult pointwise_into_epilogue(PointwiseOp user, PatternRewriter& rewrite
     }
     Splice splice;
     const Term sum = splice.input(own);
-    const Term result = append(splice, user, own, append_epilogue(splice, producer, sum));
+    const Term result = splice.append(user, own, splice.append_epilogue(producer, sum));
     Node node = node_of(producer);
     node.dtype = dtype_of(user);
     SmallVector<Value> operands(producer->getOperands().take_front(node.own_operands()));
@@ -222,7 +207,7 @@ class RangedEpilogue {
 
     Splice splice;
     const Term sum = splice.input(dot_);
-    const Term product = append_epilogue(splice, dot_, sum);
+    const Term product = splice.append_epilogue(dot_, sum);
     Term result = product;
     for (const Branch& branch : branches_) {
       const auto pieces = llvm::map_to_vector(branch, [](const Part* part) { return part->piece; });

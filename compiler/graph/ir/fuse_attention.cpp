@@ -228,12 +228,9 @@ struct Attention {
       return is_constant(value) ? unfolded(splice, mover, constant_of(value), budget) : splice.input(value);
     };
     const Term sum = splice.input(first);
-    SmallVector<Term> inputs{sum};
-    for (const Value extra : first.getExtras()) inputs.push_back(term(of(first, extra)));
-    const Chain epilogue = node_of(first).chain;
-    const Term rounded = epilogue.empty() ? splice.step(Function::cast, dtype_of(first), sum)
-                                          : splice.append(epilogue, inputs);
-    inputs.clear();
+    const Term rounded =
+        splice.append_epilogue(first, sum, [&](Value extra) { return term(of(first, extra)); });
+    SmallVector<Term> inputs;
     for (const Value input : rows.getInputs()) inputs.push_back(input == product ? rounded : term(input));
     Chain chain = node_of(rows).chain;
     chain.resize(std::max<std::int64_t>(softmax.scores + 1 - std::ssize(inputs), 0));
@@ -264,10 +261,7 @@ LogicalResult join_mask(ReduceOp rows, PatternRewriter& rewriter) {
       node.numbers != Shape{std::ssize(node.shape) - 1})
     return failure();
   Splice splice;
-  const auto input = [&](Value value) { return splice.input(value); };
-  const Term scores = splice.append(node_of(masked).chain, llvm::map_to_vector(masked.getInputs(), input));
-  const auto term = [&](Value value) { return value == lists[0] ? scores : input(value); };
-  const Term weights = splice.append(node.chain, llvm::map_to_vector(rows.getInputs(), term));
+  const Term weights = splice.append(rows, lists[0], splice.append(masked));
   SmallVector<Value> operands;
   if (mlir::failed(splice.finish(weights, node, operands))) return failure();
   node.shape = shape_of(masked);

@@ -122,6 +122,20 @@ Splice::Term Splice::append(const Chain& chain, ArrayRef<Term> inputs) {
   return terms.back();
 }
 
+Splice::Term Splice::append(Operation* op, Value replaced, Term replacement) {
+  const auto term = [&](Value operand) { return operand == replaced ? replacement : input(operand); };
+  return append(node_of(op).chain, llvm::map_to_vector(op->getOperands(), term));
+}
+
+Splice::Term Splice::append_epilogue(Operation* op, Term sum, llvm::function_ref<Term(Value)> extra) {
+  const Node node = node_of(op);
+  if (node.chain.empty()) return size_of(node.dtype) < 4 ? step(Function::cast, node.dtype, sum) : sum;
+  SmallVector<Term> inputs{sum};
+  for (const Value operand : op->getOperands().drop_front(node.own_operands()))
+    inputs.push_back(extra ? extra(operand) : input(operand));
+  return append(node.chain, inputs);
+}
+
 LogicalResult Splice::finish(Term result, Node& node, SmallVector<Value>& operands,
                              std::optional<Term> first) const {
   std::vector<Term> inputs;

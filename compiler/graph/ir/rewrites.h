@@ -113,6 +113,10 @@ class Splice {
   Term input(Value value);
   Term step(Function function, DType dtype, ArrayRef<Term> arguments);
   Term append(const Chain& chain, ArrayRef<Term> inputs);
+  /// The chain of `op` on its operands, with `replacement` for one of them.
+  Term append(Operation* op, Value replaced = {}, Term replacement = 0);
+  /// The result of `op`, which has an epilogue, in terms of `sum`. `extra` stands in for `input`.
+  Term append_epilogue(Operation* op, Term sum, llvm::function_ref<Term(Value)> extra = nullptr);
 
   /// Puts what `result` needs into `node` and `operands`, in an order that depends only on what it computes.
   /// `first` becomes input 0, and is no operand. Fails if that is more than one kernel should hold.
