@@ -55,7 +55,7 @@ include(graph/graph.cmake)
 
 # The product. Each file in stock/ includes a kernel from kernels/ and registers it.
 file(GLOB stock_kernels CONFIGURE_DEPENDS stock/*.cpp)
-add_library(kiln SHARED jit/copy_kernel.cpp jit/former.cpp jit/timeline.cpp ${stock_kernels})
+add_library(kiln SHARED jit/built_program.cpp jit/copy_kernel.cpp jit/former.cpp jit/timeline.cpp ${stock_kernels})
 add_library(Kiln::kiln ALIAS kiln)
 target_link_libraries(kiln PRIVATE kiln_source_files)
 target_link_libraries(kiln PUBLIC kiln_compiler_headers PRIVATE kiln_compiler kiln_graph kiln_graph_ir

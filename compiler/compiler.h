@@ -38,6 +38,7 @@ struct Parameter {
   std::string name;  ///< Any text.
   Access access = Access::in;
   std::vector<std::string> sizes;  ///< Declared names, or none. Sizes of one name are equal at every launch.
+  std::optional<int> storage;      ///< As in `Declaration`.
 };
 
 struct Signature {

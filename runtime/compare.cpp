@@ -16,7 +16,10 @@
 namespace kiln {
 namespace {
 
-constexpr std::int64_t least_samples = 256;
+// A slow reference gives the fewer samples.
+constexpr std::int64_t least_samples = 32;
+constexpr std::int64_t usual_samples = 256;
+constexpr double usual_seconds = 0.25;
 constexpr std::int64_t most_samples = std::int64_t{1} << 24;
 constexpr std::size_t most_suspects = 64;
 
@@ -61,19 +64,21 @@ class RootMeanSquare {
   double count_ = 0;
 };
 
-/// Of up to 64 elements in the row of `at`. A row's errors follow its own values, which may be far larger
-/// than the others, as the first rows of causal attention are.
-double row_scale(const Tensor& tensor, Coordinates at,
-                 const std::function<double(const Coordinates&)>& value) {
-  if (tensor.rank < 2) return 0;
+/// Up to 64 elements in the row of `at`. A row's errors follow its own values, which may be far larger than
+/// the others, as the first rows of causal attention are.
+std::vector<Coordinates> row_of(const Tensor& tensor, const Coordinates& at) {
+  if (tensor.rank < 2) return {};
   const std::int64_t length = tensor.sizes[tensor.rank - 1];
-  const std::int64_t count = std::min<std::int64_t>(length, 64);
-  RootMeanSquare typical;
-  for (std::int64_t i = 0; i < count; ++i) {
-    at[tensor.rank - 1] = i * length / count;
-    typical.add(value(at));
-  }
-  return typical.value();
+  std::vector<Coordinates> row(std::min<std::int64_t>(length, 64), at);
+  for (std::int64_t i = 0; i < std::ssize(row); ++i) row[i][tensor.rank - 1] = i * length / std::ssize(row);
+  return row;
+}
+
+std::vector<double> values_at(std::span<const Coordinates> places,
+                              const std::function<double(const Coordinates&)>& value) {
+  std::vector<double> values(places.size());
+  parallel_for(places.size(), [&](std::size_t i) { values[i] = value(places[i]); });
+  return values;
 }
 
 /// Calls `visit(first position, length)` on several threads, for runs along the last dimension that cover
@@ -124,16 +129,17 @@ Comparison compare(const HostArray& actual, const std::function<double(const Coo
   const Stopwatch watch;
   std::vector<double> values;
   do {
-    constexpr std::int64_t group = 16;
     const std::int64_t begin = std::ssize(values);
-    const std::int64_t end = std::min(wanted, std::max(least_samples, begin + begin / 2));
+    const std::int64_t group = begin < usual_samples ? 1 : 16;
+    const std::int64_t end = std::min(wanted, begin + std::max(least_samples, begin / 2));
     values.resize(end);
     parallel_for((end - begin + group - 1) / group, [&](std::size_t index) {
       const std::int64_t first = begin + static_cast<std::int64_t>(index) * group;
       for (std::int64_t i = first; i < std::min(end, first + group); ++i)
         values[i] = expected(tensor.position(spread[i]));
     });
-  } while (std::ssize(values) < wanted && watch.seconds() < seconds);
+  } while (std::ssize(values) < wanted &&
+           watch.seconds() < std::max(seconds, std::ssize(values) < usual_samples ? usual_seconds : 0));
 
   RootMeanSquare all;
   for (const double value : values) all.add(value);
@@ -143,7 +149,12 @@ Comparison compare(const HostArray& actual, const std::function<double(const Coo
     const auto fits = [&](double typical) {
       return close(tensor.dtype, actual[at], value, tolerance, typical);
     };
-    if (fits(scale) || (tolerance > 0 && result.wrong == 0 && fits(row_scale(tensor, at, expected)))) return;
+    if (fits(scale)) return;
+    if (tolerance > 0 && result.wrong == 0) {
+      RootMeanSquare row;
+      for (const double other : values_at(row_of(tensor, at), expected)) row.add(other);
+      if (fits(row.value())) return;
+    }
     if (result.wrong++ > 0) return;
     result.first_wrong =
         fmt::format("({}) is {:.7g} and should be {:.7g}",
@@ -151,8 +162,9 @@ Comparison compare(const HostArray& actual, const std::function<double(const Coo
   };
   result.checked = std::ssize(values);
   for (std::int64_t i = 0; i < result.checked; ++i) judge(tensor.position(spread[i]), values[i]);
-  if (result.checked < result.count && result.wrong == 0)
-    for (const Coordinates& at : suspects_of(actual)) judge(at, expected(at));
+  if (result.checked == result.count || result.wrong > 0) return result;
+  const std::vector<Coordinates> suspects = suspects_of(actual);
+  for (std::size_t i = 0; const double value : values_at(suspects, expected)) judge(suspects[i++], value);
   return result;
 }
 
@@ -178,8 +190,10 @@ bool agree(const HostArray& a, const HostArray& b, double tolerance) {
       // Most elements have the same bits even where the sums ran in another order.
       const std::byte* own = left + (i * tensor.strides[last] * bytes);
       if (std::equal(own, own + bytes, right + (i * b.tensor().strides[last] * bytes))) continue;
-      if (!fits(scale) && !fits(row_scale(tensor, at, [&](const Coordinates& other) { return b[other]; })))
-        same = false;
+      if (fits(scale)) continue;
+      RootMeanSquare row;
+      for (const Coordinates& other : row_of(tensor, at)) row.add(b[other]);
+      if (!fits(row.value())) same = false;
     }
   });
   return same;

@@ -22,18 +22,23 @@ namespace {
       fmt::format("cannot {} {}: {}", verb, path.string(), std::generic_category().message(error)));
 }
 
-/// Closes `descriptor`, and returns 0 or the error.
-int write_all(int descriptor, std::string_view contents) {
-  int error = 0;
-  while (!contents.empty() && error == 0) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written >= 0) {
-      contents.remove_prefix(written);
-    } else if (errno != EINTR) {
-      error = errno;
-    }
+/// Closes `descriptor`.
+void write_all(int descriptor, const std::filesystem::path& path,
+               const std::function<void(const Sink&)>& produce) {
+  if (descriptor < 0) fail("write", path, errno);
+  try {
+    produce([&](std::string_view piece) {
+      while (!piece.empty()) {
+        const ssize_t written = write(descriptor, piece.data(), piece.size());
+        if (written < 0 && errno != EINTR) fail("write", path, errno);
+        if (written > 0) piece.remove_prefix(written);
+      }
+    });
+  } catch (...) {
+    close(descriptor);
+    throw;
   }
-  return close(descriptor) != 0 && error == 0 ? errno : error;
+  if (close(descriptor) != 0) fail("write", path, errno);
 }
 
 }  // namespace
@@ -63,14 +68,15 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents, unsigned mode) {
+  write_file(path, [&](const Sink& write) { write(contents); }, mode);
+}
+
+void write_file(const std::filesystem::path& path, const std::function<void(const Sink&)>& produce,
+                unsigned mode) {
   struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
-    const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    if (const int error = descriptor < 0 ? errno : write_all(descriptor, contents))
-      fail("write", path, error);
-    return;
-  }
+  if (exists && !S_ISREG(status.st_mode))
+    return write_all(open(path.c_str(), O_WRONLY | O_CLOEXEC), path, produce);
   if (exists && access(path.c_str(), W_OK) != 0) fail("write", path, errno);
   std::error_code unresolved;
   std::filesystem::path target = std::filesystem::canonical(path, unresolved);
@@ -81,11 +87,12 @@ void write_file(const std::filesystem::path& path, std::string_view contents, un
   const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0) fail("write", path, errno);
   if (exists) fchmod(descriptor, status.st_mode & 0777);
-  int error = write_all(descriptor, contents);
-  if (error == 0 && rename(draft.c_str(), target.c_str()) != 0) error = errno;
-  if (error != 0) {
+  try {
+    write_all(descriptor, path, produce);
+    if (rename(draft.c_str(), target.c_str()) != 0) fail("write", path, errno);
+  } catch (...) {
     unlink(draft.c_str());
-    fail("write", path, error);
+    throw;
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,11 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit = std
 /// Replaces the file in one step, so that a reader or a crash finds the old contents or the new. A link is
 /// followed, and a pipe or a device is written in place. `mode` applies to a new file. Throws `UserError`.
 void write_file(const std::filesystem::path& path, std::string_view contents, unsigned mode = 0666);
+
+using Sink = std::function<void(std::string_view)>;
+/// The same for contents that come in pieces.
+void write_file(const std::filesystem::path& path, const std::function<void(const Sink&)>& produce,
+                unsigned mode = 0666);
 
 /// `text` in single quotes for a message: cut if it is long, with control characters escaped.
 std::string in_quotes(std::string_view text);

@@ -22,7 +22,9 @@ std::int64_t leaf(const Formula::Step& step, std::span<const Argument> arguments
   return (step.op == Op::size ? argument.tensor.sizes : argument.tensor.strides)[step.dimension];
 }
 
-std::int64_t combine(Op op, std::int64_t left, std::int64_t right) {
+}  // namespace
+
+std::int64_t Formula::combine(Op op, std::int64_t left, std::int64_t right) {
   std::int64_t result = 0;
   bool overflow = false;
   switch (op) {
@@ -38,8 +40,6 @@ std::int64_t combine(Op op, std::int64_t left, std::int64_t right) {
     throw UserError("the arguments are too large: a number computed from them does not fit in 64 bits");
   return result;
 }
-
-}  // namespace
 
 std::int64_t Formula::evaluate(std::span<const Argument> arguments, int resident) const {
   if (steps.empty()) return 0;

@@ -20,6 +20,7 @@ struct Interface {
     std::string name;
     bool is_tensor = true;
     bool written = false;
+    int storage = -1;  ///< Those with the same number may overlap, unless it is -1.
   };
   std::string kernel;
   std::vector<Parameter> parameters;

@@ -46,7 +46,7 @@ LoadedKernel::Shared measure(std::span<const LoadedKernel> kernels, const Launch
 }  // namespace
 
 Launcher::Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchDescription description,
-                   Interface interface)
+                   Interface interface, std::span<const Binary> first_steps)
     : device_(std::move(device)),
       pool_(WorkspacePool::of(device_)),
       description_(std::move(description)),
@@ -64,7 +64,9 @@ Launcher::Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchD
   Binary part = binary;
   for (const LaunchDescription::Step& step : description_.steps) {
     part.entry = step.entry;
-    kernels_.emplace_back(*device_, *pool_, part, step.launch, interface_);
+    kernels_.emplace_back(*device_, *pool_,
+                          kernels_.size() < first_steps.size() ? first_steps[kernels_.size()] : part,
+                          step.launch, interface_);
   }
 }
 
@@ -74,6 +76,8 @@ void Launcher::check_overlap(std::span<const Argument> arguments) const {
     if (!parameters[output].written) continue;
     for (int other = 0; other < std::ssize(arguments); ++other) {
       if (other == output || !parameters[other].is_tensor) continue;
+      if (parameters[output].storage >= 0 && parameters[output].storage == parameters[other].storage)
+        continue;
       if (!overlap(arguments[output].tensor, arguments[other].tensor)) continue;
       const bool in_place = std::ranges::count(description_.in_place, std::pair(output, other)) > 0;
       if (in_place && same_view(arguments[output].tensor, arguments[other].tensor)) continue;
@@ -93,6 +97,11 @@ std::size_t Launcher::workspace_bytes(std::span<const Argument> arguments) const
 }
 
 void Launcher::check(std::span<const Argument> arguments) const {
+  check_sizes(arguments);
+  check_overlap(arguments);
+}
+
+void Launcher::check_sizes(std::span<const Argument> arguments) const {
   if (is_plain()) {
     kernels_[0].check(arguments);
   } else {
@@ -104,7 +113,6 @@ void Launcher::check(std::span<const Argument> arguments) const {
       kernels_[step].check_numbers(all.view());
     });
   }
-  check_overlap(arguments);
 }
 
 void Launcher::launch(std::span<const Argument> arguments, Workspace& workspace) const {

@@ -12,13 +12,16 @@ namespace kiln {
 /// One program, loaded on one device. May be called from several threads at once.
 class Launcher {
  public:
+  /// The first steps may have binaries of their own.
   Launcher(std::shared_ptr<Device> device, const Binary& binary, LaunchDescription description,
-           Interface interface);
+           Interface interface, std::span<const Binary> first_steps = {});
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
 
   /// Throws `UserError` if `arguments`, which have passed `Interface::check`, break a requirement or overlap.
   void check(std::span<const Argument> arguments) const;
+  /// The part of `check` that needs no pointers.
+  void check_sizes(std::span<const Argument> arguments) const;
 
   /// `arguments` have passed `check`, or are copies of such. Allocates nothing unless the workspace must
   /// grow. The launch is not dependent if one that may still be running writes an `unchanging` argument.

@@ -1,5 +1,7 @@
 #include "runtime/notice.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -21,6 +23,23 @@ void notify_once(const std::string& message) {
 
 void log_event(const std::string& message) {
   if (const std::string level = environment("KILN_LOG"); !level.empty() && level != "0") print(message);
+}
+
+void show_progress(const std::string& what, std::size_t done, std::size_t total) {
+  if (!isatty(STDERR_FILENO)) return;
+  done < total ? std::fprintf(stderr, "\rkiln: %s %zu/%zu\033[K", what.c_str(), done, total)
+               : std::fputs("\r\033[K", stderr);
+}
+
+ProgressLine::~ProgressLine() {
+  if (shown_) show_progress(what_, total_, total_);
+}
+
+void ProgressLine::advance() {
+  const std::size_t done = ++done_;
+  if (watch_.seconds() < 1) return;
+  shown_ = true;
+  show_progress(what_, done, total_);
 }
 
 std::string environment(const char* name) {

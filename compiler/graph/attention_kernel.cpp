@@ -35,6 +35,13 @@ void bind_attention(Binder& binder, DType precision) {
   recipe.own = static_cast<int>(own);
   recipe.undefined = static_cast<Undefined>(node.numbers[1]);
   recipe.scores = node.scores;
+  // The softmax multiplies each score anyway.
+  if (node.scores.size() == 1 && node.scores[0].function == Function::multiply &&
+      node.scores[0].dtype == fp32 && node.scores[0].arguments == std::vector{0, 1} &&
+      binder.single_value(3) > 0) {
+    recipe.norm = static_cast<double>(binder.single_value(3).value_or(1));
+    recipe.scores.clear();
+  }
   const int m = binder.rank() - 3, n = m + 1, e = m + 2;
   binder.add_tensor(0, Access::in, {m}, depths[0]);
   binder.add_tensor(1, Access::in, {n}, depths[1]);
@@ -47,10 +54,10 @@ void bind_attention(Binder& binder, DType precision) {
 
 void write_attention(const Writer& writer) {
   const Recipe& recipe = writer.recipe;
-  const Axis d = axis(input(0).fixed_size(-1), "d"), e = axis(input(2).fixed_size(-1), "e");
+  const Axis d = axis(writer.input(0).fixed_size(-1), "d"), e = axis(writer.input(2).fixed_size(-1), "e");
   writer.over(recipe.rank - 2, 1, [&](const Indices& row, std::span<const Axis> axes) {
-    const Tile queries = cast(writer.load(0, row, {d}), input(1).dtype());
-    attending::OnlineSoftmax softmax(axes[0], e, 1);
+    const Tile queries = cast(writer.load(0, row, {d}), writer.input(1).dtype());
+    attending::OnlineSoftmax softmax(axes[0], e, recipe.norm);
     for (const auto n : softmax.splitting(reduction(writer.size(recipe.rank - 2)))) {
       const Indices at = with(with(row, n), e);
       Terms scores(recipe.scores, recipe.own - 2, [&](int i) { return writer.load(i + 2, at); });

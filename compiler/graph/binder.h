@@ -40,7 +40,7 @@ void bind_attention(Binder& binder, DType precision);
 void bind_window(Binder& binder, DType precision);
 void bind_gather(Binder& binder);
 /// Also a bag.
-void bind_take(Binder& binder);
+void bind_take(Binder& binder, bool any_size);
 void bind_scatter(Binder& binder);
 /// A scan or a sort.
 void bind_row(Binder& binder);

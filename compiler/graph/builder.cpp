@@ -11,6 +11,7 @@ namespace kiln::graph {
 namespace {
 
 std::string line_of(const std::source_location& here) {
+  if (here.line() == 0) return "graph";
   const std::string_view file = here.file_name();
   return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), here.line());
 }
@@ -79,6 +80,7 @@ std::optional<Number> Builder::uniform_value(const Value& value) {
   const ConstantPointer& constant = node_of(value).constant;
   if (!constant || count_of(constant->shape()) == 0 || count_of(constant->shape()) > longest)
     return std::nullopt;
+  value.builder_->trail().read(constant);
   const std::vector<Number> all = constant->value().values();
   return std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0]) : std::nullopt;
 }
@@ -228,6 +230,13 @@ Value Graph::constant(const Tensor& host, Here here) {
   if (!is_supported(host.dtype)) call->refuse("a graph cannot hold {}", kiln::name_of(host.dtype));
   if (!host.data && host.count() > 0) call->refuse("{} has a null pointer", host.str());
   return call->add(Constant::of(HostTensor::around(host).packed()));
+}
+
+Value Graph::constant(const Value& other, Here here) {
+  const Builder::Call call(builder(), "constant", here);
+  const ConstantPointer constant = Builder::node_of(other).constant;
+  if (!constant) call->refuse("{} is no constant", type_of(other));
+  return call->add(constant);
 }
 
 Value Graph::constant(DType dtype, const Shape& shape, const std::vector<double>& values, Here here) {

@@ -26,7 +26,8 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
   };
 
   [[nodiscard]] Listing specialize(std::span<const Shape> /*shapes*/,
-                                   const std::map<int, HostTensor>& /*values*/) const override {
+                                   const std::map<int, HostTensor>& /*values*/,
+                                   bool /*any_size*/) const override {
     return listing;
   }
 
@@ -67,7 +68,10 @@ class Builder final : public Source, public std::enable_shared_from_this<Builder
   /// Refuses a table that is computed on the host, if it has too many entries.
   void check_table(std::int64_t entries) const;
 
+  Trail& trail() { return listing.trail; }
+
   Listing listing;
+  bool any_size = false;  ///< The nodes will also serve other sizes.
   std::string label;
   std::string origin;  ///< If set, it opens each message in place of the file and the line.
 

@@ -14,6 +14,7 @@ namespace {
 constexpr std::int64_t largest_literal = 64;
 /// Bounds the recursion of `value` and of the destructor.
 constexpr int deepest = 64;
+constexpr int oldest = 256;
 
 std::string hashed(const std::string& text) {
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
@@ -73,10 +74,20 @@ ConstantPointer Constant::finished(const std::shared_ptr<Constant>& constant, st
   for (const ConstantPointer& operand : constant->operands_) {
     recipe.append(" ").append(operand->key());
     constant->depth_ = std::max(constant->depth_, operand->depth_ + 1);
+    constant->ancestry_ = std::max(constant->ancestry_, operand->ancestry_ + 1);
+    constant->form_ =
+        (constant->form_ + operand->form_ + static_cast<int>(constant->node_.kind)) * 0x9E3779B97F4A7C15;
   }
   const bool small = count_of(constant->shape()) <= largest_literal &&
                      std::ranges::all_of(constant->operands_, &Constant::is_literal);
-  if (small) return of(constant->value());
+  if (small) {
+    const auto literal = std::make_shared<Constant>(*of(constant->value()));
+    if (constant->ancestry_ > oldest) return literal;
+    literal->origin_ = constant;
+    literal->ancestry_ = constant->ancestry_;
+    literal->form_ = constant->form_;
+    return literal;
+  }
   constant->key_ = hashed(recipe);
   if (constant->depth_ > deepest) {
     constant->value_ = constant->value();

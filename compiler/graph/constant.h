@@ -32,6 +32,11 @@ class Constant {
   [[nodiscard]] const Node& node() const { return node_; }
   [[nodiscard]] std::span<const ConstantPointer> operands() const { return operands_; }
 
+  /// The same constant with its `node` and `operands`, which a literal has given up.
+  [[nodiscard]] const Constant& origin() const { return origin_ ? *origin_ : *this; }
+  /// A hash of the steps that made it, without their sizes and values.
+  [[nodiscard]] std::uint64_t form() const { return form_; }
+
   /// Whether it has few elements, and they are at hand.
   [[nodiscard]] bool is_literal() const;
 
@@ -47,7 +52,10 @@ class Constant {
   Transform function_;
   std::optional<Levels> levels_;
   HostTensor value_;
+  ConstantPointer origin_;
   int depth_ = 0;
+  int ancestry_ = 0;  ///< The depth with all origins.
+  std::uint64_t form_ = 0;
   std::string key_;
 };
 

@@ -53,23 +53,27 @@ std::string explanation_of(const Executable& executable) {
   std::string text;
   for (const Port& port : executable.inputs) text += fmt::format("input {}\n", port.str());
   for (const Port& port : executable.outputs) text += fmt::format("output {}\n", port.str());
-  text += text_of(executable.report) + "plan:\n";
+  text += text_of(executable.draft.report) + "plan:\n";
   for (std::size_t i = 0; i < executable.launches.size(); ++i) {
     const Launch& launch = executable.launches[i];
-    text += fmt::format("  {}: {}\n     kernel {}, {}", i, launch.summary, executable.kernel_numbers[i],
-                        launch.kernel.declaration().name);
+    std::vector<std::string> phases;
+    for (const int task : executable.draft.layout.launches[i])
+      phases.push_back(summary_of(executable.draft.layout.tasks[task]));
+    text += fmt::format("  {}: {}\n     kernel {}, {}", i, fmt::join(phases, "\n   + "),
+                        executable.kernel_numbers[i], launch.kernel.declaration().name);
     text += launch.nodes.empty() ? "\n" : fmt::format("; holds {}\n", name_list(launch.nodes, 64));
   }
   const std::set<int> kernels(executable.kernel_numbers.begin(), executable.kernel_numbers.end());
-  return text + fmt::format("buffers: {} bytes\nkernels: {}\nlaunches: {}\n", executable.layout.scratch_bytes,
-                            kernels.size(), executable.launches.size());
+  return text + fmt::format("buffers: {} bytes\nkernels: {}\nlaunches: {}\n",
+                            executable.draft.layout.scratch_bytes, kernels.size(),
+                            executable.launches.size());
 }
 
-std::string graphviz_of(const Executable& executable, Plan::Stage stage) {
-  const Listing& listing = stage == Plan::Stage::before ? executable.before : executable.after;
+std::string graphviz_of(const Draft& draft, std::span<const Port> outputs, Plan::Stage stage) {
+  const Listing& listing = stage == Plan::Stage::before ? draft.before : draft.after;
   std::map<const Node*, std::size_t> launches;
-  for (std::size_t i = 0; i < executable.layout.tasks.size(); ++i)
-    launches[executable.layout.tasks[i].node] = i;
+  for (std::size_t i = 0; i < draft.layout.launches.size(); ++i)
+    for (const int task : draft.layout.launches[i]) launches[draft.layout.tasks[task].node] = i;
   const std::vector<bool> needed = listing.needed_by(listing.outputs);
   std::string text = "digraph model {\n  node [shape=box];\n";
   for (std::size_t i = 0; i < listing.nodes.size(); ++i) {
@@ -88,7 +92,7 @@ std::string graphviz_of(const Executable& executable, Plan::Stage stage) {
   }
   for (std::size_t i = 0; i < listing.outputs.size(); ++i) {
     text += fmt::format("  out{0} [label=\"output\\n{1}\", shape=ellipse];\n  n{2} -> out{0};\n", i,
-                        escaped(name_list({&executable.outputs[i].name, 1})), listing.outputs[i]);
+                        escaped(name_list({&outputs[i].name, 1})), listing.outputs[i]);
   }
   return text + "}\n";
 }

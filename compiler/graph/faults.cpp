@@ -34,9 +34,11 @@ std::string math_fault(const Node& node, std::span<const Node> operands) {
     const Shape& b = operands[1].shape;
     if (a.size() < 2 || b.size() < 2 || a.back() != b.end()[-2]) return "the inner sizes differ";
     domain = broadcast_shape({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
-    if (domain) domain->insert(domain->end(), {a.end()[-2], b.back()});
+    if (node.parts() < 1 || b.back() % node.parts() != 0 || (node.parts() > 1 && node.chain.empty()))
+      return "parts must divide the columns, and need a chain";
+    if (domain) domain->insert(domain->end(), {a.end()[-2], b.back() / node.parts()});
     if (domain != node.shape) return "the result must have the product's shape";
-    types.push_back(node.dtype);
+    types.assign(node.parts(), node.dtype);
     operands = operands.subspan(2);
   }
   for (const Node& operand : operands) {
@@ -45,7 +47,7 @@ std::string math_fault(const Node& node, std::span<const Node> operands) {
   }
   if (!domain) return "the operands do not broadcast";
   Shape reduced = *domain;
-  for (const std::int64_t axis : node.numbers) {
+  for (const std::int64_t axis : node.kind == Kind::reduce ? node.numbers : Shape()) {
     if (axis < 0 || axis >= std::ssize(reduced)) return "an axis is out of range";
     reduced[axis] = 1;
   }

@@ -31,7 +31,8 @@ target_compile_options(kiln_graph_ir PRIVATE -O1 -Wno-deprecated-declarations)
 target_precompile_headers(kiln_graph_ir PRIVATE graph/ir/dialect.h)
 set_source_files_properties(${graph_data} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-file(GLOB graph_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} graph/*.cpp graph/onnx/*.cpp)
+file(GLOB graph_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} graph/*.cpp graph/onnx/*.cpp
+  graph/ranges/*.cpp)
 list(REMOVE_ITEM graph_sources ${graph_data})
 add_library(kiln_graph OBJECT ${graph_sources})
 target_link_libraries(kiln_graph PUBLIC kiln_compiler_headers fmt::fmt kiln_onnx)

@@ -26,7 +26,7 @@ Indices selected(const Writer& writer, int tensor, int count, const Indices& at,
   for (int i = 0; i < count; ++i) loaded.push_back(writer.load(i + 1, at, entry));
   Indices all = writer.indices(tensor, at);
   for (int i = 0; i < count; ++i)
-    all.emplace_back(where(loaded[i] < 0, loaded[i] + input(tensor).size(i - count), loaded[i]));
+    all.emplace_back(where(loaded[i] < 0, loaded[i] + writer.input(tensor).size(i - count), loaded[i]));
   return all;
 }
 
@@ -68,7 +68,7 @@ void bind_gather(Binder& binder) {
   binder.add_rest(2);
 }
 
-void bind_take(Binder& binder) {
+void bind_take(Binder& binder, bool any_size) {
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Node& node = *task.node;
   const std::size_t own = node.own_operands();
@@ -89,8 +89,8 @@ void bind_take(Binder& binder) {
     views.push_back(view.broadcast_to(node.shape));
   }
   arrange_for_tiles(views);
-  if (bag && entries[0] <= most_unrolled && binder.single_value(own - 2) == 0 &&
-      binder.single_value(own - 1) == entries[0])
+  if (bag && !any_size && entries[0] <= most_unrolled && binder.single_value(own - 2) == 0 &&
+      binder.single_value(own - 1) >= entries[0])
     recipe.depth = static_cast<int>(entries[0]);
   for (std::size_t i = 0; i < own; ++i) {
     // The first index gives the number of entries.
@@ -125,7 +125,7 @@ void bind_row(Binder& binder) {
 
 void write_take(const Writer& writer) {
   writer.over(writer.recipe.rank, 2, [&](const Indices& at, auto) {
-    writer.finish(at, element(input(0), selected(writer, 0, writer.recipe.own - 1, at)));
+    writer.finish(at, element(writer.input(0), selected(writer, 0, writer.recipe.own - 1, at)));
   });
 }
 
@@ -134,18 +134,19 @@ void write_bag(const Writer& writer) {
   const int count = (recipe.own - 3) / 2;
   // An image of integers is interpolated with float weights.
   const bool has_real_weights =
-      recipe.parameters[count + 1].access == Access::in && is_float(input(count + 1).dtype());
-  const Step join{*recipe.join, has_real_weights ? fp32 : input(0).dtype()};
+      recipe.parameters[count + 1].access == Access::in && is_float(writer.input(count + 1).dtype());
+  const Step join{*recipe.join, has_real_weights ? fp32 : writer.input(0).dtype()};
   writer.over(recipe.rank, 2, [&](const Indices& at, std::span<const Axis> axes) {
     Tile total = identity(join.function, join.dtype, axes);
     const auto with_entry = [&](const Tile& entry) {
       Tile weight = writer.load(count + 1, at, {entry});
       for (int i = 1; i < count; ++i) weight *= writer.load(count + 1 + i, at, {entry});
-      return compute(join, {total, weight * element(input(0), selected(writer, 0, count, at, {entry}))});
+      return compute(join,
+                     {total, weight * element(writer.input(0), selected(writer, 0, count, at, {entry}))});
     };
     const auto bound = [&](int side) {
       const Tile given = writer.load(recipe.own - 2 + side, at);
-      const Tile entries = input(1).size(-1);
+      const Tile entries = writer.input(1).size(-1);
       return cast(max(min(where(given < 0, given + entries, given), entries), 0), int32);
     };
     const auto varies = [&](int side) {
@@ -167,7 +168,7 @@ void write_bag(const Writer& writer) {
 void write_scatter(const Writer& writer) {
   const std::optional<Function> join = writer.recipe.join;
   writer.over(writer.recipe.rank, 2, [&](const Indices& at, std::span<const Axis> axes) {
-    const InOut target(detail::Position{writer.operands});
+    const InOut target(writer.position(writer.operands));
     const Tile update = writer.load(0, at);
     Indices where_to = selected(writer, writer.operands, writer.operands - 1, at);
     // An index that is broadcast still stands for each update.
@@ -182,22 +183,22 @@ void write_scatter(const Writer& writer) {
 }
 
 void write_scan(const Writer& writer) {
-  const Step join{*writer.recipe.join, input(0).dtype()};
+  const Step join{*writer.recipe.join, writer.input(0).dtype()};
   writer.over(writer.recipe.rank, 1, [&](const Indices& at, std::span<const Axis> axes) {
     Tile total = identity(join.function, join.dtype, axes);
-    for (const auto n : loop(input(0).size(-1))) {
+    for (const auto n : loop(writer.input(0).size(-1))) {
       const auto both = [&](const Tile& earlier, const Tile& later) {
         return compute(join, {earlier, later});
       };
-      element(Out(detail::Position{1}), with(at, n)) =
+      element(Out(writer.position(1)), with(at, n)) =
           scan(cast(writer.load(0, at, {n}), wide(join.dtype)), n, both, total);
     }
   });
 }
 
 void write_sort(const Writer& writer) {
-  const Out positions(detail::Position{1});
-  const int length = input(0).fixed_size(-1);
+  const Out positions(writer.position(1));
+  const int length = writer.input(0).fixed_size(-1);
   const int wanted = positions.fixed_size(-1);
   const Axis n = axis(length, "n");
   const Axis k = wanted < length ? axis(wanted, "k") : n;

@@ -138,6 +138,7 @@ Value pad(const Operand& operand, const Shape& before, const Shape& after, Borde
   std::vector<Value> indices;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] == x.size(axis)) continue;
+    call->trail().fix(x.size(axis));
     Shape own(x.rank() - axis, 1);
     call->check_table(own[0] = shape[axis]);
     Shape sources = range(0, own[0]);
@@ -256,6 +257,8 @@ std::array<Value, 2> top_k(const Operand& operand, std::int64_t k, int given_axi
   const Value x = call->value_of(operand);
   const auto axis = static_cast<int>(call->resolve(given_axis, x.rank()));
   const std::int64_t length = x.size(axis);
+  call->trail().fix(length);
+  call->trail().fix(k);
   if (k < 0 || k > length) call->refuse("axis {} of {} does not have {} elements", axis, type_of(x), k);
   Shape shape = x.shape();
   shape[axis] = k;

@@ -75,7 +75,7 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
 }
 
 DType weight_type(const Writer& writer) {
-  return writer.recipe.unpacking ? writer.recipe.unpacking->dtype : input(1).dtype();
+  return writer.recipe.unpacking ? writer.recipe.unpacking->dtype : writer.input(1).dtype();
 }
 
 Tile left_factor(const Writer& writer, const Indices& at, const Axis& k) {
@@ -83,9 +83,11 @@ Tile left_factor(const Writer& writer, const Indices& at, const Axis& k) {
 }
 
 /// Each load passes through `mark`, with its parameter.
-Tile right_factor(const Writer& writer, const Indices& at, const Axis& k,
+Tile right_factor(const Writer& writer, const Indices& at, int part, const Axis& k,
                   const std::function<Tile(int, const Tile&)>& mark) {
-  const auto load = [&](int i, const kiln::Operand& index) { return mark(i, writer.load(i, at, {index})); };
+  const auto load = [&](int i, const kiln::Operand& index) {
+    return mark(i, writer.load(i, at, with(writer.recipe.parts > 1 ? Indices{part} : Indices(), index)));
+  };
   if (!writer.recipe.unpacking) return load(1, k);
   const auto [dtype, bits, is_signed, block, has_zeros, offset] = *writer.recipe.unpacking;
   const Field field = bits == 2 ? Field::uint2 : is_signed ? Field::int4 : Field::uint4;
@@ -97,11 +99,17 @@ Tile right_factor(const Writer& writer, const Indices& at, const Axis& k,
 }
 
 void matrix(const Writer& writer, const Indices& at, const Axis& m, const Axis& n) {
-  Tile total = zeros({m, n}, fp32);
+  std::vector<Tile> totals;
+  for (int part = 0; part < writer.recipe.parts; ++part) totals.push_back(zeros({m, n}, fp32));
   const auto plain = [](int /*parameter*/, const Tile& loaded) { return loaded; };
-  for (const auto k : reduction(input(0).size(-1)))
-    total = mma(left_factor(writer, at, k), transpose(right_factor(writer, at, k, plain)), total);
-  writer.finish(at, total);
+  for (const auto k : reduction(writer.input(0).size(-1))) {
+    const Tile left = left_factor(writer, at, k);
+    for (int part = 0; Tile& total : totals)
+      total = mma(left, transpose(right_factor(writer, at, part++, k, plain)), total);
+  }
+  Terms known = writer.epilogue(at);
+  for (int part = 0; const Tile& total : totals) known.set(part++, total);
+  writer.store(at, known.result());
 }
 
 void vector(const Writer& writer, const Indices& at, const Axis& n) {
@@ -109,28 +117,31 @@ void vector(const Writer& writer, const Indices& at, const Axis& n) {
   const auto early = [&](int i, const Tile& loaded) {
     return writer.recipe.parameters[i].constant ? unchanging(loaded) : prefetch(loaded);
   };
-  const int own = writer.recipe.own;
+  const int own = writer.recipe.own, parts = writer.recipe.parts;
   Terms known = writer.epilogue(at);
   for (int i = own; i < writer.operands; ++i)
     if (writer.recipe.parameters[i].access == Access::in)
-      known.set(i - own + 1, early(i, writer.load(i, at)));
-  const auto product = [&](const Axis& k) {
-    const Tile weights = right_factor(writer, at, k, early);
+      known.set(i - own + parts, early(i, writer.load(i, at)));
+  const auto product = [&](int part, const Axis& k) {
+    const Tile weights = right_factor(writer, at, part, k, early);
     return sum(weights * left_factor(writer, at, k), k);
   };
   if (writer.recipe.depth > 0) {
-    known.set(0, product(axis(writer.recipe.depth, "k")));
+    const Axis k = axis(writer.recipe.depth, "k");
+    for (int part = 0; part < parts; ++part) known.set(part, product(part, k));
   } else {
-    Tile total = zeros({n}, wide(weight_type(writer)));
-    for (const auto k : reduction(input(0).size(-1))) total += product(k);
-    known.set(0, total);
+    std::vector<Tile> totals;
+    for (int part = 0; part < parts; ++part) totals.push_back(zeros({n}, wide(weight_type(writer))));
+    for (const auto k : reduction(writer.input(0).size(-1)))
+      for (int part = 0; part < parts; ++part) totals[part] += product(part, k);
+    for (int part = 0; part < parts; ++part) known.set(part, totals[part]);
   }
   writer.store(at, known.result());
 }
 
 void copy(const Writer& writer, const Indices& at) {
   for (int i = 0; writer.recipe.parameters[i].access == Access::in; i += 2)
-    element(Out(detail::Position{i + 1}), at) = element(input(i), at);
+    element(Out(writer.position(i + 1)), at) = element(writer.input(i), at);
 }
 
 void write(const Writer& writer) {
@@ -185,11 +196,29 @@ Declaration declaration_of(const Recipe& recipe) {
 
 }  // namespace
 
-Kernel kernel_of(const Recipe& recipe) {
+Kernel kernel_of(const Binding& binding) {
+  Declaration declaration = declaration_of(binding.recipes[0]);
   std::vector<Access> accesses;
-  for (const Recipe::Parameter& parameter : recipe.parameters) accesses.push_back(parameter.access);
+  for (const Recipe& recipe : binding.recipes) {
+    if (!accesses.empty()) {
+      for (Declaration::Parameter& parameter : declaration_of(recipe).parameters)
+        declaration.parameters.push_back({fmt::format("{}_{}", parameter.name, accesses.size())});
+    }
+    for (const Recipe::Parameter& parameter : recipe.parameters) accesses.push_back(parameter.access);
+  }
+  if (binding.recipes.size() > 1) {
+    declaration.name = fmt::format("{}_and_{}_more", declaration.name, binding.recipes.size() - 1);
+    for (auto parameter = declaration.parameters.begin(); const int first : binding.storage())
+      (parameter++)->storage = first < 0 ? std::nullopt : std::optional(first);
+  }
+  const auto body = [recipes = binding.recipes] {
+    for (int first = 0; const Recipe& recipe : recipes) {
+      write(Writer(recipe, first));
+      first += static_cast<int>(recipe.parameters.size());
+    }
+  };
   // `jit` reads the parameters from a function's type, and these are counted only now.
-  return {declaration_of(recipe), accesses, [recipe] { write(Writer(recipe)); }};
+  return {declaration, accesses, body};
 }
 
 }  // namespace kiln::graph

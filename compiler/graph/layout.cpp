@@ -34,31 +34,59 @@ bool are_alike(const Shape& a, const Shape& b) {
   return differences <= 1;
 }
 
+/// For each node, whether it is a matrix that nothing but products multiply.
+std::vector<bool> only_factors(const Listing& listing) {
+  std::vector<bool> all;
+  for (const Node& node : listing.nodes) {
+    for (std::size_t i = 0; i < node.operands.size(); ++i)
+      if (node.kind != Kind::dot || i > 1) all[node.operands[i]] = false;
+    all.push_back(node.shape.size() >= 2);
+  }
+  return all;
+}
+
 class Planner {
  public:
-  Planner(const Listing& listing, std::span<const View> inputs)
-      : listing_(listing), inputs_(inputs), slots_(listing.nodes.size()), orders_(orders_of(listing)) {}
+  Planner(const Listing& listing, const Ends& ends)
+      : listing_(listing), ends_(ends), slots_(listing.nodes.size()), orders_(orders_of(listing)), only_factors_(only_factors(listing)) {}
 
   Layout run() {
     std::vector<Slot> outputs;
-    for (const int output : listing_.outputs) {
+    std::vector<Slot> targets;  // Scratch, for an output that would overwrite what is still needed.
+    for (int position = 0; const int output : listing_.outputs) {
       const Node& node = listing_.nodes[output];
+      const auto given = ends_.outputs.find(position);
+      const Ends::Output place =
+          given == ends_.outputs.end() ? Ends::Output{View::row_major(node.shape)} : given->second;
       outputs.push_back(
-          {add({Buffer::Role::output, outputs.size()}), node.dtype, View::row_major(node.shape)});
-      steer(output, outputs.back());
+          {add({Buffer::Role::output, static_cast<std::size_t>(position++)}), node.dtype, place.view});
+      if (place.home >= 0) homes_[place.home] = outputs.back().buffer;
+      targets.push_back(place.home < 0 || is_harmless(output, place) ? outputs.back() : scratch(node));
+      steer(output, targets.back());
     }
     for (int i = static_cast<int>(slots_.size()); i-- > 0;) steer_operands(i);
     for (int i = 0; i < std::ssize(slots_); ++i) place(i);
-    open_copies_ = layout_.tasks.size();
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Node& node = listing_.nodes[listing_.outputs[i]];
-      if (count_of(node.shape) > 0) copy(*slots_[listing_.outputs[i]], outputs[i], node);
+    for (const bool last : {false, true}) {
+      open_copies_ = layout_.tasks.size();
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        const Node& node = listing_.nodes[listing_.outputs[i]];
+        if (count_of(node.shape) > 0)
+          copy(last ? targets[i] : *slots_[listing_.outputs[i]], last ? outputs[i] : targets[i], node);
+      }
     }
-    pack_scratch(layout_);
     return std::move(layout_);
   }
 
  private:
+  /// Whether the output can be written as it is computed, although it starts where an input does.
+  [[nodiscard]] bool is_harmless(int output, const Ends::Output& place) const {
+    const View& input = ends_.inputs[place.home];
+    const std::optional<Overwrite> overwrite = overwrite_of(listing_, output);
+    if (!overwrite || overwrite->position != place.home) return count_of(input.sizes) == 0;
+    const std::int64_t axis = overwrite->growth;
+    return input.same_as(axis < 0 ? place.view : place.view.sliced(axis, 0, input.sizes[axis]));
+  }
+
   int add(Buffer buffer) {
     layout_.buffers.push_back(std::move(buffer));
     return static_cast<int>(layout_.buffers.size()) - 1;
@@ -77,7 +105,12 @@ class Planner {
   /// For a node that computes its elements.
   Slot result(int index) {
     const Node& node = listing_.nodes[index];
-    return orders_[index] ? scratch(node.dtype, *orders_[index]) : scratch(node);
+    if (orders_[index]) return scratch(node.dtype, *orders_[index]);
+    // TMA needs aligned rows. Their pitch would be no formula of a length that varies.
+    Shape room = node.shape;
+    if (only_factors_[index] && !ends_.any_size && room.back() > 8 && room.back() * size_of(node.dtype) % 16 != 0)
+      room.back() = detail::aligned_pitch(room.back(), node.dtype);
+    return scratch(node.dtype, {node.shape, View::row_major(room).strides});
   }
 
   /// Has whatever computes a node's elements write them to `slot`, if it can and has no place yet.
@@ -148,7 +181,14 @@ class Planner {
   void copy(const Slot& from, const Slot& to, const Node& node) {
     if (count_of(to.view.sizes) == 0 || same_place(from, to) || copy_in_pieces(from, to, node)) return;
     const auto has_room = [&](const Task& task) {
-      return task.results.size() < most_copies && are_alike(task.results[0].view.sizes, to.view.sizes) &&
+      // The largest of different sizes would be no formula of them.
+      if (ends_.any_size && task.results[0].view.sizes != to.view.sizes) return false;
+      // The arguments of one kernel may not overlap.
+      const auto meets = [](const std::vector<Slot>& slots, const Slot& other) {
+        return std::ranges::count(slots, other.buffer, &Slot::buffer) > 0;
+      };
+      return !meets(task.results, from) && !meets(task.operands, to) && task.results.size() < most_copies &&
+             are_alike(task.results[0].view.sizes, to.view.sizes) &&
              are_alike(task.results.back().view.sizes, to.view.sizes);
     };
     auto task = std::find_if(layout_.tasks.begin() + static_cast<std::ptrdiff_t>(open_copies_),
@@ -255,7 +295,13 @@ class Planner {
     open_copies_ = layout_.tasks.size();
     if (node.kind == Kind::input) {
       const auto position = static_cast<std::size_t>(node.numbers[0]);
-      slot = {add({Buffer::Role::input, position}), node.dtype, inputs_[position]};
+      if (position >= ends_.inputs.size()) {
+        slot = constant(ends_.tables[position - ends_.inputs.size()], node.shape.size() - 1, false);
+      } else {
+        const auto home = homes_.find(position);
+        slot = {home == homes_.end() ? add({Buffer::Role::input, position}) : home->second, node.dtype,
+                ends_.inputs[position]};
+      }
     } else if (node.kind == Kind::constant) {
       slot = constant(node.constant, node.shape.size() - 1, false);
     } else if (node.kind == Kind::concat) {
@@ -285,9 +331,11 @@ class Planner {
   }
 
   const Listing& listing_;
-  std::span<const View> inputs_;
+  const Ends& ends_;
+  std::map<std::size_t, int> homes_;  ///< For an input, the buffer of the output that starts there.
   std::vector<std::optional<Slot>> slots_;
   std::vector<std::optional<View>> orders_;
+  std::vector<bool> only_factors_;
   std::map<std::pair<int, std::int64_t>, std::optional<Slot>>
       results_;                  ///< Of calls, by the node and the number.
   std::size_t open_copies_ = 0;  ///< The tasks from this one on are copies that may take more.
@@ -296,8 +344,30 @@ class Planner {
 
 }  // namespace
 
-Layout lay_out(const Listing& listing, std::span<const View> inputs) {
-  return Planner(listing, inputs).run();
+std::optional<Overwrite> overwrite_of(const Listing& listing, int output) {
+  const std::vector<Node>& nodes = listing.nodes;
+  if (nodes[output].kind == Kind::concat) {
+    const Node& first = nodes[nodes[output].operands[0]];
+    if (first.kind != Kind::input) return std::nullopt;
+    return Overwrite{first.numbers[0], nodes[output].numbers[0]};
+  }
+  int scatter = output;
+  while (nodes[scatter].kind == Kind::reshape) scatter = nodes[scatter].operands[0];
+  if (nodes[scatter].kind != Kind::scatter) return std::nullopt;
+  // Nothing else may want the old elements.
+  const std::vector<bool> needed = listing.needed_by(listing.outputs);
+  for (int old = nodes[scatter].operands[0];; old = nodes[old].operands[0]) {
+    auto uses = std::ranges::count(listing.outputs, old);
+    for (std::size_t i = old; i < nodes.size(); ++i)
+      uses += needed[i] ? std::ranges::count(nodes[i].operands, old) : 0;
+    if (uses != 1 || (nodes[old].kind != Kind::input && nodes[old].kind != Kind::reshape))
+      return std::nullopt;
+    if (nodes[old].kind == Kind::input)
+      return nodes[old].shape == nodes[output].shape ? std::optional(Overwrite{nodes[old].numbers[0]})
+                                                     : std::nullopt;
+  }
 }
+
+Layout lay_out(const Listing& listing, const Ends& ends) { return Planner(listing, ends).run(); }
 
 }  // namespace kiln::graph

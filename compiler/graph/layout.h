@@ -1,6 +1,8 @@
 // Gives each value of a graph its place in memory, and lists the work that is left for kernels.
 #pragma once
 
+#include <map>
+
 #include "compiler/graph/view.h"
 
 namespace kiln::graph {
@@ -31,7 +33,7 @@ struct Unpacking {
   int offset = 0;  ///< The zero of every block.
 };
 
-/// One launch.
+/// A launch, or a phase of one.
 struct Task {
   const Node* node = nullptr;  ///< Without one, each operand is copied to the result of the same position.
   std::vector<Slot> operands;
@@ -43,10 +45,32 @@ struct Task {
 struct Layout {
   std::vector<Buffer> buffers;
   std::vector<Task> tasks;
+  std::vector<std::vector<int>> launches;  ///< Each one's tasks.
   std::size_t scratch_bytes = 0;
 };
 
-/// The outputs are row-major. The result points into `listing`.
-Layout lay_out(const Listing& listing, std::span<const View> inputs);
+/// Where a graph's inputs and outputs lie.
+struct Ends {
+  struct Output {
+    View view;
+    int home = -1;  ///< The input that starts at the same address.
+  };
+
+  std::vector<View> inputs;
+  std::map<int, Output> outputs;  ///< Any other is row-major, in memory of its own.
+  /// Further inputs, which are constants that must not be folded.
+  std::vector<ConstantPointer> tables;
+  bool any_size = false;  ///< The launches will also serve other sizes.
+};
+
+/// How an output can be written over the input at `position`, with no copy.
+struct Overwrite {
+  std::int64_t position = 0;
+  std::int64_t growth = -1;  ///< The axis along which it is appended to. Otherwise it is scattered into.
+};
+std::optional<Overwrite> overwrite_of(const Listing& listing, int output);
+
+/// Leaves `launches` and the places of scratch open. The result points into `listing`.
+Layout lay_out(const Listing& listing, const Ends& ends);
 
 }  // namespace kiln::graph

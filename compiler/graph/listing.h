@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kiln/tensor.h"
+#include "kiln/launch_description.h"
 
 namespace kiln::graph {
 
@@ -116,7 +116,8 @@ struct Node {
   Shape shape;
   /// input: its position. reduce, take, bag, scatter: the axes. scan, sort, gather, concat: the axis. conv,
   /// pool: a `Geometry`. slice: the axis, the start and the step. transpose: the permutation. result: its
-  /// number, and its first row. attention: how many operands are its own, and an `Undefined`.
+  /// number, and its first row. attention: how many operands are its own, and an `Undefined`. dot: its parts,
+  /// if it has several.
   Shape numbers;
   Chain chain;
   ConstantPointer constant;
@@ -129,6 +130,9 @@ struct Node {
 
   /// Those after them belong to its epilogue. The node must have one.
   [[nodiscard]] std::size_t own_operands() const;
+
+  /// Of a product: the runs of its columns that its epilogue combines.
+  [[nodiscard]] std::int64_t parts() const { return kind == Kind::dot && !numbers.empty() ? numbers[0] : 1; }
 
   /// Such as "fp32[2,3]".
   [[nodiscard]] std::string type() const;
@@ -150,10 +154,34 @@ struct Geometry {
 /// Whether a convolution of these operands is a matrix product. If not, it is a sum for each element.
 bool is_matrix_conv(const Shape& image, const Shape& filter, DType dtype);
 
+/// What the builder did with sizes, beyond adding and multiplying them. It shows for which other sizes the
+/// builder would have gone the same way.
+struct Trail {
+  /// An operation on two sizes; `constant`, for a size that must not change; or a constant that was read.
+  struct Event {
+    Formula::Op op = Formula::Op::constant;
+    std::int64_t left = 0;
+    std::int64_t right = 0;
+    ConstantPointer read;
+  };
+
+  std::int64_t note(Formula::Op op, std::int64_t left, std::int64_t right) {
+    return Formula::combine(op, left, events.emplace_back(Event{op, left, right}).right);
+  }
+  std::int64_t least(std::int64_t a, std::int64_t b) { return note(Formula::Op::minimum, a, b); }
+  std::int64_t most(std::int64_t a, std::int64_t b) { return note(Formula::Op::maximum, a, b); }
+  std::int64_t quotient(std::int64_t a, std::int64_t b) { return note(Formula::Op::divide, a, b); }
+  void fix(std::int64_t size) { events.push_back({.left = size}); }
+  void read(const ConstantPointer& constant) { events.push_back({.read = constant}); }
+
+  std::vector<Event> events;
+};
+
 /// Each node comes after its operands.
 struct Listing {
   std::vector<Node> nodes;
   std::vector<int> outputs;
+  Trail trail;
 
   /// For each node, whether one of `roots` needs it.
   [[nodiscard]] std::vector<bool> needed_by(std::span<const int> roots) const;

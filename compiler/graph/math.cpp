@@ -123,6 +123,7 @@ Value pow(const Operand& base, const Operand& exponent) {
   // Exporters write a square, and the cube in GELU, as powers.
   const ConstantPointer known = Builder::node_of(y).constant;
   if (known && count_of(y.shape()) == 1 && y.rank() <= x.rank()) {
+    call->trail().read(known);
     const Number power = known->value().values()[0];
     if (power == 1) return x;
     if (power == 2) return x * x;

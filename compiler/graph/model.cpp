@@ -1,10 +1,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <list>
 #include <set>
 
 #include "compiler/graph/executable.h"
+#include "compiler/graph/ranges/compile.h"
+#include "runtime/engine/file.h"
 #include "runtime/files.h"
+#include "runtime/parallel.h"
 
 namespace kiln::graph {
 namespace {
@@ -16,7 +20,8 @@ struct Snapshot final : Source {
   Listing listing;
 
   [[nodiscard]] Listing specialize(std::span<const Shape> /*shapes*/,
-                                   const std::map<int, HostTensor>& /*values*/) const override {
+                                   const std::map<int, HostTensor>& /*values*/,
+                                   bool /*any_size*/) const override {
     return listing;
   }
 };
@@ -24,11 +29,150 @@ struct Snapshot final : Source {
 }  // namespace
 
 struct Model::State {
+  using EnginePointer = std::shared_ptr<engine::Engine>;
+
   Graph graph;
   std::shared_ptr<Library> library;
   std::mutex mutex;
   std::list<std::shared_ptr<Executable>> plans;          ///< The latest first.
   std::map<std::vector<std::string>, Model> overridden;  ///< By the optional inputs that a call gave.
+  std::list<EnginePointer> engines;  ///< The latest first. A captured run may still use any.
+  std::size_t current = 0;           ///< How many of those were compiled since the last tuning.
+
+  std::shared_ptr<Executable> executable(Signature signature) {
+    const std::scoped_lock lock(mutex);
+    const auto known =
+        std::ranges::find_if(plans, [&](const auto& plan) { return plan->signature == signature; });
+    if (known != plans.end()) {
+      plans.splice(plans.begin(), plans, known);
+      return plans.front();
+    }
+    plans.push_front(std::make_shared<Executable>(graph.source_, std::move(signature), library));
+    // A CUDA graph of the caller's may still point into a plan that was captured.
+    std::size_t kept = 0;
+    plans.remove_if([&](const auto& plan) {
+      return !plan->was_captured() && plan.use_count() == 1 && ++kept > most_plans;
+    });
+    return plans.front();
+  }
+
+  std::shared_ptr<Executable> executable(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+    if (const std::scoped_lock lock(mutex); !plans.empty() && plans.front()->ran_on(inputs, outputs))
+      return plans.front();
+    return executable(Signature::of(*graph.source_, inputs, outputs, *library->options.device));
+  }
+
+  /// The engine for these sizes. With none, that for sizes which all have ranges.
+  EnginePointer engine_for(const Sizes& fixed) {
+    const std::scoped_lock lock(mutex);
+    const auto serves = [&](const engine::Size& size) {
+      const auto value = fixed.find(size.name);
+      return value == fixed.end() ? library->options.ranges.contains(size.name) || size.least < size.most
+                                  : value->second >= size.least && value->second <= size.most;
+    };
+    for (std::size_t i = 0; const EnginePointer& known : engines)
+      if (i++ < current && std::ranges::all_of(known->blueprint().sizes, serves)) return known;
+    const std::shared_ptr<Device>& device = library->options.device;
+    CompiledModel compiled = compile_model(*graph.source_, *library, target_of(device->info()), fixed);
+    std::vector<std::shared_ptr<void>> weights(compiled.weights.size());
+    parallel_for(weights.size(), [&](std::size_t i) { weights[i] = library->weight(compiled.weights[i]); });
+    engines.push_front(
+        std::make_shared<engine::Engine>(std::move(compiled.blueprint), std::move(weights), device));
+    ++current;
+    return engines.front();
+  }
+
+  /// Null without ranges. Throws `UserError` for a size outside its range.
+  EnginePointer engine_for(std::span<const Tensor> inputs) {
+    const std::map<std::string, Range>& ranges = library->options.ranges;
+    const std::vector<Port>& ports = graph.source_->inputs;
+    if (ranges.empty() || inputs.size() != ports.size()) return nullptr;
+    Sizes fixed;
+    for (auto tensor = inputs.begin(); const Port& port : ports) {
+      if (tensor->rank != std::ssize(port.shape)) return nullptr;
+      for (int d = 0; d < tensor->rank; ++d) {
+        if (port.shape[d] >= 0) continue;
+        const std::int64_t size = tensor->sizes[d];
+        const auto range = ranges.find(port.sizes[d]);
+        fixed.try_emplace(port.sizes[d], size);
+ if (range != ranges.end() && (size < range->second.least || size > range->second.most)) {
+          throw UserError(fmt::format("the input {} was given {}, so {} is {}, but its range is {} to {}",
+                                      port.str(), tensor->str(), in_quotes(range->first), size,
+                                      range->second.least, range->second.most));
+        }
+      }
+      ++tensor;
+    }
+    return engine_for(fixed);
+  }
+};
+
+/// What a `Plan` refers to. Where an engine serves its sizes, the launches for just those are made only for
+/// what looks at them, and for tensors that lie otherwise than the engine takes them.
+class Planned {
+ public:
+  Planned(std::shared_ptr<Model::State> state, std::span<const Tensor> inputs,
+          std::span<const Tensor> outputs)
+      : state_(std::move(state)), has_outputs_(!outputs.empty()) {
+    engine_ = state_->engine_for(inputs);
+    std::vector<Shape> shapes;
+    try {
+      if (engine_) shapes = engine_->output_shapes(inputs);
+    } catch (const engine::Unserved&) {
+      engine_ = nullptr;
+    }
+    if (!engine_) {
+      exact_ = state_->executable(inputs, outputs);
+      return;
+    }
+    given_.assign(inputs.begin(), inputs.end());
+    outputs_.reserve(shapes.size());
+    for (auto shape = shapes.begin(); const engine::Port& port : engine_->blueprint().outputs)
+      outputs_.push_back(
+          {port.name, port.dtype, std::move(*shape++), std::vector<std::string>(port.shape.size())});
+  }
+
+  Executable& exact() {
+    if (engine_) std::call_once(made_, [&] { exact_ = state_->executable(given_, {}); });
+    return *exact_;
+  }
+
+  const std::vector<Port>& outputs() { return engine_ ? outputs_ : exact_->outputs; }
+  std::size_t buffer_bytes() {
+    return engine_ ? engine_->blueprint().scratch_bytes : exact_->draft.layout.scratch_bytes;
+  }
+
+  void load() {
+    if (!engine_) exact_->load();
+  }
+
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream) {
+    if (!engine_) return exact_->run(inputs, outputs, stream);
+    try {
+      (tuned_ ? state_->engine_for(inputs) : engine_)->run(inputs, outputs, stream);
+    } catch (const engine::Unserved&) {
+      state_->executable(inputs, has_outputs_ ? outputs : std::span<const Tensor>())
+          ->run(inputs, outputs, stream);
+    }
+  }
+
+  std::vector<Tuning> tune(std::span<const Tensor> inputs, const TuneOptions& options) {
+    std::vector<Tuning> tunings = exact().tune(inputs, options);
+    const std::scoped_lock lock(state_->mutex);
+    state_->current = 0;
+    tuned_ = true;
+    return tunings;
+  }
+
+ private:
+  std::shared_ptr<Model::State> state_;
+  bool has_outputs_;
+  std::shared_ptr<engine::Engine> engine_;
+  std::vector<Tensor> given_;
+  std::vector<Port> outputs_;
+  std::once_flag made_;
+  std::shared_ptr<Executable> exact_;
+  std::atomic<bool> tuned_ = false;
 };
 
 Model::Model(const Graph& graph, Options options) : state_(std::make_shared<State>()) {
@@ -43,27 +187,28 @@ Model::Model(const Graph& graph, Options options) : state_(std::make_shared<Stat
   const auto snapshot = std::make_shared<Snapshot>();
   snapshot->inputs = graph.inputs();
   snapshot->outputs = graph.outputs();
-  snapshot->listing = graph.source_->specialize({}, {});
+  snapshot->listing = graph.source_->specialize({}, {}, false);
   state_->graph.source_ = snapshot;
 }
 
-Plan Model::plan(std::span<const Tensor> inputs) const {
-  const Source& source = *state_->graph.source_;
-  Signature signature = Signature::of(source.inputs, inputs, *device());
-  const std::scoped_lock lock(state_->mutex);
-  auto& plans = state_->plans;
-  const auto known =
-      std::ranges::find_if(plans, [&](const auto& plan) { return plan->signature == signature; });
-  if (known != plans.end()) {
-    plans.splice(plans.begin(), plans, known);
-    return Plan(plans.front());
-  }
-  plans.push_front(std::make_shared<Executable>(source, std::move(signature), state_->library));
-  // A CUDA graph of the caller's may still point into a plan that was captured.
-  std::size_t kept = 0;
-  plans.remove_if(
-      [&](const auto& plan) { return !plan->was_captured && plan.use_count() == 1 && ++kept > most_plans; });
-  return Plan(plans.front());
+Plan Model::plan(std::span<const Tensor> inputs) const { return plan(inputs, {}); }
+
+Plan Model::plan(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  return Plan(std::make_shared<Planned>(state_, inputs, outputs));
+}
+
+void Model::load() const {
+  if (state_->library->options.ranges.empty()) return plan().load();
+  state_->engine_for(Sizes());
+}
+
+void Model::save(const std::filesystem::path& path, Target target) const {
+  const CompiledModel compiled = compile_model(*state_->graph.source_, *state_->library, target, {});
+  HostTensor weight;
+  engine::write_engine(path, compiled.blueprint, [&](std::size_t i) {
+    weight = packed(compiled.weights[i]);
+    return std::string_view(reinterpret_cast<const char*>(weight.memory.get()), compiled.weights[i].bytes);
+  });
 }
 
 Plan Model::plan(const Sizes& sizes) const {
@@ -125,31 +270,40 @@ std::map<std::string, Array> Model::operator()(const std::map<std::string, Array
   return results;
 }
 
+Model Model::with_graph(const Graph& graph) const {
+  Model other(graph, state_->library->options);
+  other.state_->library = state_->library;
+  return other;
+}
+
 const Graph& Model::graph() const { return state_->graph; }
 const std::shared_ptr<Device>& Model::device() const { return state_->library->options.device; }
 
-const std::vector<Port>& Plan::inputs() const { return executable_->inputs; }
-const std::vector<Port>& Plan::outputs() const { return executable_->outputs; }
-const std::vector<Launch>& Plan::launches() const { return executable_->launches; }
-std::size_t Plan::buffer_bytes() const { return executable_->layout.scratch_bytes; }
-double Plan::rewrite_seconds() const { return executable_->rewrite_seconds; }
-std::string Plan::explain() const { return explanation_of(*executable_); }
-std::string Plan::graphviz(Stage stage) const { return graphviz_of(*executable_, stage); }
-std::string Plan::ir(Stage stage) const {
-  return ir_of(stage == Stage::before ? executable_->before : executable_->after);
+const std::vector<Port>& Plan::inputs() const { return planned_->exact().inputs; }
+const std::vector<Port>& Plan::outputs() const { return planned_->outputs(); }
+const std::vector<Launch>& Plan::launches() const { return planned_->exact().launches; }
+std::size_t Plan::buffer_bytes() const { return planned_->buffer_bytes(); }
+double Plan::rewrite_seconds() const { return planned_->exact().draft.rewrite_seconds; }
+std::string Plan::explain() const { return explanation_of(planned_->exact()); }
+std::string Plan::graphviz(Stage stage) const {
+  return graphviz_of(planned_->exact().draft, outputs(), stage);
 }
-void Plan::load() const { executable_->load(); }
+std::string Plan::ir(Stage stage) const {
+  const Draft& draft = planned_->exact().draft;
+  return ir_of(stage == Stage::before ? draft.before : draft.after);
+}
+void Plan::load() const { planned_->load(); }
 
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream) const {
-  executable_->run(inputs, outputs, stream);
+  planned_->run(inputs, outputs, stream);
 }
 
 std::vector<Tuning> Plan::tune(std::span<const Tensor> inputs, const TuneOptions& options) const {
-  return executable_->tune(inputs, options);
+  return planned_->tune(inputs, options);
 }
 
 std::vector<HostArray> Plan::reference(std::span<const Tensor> inputs) const {
-  return executable_->reference(inputs);
+  return planned_->exact().reference(inputs);
 }
 
 }  // namespace kiln::graph

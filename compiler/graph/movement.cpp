@@ -18,13 +18,14 @@ Value slice(const Operand& operand, int given_axis, std::int64_t begin, std::int
   if (step == 0) call->refuse("the step is 0");
   const std::int64_t size = shape[axis];
   const std::int64_t lowest = step > 0 ? 0 : -1;
+  Trail& trail = call->trail();
   const auto clamped = [&](std::int64_t at) {
-    return std::clamp(at < 0 ? at + size : at, lowest, lowest + size);
+    return trail.least(trail.most(trail.least(at, 0) < 0 ? at + size : at, lowest), lowest + size);
   };
   begin = clamped(begin);
-  step = std::clamp(step, -size - 1, size + 1);
-  const std::int64_t span = step > 0 ? clamped(end) - begin : begin - clamped(end);
-  const std::int64_t length = shape[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+  step = std::clamp<std::int64_t>(step, -INT32_MAX, INT32_MAX);
+  const std::int64_t span = trail.most(step > 0 ? clamped(end) - begin : begin - clamped(end), 0);
+  const std::int64_t length = shape[axis] = trail.quotient(span + std::abs(step) - 1, std::abs(step));
   if (length <= 1) step = 1;
   if (length == size && step == 1) return x;
   if (step > 0) return call->add({Kind::slice, x.dtype(), shape, {axis, begin, step}}, {&x, 1});
@@ -78,7 +79,7 @@ Value reshape(const Operand& operand, const Shape& sizes) {
   const auto open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
   call->check(shape);
-  if (open != shape.end() && count_of(shape) > 0) *open = count / count_of(shape);
+  if (open != shape.end() && count_of(shape) > 0) *open = call->trail().quotient(count, count_of(shape));
   if (count_of(shape) != count)
     call->refuse("{} cannot take the shape [{}]", type_of(x), fmt::join(sizes, ","));
   return shape == x.shape() ? x : call->add({Kind::reshape, x.dtype(), shape}, {&x, 1});
@@ -142,12 +143,14 @@ Value gather(const Operand& operand, const Operand& positions, int given_axis) {
   const std::int64_t size = shape[axis];
   const Shape inserted = indices.shape();
   shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
-  if (const ConstantPointer known = Builder::node_of(indices).constant) {
+  if (const ConstantPointer known = Builder::node_of(indices).constant;
+      known && (!call->any_size || count_of(inserted) == 1)) {
+    call->trail().read(known);
     Shape list;
     for (const Number index : known->value().values()) {
       const auto at = static_cast<std::int64_t>(index);
       if (at < -size || at >= size) call->refuse("axis {} of {} has no index {}", axis, type_of(x), at);
-      list.push_back(at < 0 ? at + size : at);
+      list.push_back((call->any_size ? call->trail().least(at, 0) : at) < 0 ? at + size : at);
     }
     const auto jumps = [](std::int64_t a, std::int64_t b) { return b != a + 1; };
     if (!list.empty() && std::ranges::adjacent_find(list, jumps) == list.end())

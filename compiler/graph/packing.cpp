@@ -83,19 +83,23 @@ std::vector<std::optional<View>> orders_of(const Listing& listing) {
 void pack_scratch(Layout& layout) {
   constexpr std::size_t buffer_alignment = 256;
   std::vector<std::size_t> uses(layout.buffers.size());
-  const auto for_scratch = [&](const Task& task, auto visit) {
-    for (const auto* slots : {&task.operands, &task.results})
-      for (const Slot& slot : *slots)
-        if (layout.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
+  const auto for_scratch = [&](const std::vector<int>& launch, auto visit) {
+    for (const int task : launch)
+      for (const auto* slots : {&layout.tasks[task].operands, &layout.tasks[task].results})
+        for (const Slot& slot : *slots)
+          if (layout.buffers[slot.buffer].role == Buffer::Role::scratch) visit(slot.buffer);
   };
-  for (const Task& task : layout.tasks) for_scratch(task, [&](int buffer) { ++uses[buffer]; });
+  layout.scratch_bytes = 0;
+  for (const std::vector<int>& launch : layout.launches)
+    for_scratch(launch, [&](int buffer) { ++uses[buffer]; });
   std::vector<bool> placed(uses.size());
   std::map<std::size_t, std::size_t> taken;
-  for (const Task& task : layout.tasks) {
-    for_scratch(task, [&](int index) {
+  for (const std::vector<int>& launch : layout.launches) {
+    for_scratch(launch, [&](int index) {
       if (placed[index]) return;
       placed[index] = true;
       Buffer& buffer = layout.buffers[index];
+      buffer.position = 0;
       const std::size_t bytes = (buffer.bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
       for (const auto& [start, end] : taken) {
         if (buffer.position + bytes <= start) break;
@@ -104,7 +108,7 @@ void pack_scratch(Layout& layout) {
       taken[buffer.position] = buffer.position + bytes;
       layout.scratch_bytes = std::max(layout.scratch_bytes, buffer.position + bytes);
     });
-    for_scratch(task, [&](int index) {
+    for_scratch(launch, [&](int index) {
       if (--uses[index] == 0) taken.erase(layout.buffers[index].position);
     });
   }

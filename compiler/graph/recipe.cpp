@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "compiler/graph/binder.h"
 #include "compiler/graph/callee.h"
@@ -38,10 +39,12 @@ void bind_chain(Binder& binder) {
   binder.add_tensor(slots.size() - 1, Access::out, range(0, binder.rank() - recipe.reduced));
 }
 
-void bind_product(Binder& binder, DType precision, int vector_rows) {
+void bind_product(Binder& binder, const BindOptions& options) {
+  const auto [precision, vector_rows, any_size, tf32_convolutions] = options;
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Shape& domain = task.node->shape;
   recipe.unpacking = task.unpacking;
+  recipe.parts = static_cast<int>(task.node->parts());
   const std::size_t own = !task.unpacking ? 2 : task.unpacking->has_zeros ? 4 : 3;
   DType& weight_type = recipe.unpacking ? recipe.unpacking->dtype : slots[1].dtype;
   std::vector<View> depths(own);
@@ -49,6 +52,10 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
     View view = slots[i].view;
     if (i < own) {
       const std::size_t k = view.sizes.size() - (i == 0 ? 1 : 2);
+      if (i > 0 && recipe.parts > 1) {
+        view.sizes.back() /= recipe.parts;
+        append(depths[i], recipe.parts, view.sizes.back() * view.strides.back());
+      }
       append(depths[i], view.sizes[k], view.strides[k]);
       view.sizes[k] = 1;
     }
@@ -56,7 +63,7 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
   }
   Shape order = range(0, std::ssize(domain));
   if (domain.back() <= vector_rows && domain.back() < domain.end()[-2] && slots[0].dtype == slots[1].dtype &&
-      !task.unpacking) {
+      !task.unpacking && recipe.parts == 1) {
     // Few columns are few rows of the transposed product.
     std::swap(order.back(), order.end()[-2]);
     std::swap(slots[0], slots[1]);
@@ -86,7 +93,8 @@ void bind_product(Binder& binder, DType precision, int vector_rows) {
   constexpr std::int64_t deepest = 8192;
   constexpr std::int64_t unit = 256;
   if (const std::int64_t k = depths[0].sizes[0];
-      recipe.form == Form::vector && k <= deepest && depths[1].strides[0] == 1)
+      recipe.form == Form::vector && k <= deepest && depths[1].strides.back() == 1 &&
+      (!any_size || buffers[slots[0].buffer].constant || buffers[slots[1].buffer].constant))
     recipe.depth = static_cast<int>(k < unit ? std::bit_ceil(static_cast<std::uint64_t>(k))
                                              : (k + unit - 1) / unit * unit);
   recipe.own = static_cast<int>(own);
@@ -129,8 +137,9 @@ Binding bind_call(const Task& task) {
 }  // namespace
 
 std::string Recipe::key() const {
-  std::string text = fmt::format("{} {} {} {} {} {} [{}] {} {}", static_cast<int>(form), rank, reduced, depth,
-                                 own, join ? name_of(*join) : "", fmt::join(geometry, ","), grouped, centred);
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} [{}] {} {}", static_cast<int>(form), rank, reduced, depth, own,
+                  parts, norm, join ? name_of(*join) : "", fmt::join(geometry, ","), grouped, centred);
   if (unpacking) {
     const auto [dtype, bits, is_signed, block, has_zeros, offset] = *unpacking;
     text +=
@@ -150,7 +159,32 @@ std::string Recipe::key() const {
   return text;
 }
 
-Binding binding_of(const Task& task, std::span<const Buffer> buffers, DType precision, int vector_rows) {
+std::vector<int> Binding::storage() const {
+  std::vector<int> firsts(arguments.size(), -1);
+  if (recipes.size() < 2) return firsts;
+  std::map<int, std::vector<int>> by_buffer;
+  std::set<int> written;
+  int position = 0;
+  for (const Recipe& recipe : recipes) {
+    for (const Recipe::Parameter& parameter : recipe.parameters) {
+      const Slot* slot = std::get_if<Slot>(&arguments[position++]);
+      if (slot) by_buffer[slot->buffer].push_back(position - 1);
+      if (slot && parameter.access != Access::in) written.insert(slot->buffer);
+    }
+  }
+  for (const int buffer : written)
+    for (const int sharer : by_buffer[buffer])
+      firsts[sharer] = by_buffer[buffer].size() > 1 ? by_buffer[buffer][0] : -1;
+  return firsts;
+}
+
+std::string Binding::key() const {
+  std::string text = fmt::format("{}", fmt::join(storage(), ","));
+  for (const Recipe& recipe : recipes) text += "; " + recipe.key();
+  return text;
+}
+
+Binding binding_of(const Task& task, std::span<const Buffer> buffers, const BindOptions& options) {
   if (task.node && task.node->callee) return bind_call(task);
   Binder binder{task, buffers, task.operands};
   binder.slots.push_back(task.results[0]);
@@ -163,20 +197,20 @@ Binding binding_of(const Task& task, std::span<const Buffer> buffers, DType prec
   switch (task.node ? task.node->kind : Kind::concat) {
     case Kind::pointwise:
     case Kind::reduce: bind_chain(binder); break;
-    case Kind::dot: bind_product(binder, precision, vector_rows); break;
-    case Kind::attention: bind_attention(binder, precision); break;
+    case Kind::dot: bind_product(binder, options); break;
+    case Kind::attention: bind_attention(binder, options.precision); break;
     case Kind::conv:
-    case Kind::pool: bind_window(binder, precision); break;
+    case Kind::pool: bind_window(binder, options.tf32_convolutions ? tf32 : options.precision); break;
     case Kind::gather: bind_gather(binder); break;
     case Kind::take:
-    case Kind::bag: bind_take(binder); break;
+    case Kind::bag: bind_take(binder, options.any_size); break;
     case Kind::scatter: bind_scatter(binder); break;
     case Kind::scan:
     case Kind::sort: bind_row(binder); break;
     default: bind_copies(binder);
   }
   binder.recipe.rank = binder.rank();
-  return {std::move(binder.recipe), std::move(binder.arguments)};
+  return {{std::move(binder.recipe)}, std::move(binder.arguments)};
 }
 
 }  // namespace kiln::graph

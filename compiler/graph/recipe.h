@@ -39,7 +39,9 @@ struct Recipe {
   /// If not 0, a constant extent: the one tile of a vector product's K, the channels of a filter whose taps
   /// share a tile, or the entries of every bag.
   int depth = 0;
-  int own = 0;  ///< How many parameters come before those of the epilogue.
+  int own = 0;      ///< How many parameters come before those of the epilogue.
+  int parts = 1;    ///< Of a product's columns. Their number is then the weights' last index but one.
+  double norm = 1;  ///< A factor of attention's scores, after `scores`.
   std::optional<Function> join;
   std::optional<Unpacking> unpacking;
   Shape geometry;
@@ -54,15 +56,28 @@ struct Recipe {
   [[nodiscard]] std::string key() const;
 };
 
+/// One launch. With several recipes it has a phase for each, and their parameters follow each other.
 struct Binding {
-  Recipe recipe;
+  std::vector<Recipe> recipes;
   std::vector<std::variant<Slot, Argument>> arguments;
+
+  /// For each argument that shares a written buffer with another, the first in that buffer. Otherwise -1.
+  [[nodiscard]] std::vector<int> storage() const;
+  /// Bindings with one key share a kernel.
+  [[nodiscard]] std::string key() const;
 };
 
-/// With `precision` tf32, fp32 products may use tensor cores.
-Binding binding_of(const Task& task, std::span<const Buffer> buffers, DType precision, int vector_rows);
+struct BindOptions {
+  DType precision = fp32;  ///< With tf32, fp32 products may use tensor cores.
+  int vector_rows = 2;
+  bool any_size = false;  ///< The kernel will also serve other sizes, of all but the weights.
+  bool tf32_convolutions = false;
+};
 
-/// Writes the recipe in the tile language.
-Kernel kernel_of(const Recipe& recipe);
+/// A call has no recipe.
+Binding binding_of(const Task& task, std::span<const Buffer> buffers, const BindOptions& options);
+
+/// Writes the recipes in the tile language.
+Kernel kernel_of(const Binding& binding);
 
 }  // namespace kiln::graph

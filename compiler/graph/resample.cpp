@@ -167,6 +167,9 @@ Value resize(const Operand& operand, const std::vector<Stretch>& stretches, cons
     if (!(stretch.scale >= 0) || !std::isfinite(stretch.scale + stretch.from + stretch.to))
       call->refuse("a scale must be positive, and it and a crop finite");
     call->check_table(stretch.size);
+    if (stretch.size != x.size(stretch.axis) || (stretch.scale != 0 && stretch.scale != 1) ||
+        how.alignment == Resampling::Alignment::crop)
+      call->trail().fix(x.size(stretch.axis));
     const auto length = static_cast<double>(x.size(stretch.axis));
     std::vector<double> positions;
     std::vector<Number> nearest;

@@ -13,9 +13,10 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  /// The nodes for inputs of these shapes, which fit `inputs`. `values` has those that give a shape.
+  /// The nodes for inputs of these shapes, which fit `inputs`. `values` has those that give a shape. With
+  /// `any_size`, the nodes will also serve other sizes, so no list of indices is taken at its face value.
   [[nodiscard]] virtual Listing specialize(std::span<const Shape> shapes,
-                                           const std::map<int, HostTensor>& values) const = 0;
+                                           const std::map<int, HostTensor>& values, bool any_size) const = 0;
 
   /// Whether no node can be added any more.
   [[nodiscard]] virtual bool is_final() const { return true; }

@@ -34,20 +34,21 @@ class Taps {
  public:
   using Visit = std::function<void(const std::vector<Tile>&)>;
 
-  Taps(const Recipe& recipe, const Axis& m)
-      : window_(Geometry::of(recipe.geometry)), corner_(window_.size.size()) {
+  Taps(const Writer& writer, const Axis& m)
+      : window_(Geometry::of(writer.recipe.geometry)), corner_(window_.size.size()) {
+    const Recipe& recipe = writer.recipe;
     if (recipe.centred) {
       const auto pair = [](const Shape& both) {
         return std::array{static_cast<int>(both[0]), static_cast<int>(both[1])};
       };
       patches_ =
-          im2col(input(0), m,
+          im2col(writer.input(0), m,
                  {pair(window_.size), pair(window_.stride), pair(window_.padding), pair(window_.dilation)});
       return;
     }
     image_ = m;
     for (int side = sides(); side-- > 0;) {
-      const Scalar places(detail::Position{recipe.own - sides() + side});
+      const Scalar places(writer.position(recipe.own - sides() + side));
       corner_[side] = image_ % places * window_.stride[side] - window_.padding[side];
       image_ = image_ / places;
     }
@@ -96,45 +97,47 @@ class Taps {
 };
 
 /// `group` is empty, or has the tile's one group.
-Tile multiply(const Recipe& recipe, const Taps& taps, const Indices& group, const Axis& m, const Axis& n) {
+Tile multiply(const Writer& writer, const Taps& taps, const Indices& group, const Axis& m, const Axis& n) {
   Tile total = zeros({m, n}, fp32);
   const auto add = [&](const std::vector<Tile>& tap, const kiln::Operand& channel, const Indices& weight) {
-    total = mma(taps.load(input(0), tap, with(group, channel)), transpose(element(input(1), weight)), total);
+    total = mma(taps.load(writer.input(0), tap, with(group, channel)),
+                transpose(element(writer.input(1), weight)), total);
   };
-  if (const int few = recipe.depth; few > 0) {
+  if (const int few = writer.recipe.depth; few > 0) {
     for (const auto i : reduction(taps.count() * few, "c"))
       add(taps.tap_of(i / few), i % few, with(with(group, n), i));
   } else {
     taps.for_each([&](const std::vector<Tile>& tap) {
-      for (const auto c : reduction(input(0).size(-1), "c"))
+      for (const auto c : reduction(writer.input(0).size(-1), "c"))
         add(tap, c, with(with(with(group, n), taps.number_of(tap)), c));
     });
   }
   return total;
 }
 
-Tile join_taps(const Recipe& recipe, const Taps& taps, const Axis& m, const Axis& n) {
-  const DType dtype = input(0).dtype();
+Tile join_taps(const Writer& writer, const Taps& taps, const Axis& m, const Axis& n) {
+  const Recipe& recipe = writer.recipe;
+  const DType dtype = writer.input(0).dtype();
   const Function join = recipe.join.value_or(Function::sum);
   Tile total = identity(join, dtype, std::array{m, n});
   if (recipe.join) {
     const long double outside = identity_of(join, dtype);
-    const In images = is_float(dtype) ? input(0).fill(static_cast<double>(outside))
-                                      : input(0).fill(static_cast<std::int64_t>(outside));
+    const In images = is_float(dtype) ? writer.input(0).fill(static_cast<double>(outside))
+                                      : writer.input(0).fill(static_cast<std::int64_t>(outside));
     taps.for_each(
         [&](const auto& tap) { total = compute({join, dtype}, {total, taps.load(images, tap, {n})}); });
     return total;
   }
-  const In filter = input(1);
+  const In filter = writer.input(1);
   taps.for_each([&](const auto& tap) {
     if (!recipe.grouped) {
-      total += taps.load(input(0), tap, {n}) * filter(n, taps.number_of(tap), 0);
+      total += taps.load(writer.input(0), tap, {n}) * filter(n, taps.number_of(tap), 0);
       return;
     }
     const Tile channels = filter.size(2);
-    const Tile first = n / (filter.size(0) / (input(0).size(-1) / channels)) * channels;
+    const Tile first = n / (filter.size(0) / (writer.input(0).size(-1) / channels)) * channels;
     for (const auto c : each(channels))
-      total += taps.load(input(0), tap, {first + c}) * filter(n, taps.number_of(tap), c);
+      total += taps.load(writer.input(0), tap, {first + c}) * filter(n, taps.number_of(tap), c);
   });
   return total;
 }
@@ -198,9 +201,9 @@ void write_window(const Writer& writer) {
   // The pixels are one dimension, unless the strides of the result or of the epilogue's operands forbid it.
   const int parts = recipe.rank - (has_group ? 2 : 1);
   const auto body = [&](const Indices& group, const Axis& m, const Axis& n) {
-    const Taps taps(recipe, m);
+    const Taps taps(writer, m);
     const Tile total =
-        recipe.form == Form::conv ? multiply(recipe, taps, group, m, n) : join_taps(recipe, taps, m, n);
+        recipe.form == Form::conv ? multiply(writer, taps, group, m, n) : join_taps(writer, taps, m, n);
     Indices at = writer.unflattened(m, parts);
     if (has_group) at.push_back(group[0]);
     writer.finish(with(at, n), total);

@@ -51,7 +51,8 @@ Node window_node(const Call& call, Kind kind, DType dtype, const Value& x, std::
         end + window.after[side] - geometry.span(side) + (window.round_up ? stride - 1 : 0);
     if (room < -stride)
       call->refuse("the window is larger than side {} of {} with its padding", side, type_of(x));
-    const std::int64_t places = (room + stride) / stride;
+    const std::int64_t places = call->trail().quotient(room + stride, stride);
+    if (window.round_up) call->trail().most(call->trail().least((places - 1) * stride - end + 1, 1), 0);
     node.shape.push_back(window.round_up && places > 0 && (places - 1) * stride >= end ? places - 1 : places);
   }
   return node;
@@ -89,13 +90,13 @@ bool is_tiling(const Window& window) {
 }
 
 /// With the pixels of each window as channels, which lie last in memory.
-Value patches_of(Value x, const Shape& size) {
+Value patches_of(const Call& call, Value x, const Shape& size) {
   const int sides = x.rank() - 2;
   Shape apart{x.size(0), x.size(1)};
   Shape together{x.size(0)};
   Shape order{0};
   for (int side = 0; side < sides; ++side) {
-    const std::int64_t places = together.emplace_back(x.size(side + 2) / size[side]);
+    const std::int64_t places = together.emplace_back(call->trail().quotient(x.size(side + 2), size[side]));
     x = slice(x, side + 2, 0, places * size[side]);
     apart.insert(apart.end(), {places, size[side]});
     order.push_back(2 + 2 * side);
@@ -131,7 +132,7 @@ Value conv(const Operand& image, const Operand& weights, const Window& given,
   // less.
   if (groups == 1 && has_few_channels(filter.shape()) && count_of(window.size) > 1 && is_tiling(window)) {
     const Value rows = reshape(filter, {filter.size(0), filter.size(1) * count_of(window.size)});
-    return conv(patches_of(x, window.size), unsqueeze(rows, range(2, x.rank())), {}, bias);
+    return conv(patches_of(call, x, window.size), unsqueeze(rows, range(2, x.rank())), {}, bias);
   }
   const DType sum = bias && size_of(x.dtype()) == 2 ? fp32 : x.dtype();
   Node node = window_node(call, Kind::conv, sum, x, filter.size(0), window);
@@ -180,7 +181,7 @@ Value conv_transpose(const Operand& image, const Operand& weights, const Window&
     if (lengths.back() < 1) call->refuse("the padding leaves nothing of side {}", side);
     skipped.push_back((window.before[side] % stride + stride) % stride);
     const std::int64_t reach = (taps - 1) * dilation;
-    const std::int64_t places = (skipped.back() + lengths.back() + stride - 1) / stride;
+    const std::int64_t places = call->trail().quotient(skipped.back() + lengths.back() + stride - 1, stride);
     plain.dilation.push_back(dilation);
     plain.before.push_back(reach - (window.before[side] - skipped.back()) / stride);
     plain.after.push_back(places + reach - plain.before.back() - x.size(side + 2));
@@ -243,6 +244,8 @@ Value average_pool(const Operand& image, const Window& given, bool count_padding
     const std::int64_t end = x.size(side + 2) + (count_padding ? window.after[side] : 0);
     Shape shape(x.rank() - 2 - side, 1);
     call->check_table(shape[0] = total.size(side + 2));
+    if (window.round_up || (!count_padding && (window.before[side] > 0 || window.after[side] > 0)))
+      call->trail().fix(x.size(side + 2));
     Shape counts;
     for (std::int64_t place = 0; place < shape[0]; ++place) {
       const auto taps_before = [&](std::int64_t pixel) {

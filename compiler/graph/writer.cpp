@@ -94,14 +94,14 @@ Indices Writer::indices(int parameter, const Indices& at) const {
 }
 
 Tile Writer::load(int parameter, const Indices& at, const Indices& own) const {
-  if (recipe.parameters[parameter].access == Access::scalar) return Scalar(detail::Position{parameter});
+  if (recipe.parameters[parameter].access == Access::scalar) return Scalar(position(parameter));
   Indices all = indices(parameter, at);
   for (const kiln::Operand& index : own) all.push_back(index);
   return element(input(parameter), all);
 }
 
 void Writer::store(const Indices& at, const Tile& value) const {
-  element(Out(detail::Position{operands}), indices(operands, at)) = value;
+  element(Out(position(operands)), indices(operands, at)) = value;
 }
 
 Terms Writer::terms(const Indices& at) const {
@@ -109,8 +109,8 @@ Terms Writer::terms(const Indices& at) const {
 }
 
 Terms Writer::epilogue(const Indices& at) const {
-  return {recipe.chain, operands - recipe.own + 1,
-          [this, &at](int i) { return load(i + recipe.own - 1, at); }};
+  return {recipe.chain, operands - recipe.own + recipe.parts,
+          [this, &at](int i) { return load(i + recipe.own - recipe.parts, at); }};
 }
 
 void Writer::finish(const Indices& at, const Tile& value) const {
@@ -120,8 +120,7 @@ void Writer::finish(const Indices& at, const Tile& value) const {
 }
 
 Tile Writer::size(int dimension) const {
-  if (recipe.form == Recipe::Form::copy)
-    return Scalar(detail::Position{operands + 1 - recipe.rank + dimension});
+  if (recipe.form == Recipe::Form::copy) return Scalar(position(operands + 1 - recipe.rank + dimension));
   for (int i = operands;; --i) {
     const std::vector<int>& own = recipe.parameters[i].dimensions;
     if (const auto found = std::ranges::find(own, dimension); found != own.end())

@@ -28,8 +28,6 @@ inline Indices with(Indices at, const kiln::Operand& index) {
   return at;
 }
 
-inline In input(int parameter) { return In(detail::Position{parameter}); }
-
 /// The type in which the tile language computes on this one.
 inline DType wide(DType dtype) { return is_float(dtype) ? fp32 : dtype == int64 ? int64 : int32; }
 
@@ -62,15 +60,18 @@ class Terms {
 struct Writer {
   using Body = std::function<void(const Indices&, std::span<const Axis>)>;
 
-  explicit Writer(const Recipe& written)
-      : recipe(written), operands(static_cast<int>(written.parameters.size()) - 1) {}
+  /// The recipe's parameters start at the kernel's `start`.
+  Writer(const Recipe& written, int start)
+      : recipe(written), first(start), operands(static_cast<int>(written.parameters.size()) - 1) {}
 
+  [[nodiscard]] detail::Position position(int parameter) const { return {first + parameter}; }
+  [[nodiscard]] In input(int parameter) const { return In(position(parameter)); }
   [[nodiscard]] Indices indices(int parameter, const Indices& at) const;
   /// `own` indexes the dimensions that the tensor has after the domain's.
   [[nodiscard]] Tile load(int parameter, const Indices& at, const Indices& own = {}) const;
   void store(const Indices& at, const Tile& value) const;
   [[nodiscard]] Terms terms(const Indices& at) const;
-  /// Term 0 is left to be set.
+  /// The first terms, one for each part, are left to be set.
   [[nodiscard]] Terms epilogue(const Indices& at) const;
   /// Stores what the epilogue makes of `value`.
   void finish(const Indices& at, const Tile& value) const;
@@ -83,6 +84,7 @@ struct Writer {
   void over(int rank, int tiled, const Body& body) const;
 
   const Recipe& recipe;
+  int first;
   int operands;
 };
 

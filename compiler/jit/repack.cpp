@@ -26,7 +26,9 @@ Repacking::Repacking(const Declaration& declaration, std::span<const Argument> o
   for (std::size_t i = 0; i < originals.size(); ++i) {
     repacked_[i] = originals[i];
     dense_[i] = -1;
-    if (declaration.parameters[i].access != Access::in || originals[i].tensor.rank < 2) continue;
+    if (declaration.parameters[i].access != Access::in || declaration.parameters[i].storage ||
+        originals[i].tensor.rank < 2)
+      continue;
     const compiler::ArgumentClass kind = compiler::classify(originals[i]);
     if (kind.mappable) continue;
     dense_[i] = kind.dense >= 0 ? kind.dense : kind.rank - 1;

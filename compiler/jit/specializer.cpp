@@ -83,9 +83,11 @@ Specializer::Specializer(Declaration declaration, const std::vector<Access>& acc
     interface_.parameters.push_back(
         {.name = parameter.name,
          .is_tensor = parameter.access != Access::scalar,
-         .written = parameter.access == Access::out || parameter.access == Access::in_out});
-    signature_.parameters.push_back(
-        {parameter.name, parameter.access, parameter.sizes.value_or(std::vector<std::string>())});
+         .written = parameter.access == Access::out || parameter.access == Access::in_out,
+         .storage = parameter.storage.value_or(-1)});
+    signature_.parameters.push_back({parameter.name, parameter.access,
+                                     parameter.sizes.value_or(std::vector<std::string>()),
+                                     parameter.storage});
   }
 }
 

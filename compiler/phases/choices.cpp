@@ -133,13 +133,38 @@ class Chooser {
     add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
   }
 
+  /// Neighbouring phases that do not conflict run side by side in one launch. Each is planned for its share
+  /// of the SMs, which follows its time on a few.
+  [[nodiscard]] std::vector<int> shares_of(std::span<const Schedule> requests, Setting setting) const {
+    constexpr int few = 8;
+    const ArrayRef<Phase> phases = sequence_.joined;
+    std::vector<int> shares(phases.size(), setting.sms);
+    const int all = std::exchange(setting.sms, few);
+    for (std::size_t first = 0, end = 1; first < phases.size(); first = end++) {
+      const auto meets = [&](const Phase& earlier) { return sequence_.conflict(earlier, phases[end]); };
+      while (end < phases.size() && llvm::none_of(phases.slice(first, end - first), meets)) ++end;
+      if (end - first < 2) continue;
+      std::vector<double> times;
+      for (std::size_t i = first; i < end; ++i)
+        times.push_back(phases[i].plan(requests[i], setting).front().microseconds);
+      for (std::size_t i = first; i < end; ++i)
+        shares[i] = static_cast<int>(std::ceil(all * times[i - first] / llvm::sum_of(times)));
+    }
+    return shares;
+  }
+
   /// Adds the best of each phase, and then the others of one phase at a time.
   void add(Schedule best, std::span<const Phase> phases, std::vector<Schedule> requests, Setting setting) {
     std::vector<std::vector<Candidate>> plans;
     double microseconds = 0;
     best.invariant = request_.invariant;
+    for (Schedule& request : requests) request.repack = best.repack;
+    std::vector<int> shares(phases.size(), setting.sms);
+    // A refusal comes again below, with its phase.
+    if (const llvm::SaveAndRestore keep(refusal_); best.launches == Launches::one)
+      attempt([&] { shares = shares_of(requests, setting); });
     for (const auto& [index, phase] : llvm::enumerate(phases)) {
-      requests[index].repack = best.repack;
+      setting.sms = shares[index];
       setting.counts_repacking = index == 0;
       try {
         plans.push_back(phase.plan(requests[index], setting));

@@ -21,8 +21,8 @@ std::vector<int> assume_repacked(tile::KernelOp kernel, const Signature& signatu
   if (kernel->hasAttr("joins_rows")) return positions;
   for (BlockArgument parameter : kernel.getBody()->getArguments().take_front(signature.parameters.size())) {
     const auto view = dyn_cast<tile::ViewType>(parameter.getType());
-    if (signature.parameters[parameter.getArgNumber()].access != Access::in || view.getMappable() ||
-        view.getRank() < 2)
+    const Parameter& declared = signature.parameters[parameter.getArgNumber()];
+    if (declared.access != Access::in || declared.storage || view.getMappable() || view.getRank() < 2)
       continue;
     parameter.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getRank(),
                                           view.getDense() < 0 ? view.getRank() - 1 : view.getDense(),

@@ -88,7 +88,7 @@ Program one_launch(const Sequence& sequence, const Schedule& schedule, Target ta
     launch.shared_bytes = std::max(launch.shared_bytes, memory_of(kernel).getSharedBytes());
     launch.tensor_columns = std::max(launch.tensor_columns, memory_of(kernel).getTensorColumns());
   }
-  const std::vector<std::vector<Wait>> waits = waits_of(touches, sequence.whole.loops);
+  const std::vector<std::vector<Wait>> waits = waits_of(touches, sequence);
   for (auto [phase, kernel, own] : llvm::zip(launch.phases, kernels, waits)) {
     const tile::MemoryAttr memory = memory_of(kernel);
     kernel.setMemoryAttr(tile::MemoryAttr::get(kernel.getContext(), memory.getSharedBytes(),

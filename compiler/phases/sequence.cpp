@@ -106,9 +106,23 @@ std::vector<const LaunchDescription::Loop*> Sequence::loops_around(int phase) co
   return around;
 }
 
+bool Sequence::are_aliases(int one, int other) const {
+  if (one == other || std::max(one, other) >= std::ssize(parameters)) return false;
+  const Parameter &a = parameters[one], &b = parameters[other];
+  return a.storage && a.storage == b.storage && (a.access != Access::out || b.access != Access::out);
+}
+
+bool Sequence::conflict(const Phase& one, const Phase& other) const {
+  for (const TransferFacts& a : one.facts().transfers)
+    for (const TransferFacts& b : other.facts().transfers)
+      if ((a.store || b.store) && (a.argument == b.argument || are_aliases(a.argument, b.argument)))
+        return true;
+  return false;
+}
+
 Sequence sequence_of(Unit& unit, tile::KernelOp as_released, const Signature& signature,
                      std::vector<LaunchDescription::Scratch> scratch) {
-  Sequence sequence{.whole = {.scratch = std::move(scratch)}};
+  Sequence sequence{.whole = {.scratch = std::move(scratch)}, .parameters = signature.parameters};
   auto traced = unit.kernel<tile::KernelOp>();
   sequence.title = traced.getTitle().str();
   if (!is_plain(traced)) {

@@ -16,6 +16,13 @@ struct Sequence {
   /// was cut.
   std::vector<Phase> joined;
 
+  std::vector<Parameter> parameters;
+
+  /// Whether two different arguments may have elements in common, of which a phase writes some and another
+  /// reads them.
+  [[nodiscard]] bool are_aliases(int one, int other) const;
+  /// Whether the two phases may touch one element, and not both only read it.
+  [[nodiscard]] bool conflict(const Phase& one, const Phase& other) const;
   /// Whether it is one launch under any schedule.
   [[nodiscard]] bool is_single() const { return phases.size() == 1 && whole.loops.empty(); }
   /// From the outermost.

@@ -85,11 +85,14 @@ void narrow_to(std::vector<Link>& links, ArrayRef<Link> others) {
 }
 
 /// Nothing if the two phases may run in any order.
-std::optional<std::vector<Link>> links_between(const Touches& earlier, const Touches& later) {
+std::optional<std::vector<Link>> links_between(const Touches& earlier, const Touches& later,
+                                               const Sequence& sequence) {
   std::optional<std::vector<Link>> links;
   for (const Touch& theirs : earlier) {
     for (const Touch& ours : later) {
-      if (theirs.argument != ours.argument || (!theirs.writes && !ours.writes)) continue;
+      if (!theirs.writes && !ours.writes) continue;
+      if (sequence.are_aliases(theirs.argument, ours.argument)) return std::vector<Link>();
+      if (theirs.argument != ours.argument) continue;
       const std::vector<Link> own = links_between(theirs, ours);
       if (links) {
         narrow_to(*links, own);
@@ -118,7 +121,8 @@ Touches touches_of(tile::KernelOp kernel) {
   return touches;
 }
 
-std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, ArrayRef<LaunchDescription::Loop> loops) {
+std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, const Sequence& sequence) {
+  const auto& loops = sequence.whole.loops;
   const auto share_a_loop = [&](int one, int other) {
     return llvm::any_of(loops, [&](const auto& loop) { return holds(loop, one) && holds(loop, other); });
   };
@@ -135,7 +139,8 @@ std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, ArrayRef<Launc
       const int other = (phase - distance + count) % count;
       if (finished[phase].contains(other) || (other >= phase && !share_a_loop(other, phase))) continue;
       // A count of finished tiles says which have finished only if no trip overtakes the one before.
-      auto links = other == phase ? std::vector<Link>() : links_between(phases[other], phases[phase]);
+      auto links =
+          other == phase ? std::vector<Link>() : links_between(phases[other], phases[phase], sequence);
       if (!links) continue;
       if (share_a_loop(phase, phase) || share_a_loop(other, other)) links->clear();
       waits[phase].push_back({other, *links});

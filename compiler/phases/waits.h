@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/lower/joined_phases.h"
+#include "compiler/phases/sequence.h"
 
 namespace kiln::compiler {
 
@@ -30,6 +31,6 @@ using Touches = std::vector<Touch>;
 Touches touches_of(tile::KernelOp kernel);
 
 /// For each phase. A wait that another implies is left out.
-std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, ArrayRef<LaunchDescription::Loop> loops);
+std::vector<std::vector<Wait>> waits_of(ArrayRef<Touches> phases, const Sequence& sequence);
 
 }  // namespace kiln::compiler

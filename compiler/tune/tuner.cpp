@@ -1,9 +1,7 @@
 // Kernel::tune: draw candidates, compile them in parallel, check them, time them, and record the winner.
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 #include <optional>
 #include <ostream>
@@ -12,6 +10,7 @@
 #include "compiler/jit/definition.h"
 #include "compiler/tune/contest.h"
 #include "compiler/tune/shortlist.h"
+#include "runtime/notice.h"
 #include "runtime/parallel.h"
 #include "runtime/stopwatch.h"
 #include "runtime/text.h"
@@ -34,12 +33,6 @@ struct Entrant : Contestant {
   bool finalist = true;
 };
 
-void show_on_terminal(const std::string& phase, std::size_t done, std::size_t total) {
-  if (!isatty(STDERR_FILENO)) return;
-  const std::string line = done < total ? fmt::format("kiln: {} {}/{}", phase, done, total) : "";
-  std::fprintf(stderr, "\r%s\033[K", line.c_str());
-}
-
 class Tuner {
  public:
   Tuner(const Kernel& kernel, const Schedule& request, const std::shared_ptr<Device>& device,
@@ -49,7 +42,7 @@ class Tuner {
         device_(device),
         options_(options),
         arguments_(arguments),
-        progress_(options.progress ? options.progress : show_on_terminal) {}
+        progress_(options.progress ? options.progress : show_progress) {}
 
   /// The fastest first, and failures last.
   std::vector<Entrant> run() {

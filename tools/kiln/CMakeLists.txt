@@ -21,7 +21,7 @@ if(TARGET kiln)
     bench_phases.cpp
     bench_suites.cpp
     build_command.cpp
-    built_program.cpp
+    build_options.cpp
     cache_command.cpp
     check_command.cpp
     check_numbers.cpp
@@ -31,7 +31,9 @@ if(TARGET kiln)
     destinations.cpp
     doctor_command.cpp
     emit_command.cpp
+    engine_command.cpp
     graph_command.cpp
+    graph_settings.cpp
     graph_timing.cpp
     kernel_options.cpp
     launcher_source.cpp
@@ -47,7 +49,7 @@ if(TARGET kiln)
 
   # The fixed parts of every C launcher, as strings.
   set(parts "#pragma once\n")
-  foreach(file types.h driver.inc rules/numbers.inc rules/views.inc rules/maps.inc rules/history.inc
+  foreach(file ../include/kiln/types.h driver.inc rules/numbers.inc rules/views.inc rules/maps.inc rules/history.inc
                arguments.inc call.inc writes.inc launch.inc)
     cmake_path(GET file STEM part)
     file(READ ${PROJECT_SOURCE_DIR}/runtime/c/${file} text)

@@ -1,41 +1,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/jit/records.h"
 #include "kiln/source_file.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
-#include "tools/kiln/kernel_options.h"
+#include "tools/kiln/build_options.h"
 #include "tools/kiln/launcher_source.h"
 
 namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct BuildOptions : KernelOptions {
-  std::vector<std::string> targets;
-  std::string folder;
-  std::string symbol;
-  std::string depfile;
-};
-
-std::set<Target> targets_of(const BuildOptions& options) {
-  std::set<Target> targets;
-  for (const std::string& list : options.targets) {
-    for (const std::string_view word : words(list, ",;")) {
-      if (lower_case(word) == "all") {
-        targets.insert(all_targets().begin(), all_targets().end());
-      } else {
-        targets.insert(parse_target(lower_case(word)));
-      }
-    }
-  }
-  if (targets.empty()) targets.insert(target_of(options.device(false)->info()));
-  return targets;
-}
 
 std::vector<detail::Record> records_of(const BuildOptions& options) {
   if (options.records == "none") return {};
@@ -116,7 +93,7 @@ BuiltKernel compile(const BuildOptions& options) {
   const Schedule given = options.schedule();
   const std::vector<detail::Record> records = records_of(options);
   const Kernel kernel = options.kernel(problem).with_records("");
-  for (const Target target : targets_of(options))
+  for (const Target target : options.target_list())
     add_code(built, fmt::format("{}.{}", built.name, name_of(target)), kernel.compile(target, built.example));
   built.targets = built.codes.size();
   const std::string fingerprint = built.codes.front().compiled.fingerprint;
@@ -132,21 +109,9 @@ BuiltKernel compile(const BuildOptions& options) {
   return built;
 }
 
-std::string make_word(std::string_view path) {
-  std::string word;
-  for (const char c : path) word.append(c == '$' ? "$" : c == ' ' || c == '#' ? "\\" : "").push_back(c);
-  return word;
-}
-
-void write_depfile(const BuildOptions& options, const fs::path& product) {
-  std::string rule = make_word(fs::absolute(product).string()) + ":";
-  if (const std::string path = source_path_of(options.name); !path.empty())
-    for (const std::string& input : load_source_file(path).inputs)
-      rule += " " + make_word(fs::absolute(input).string());
-  write_file(options.depfile, rule + "\n");
-}
-
 Status build(const BuildOptions& options) {
+  if (lower_case(options.name).ends_with(".onnx")) return build_engines(options);
+  if (options.in_place) throw UserError("--in-place is for an ONNX model");
   const BuiltKernel built = compile(options);
   const std::string source = launcher_source(built);
   const fs::path folder = options.folder;
@@ -157,9 +122,8 @@ Status build(const BuildOptions& options) {
         outputs.push_back(folder / (stem_of(code, i) + extension));
   if (!options.depfile.empty()) outputs.emplace_back(options.depfile);
   options.protect_from(outputs);
+  make_folder(options.folder);
   std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw UserError(fmt::format("cannot make the folder {}: {}", options.folder, error.message()));
   // A user's own linear.h may lie beside linear.cpp.
   for (const char* extension : {".h", ".c"}) {
     const fs::path path = folder / (built.name + extension);
@@ -178,7 +142,10 @@ Status build(const BuildOptions& options) {
   }
   write_file(folder / (built.name + ".h"), launcher_header(built));
   write_file(folder / (built.name + ".c"), source);
-  if (!options.depfile.empty()) write_depfile(options, folder / (built.name + ".c"));
+  Paths sources;
+  if (const std::string path = source_path_of(options.name); !path.empty())
+    for (const std::string& input : load_source_file(path).inputs) sources.emplace_back(input);
+  options.write_depfile(folder / (built.name + ".c"), sources);
   return Status::success;
 }
 
@@ -189,7 +156,10 @@ void define_build(Command& command) {
   options->declare_kernel(command);
   command.option("--target", options->targets,
                  "Such as sm_90a,sm_110a, or all; by default the GPU's, or sm_90a");
-  command.required("-o,--output", options->folder, "The folder for the cubins, the CUDA and the C launcher");
+  command.required(
+      "-o,--output", options->folder,
+      "The folder for the cubins, the CUDA and the C launcher, or for the engines of an .onnx file");
+  command.flag("--in-place", options->in_place, "A model's caches grow in place");
   command.option("--name", options->symbol, "Of the files and the C functions; by default the kernel's");
   command.option("--depfile", options->depfile, "A file for the kernel's source files, as a rule of make");
   command.action([options] { return build(*options); });

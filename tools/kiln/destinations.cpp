@@ -58,4 +58,10 @@ void check_apart_from_kernel(const Paths& outputs, const std::string& kernel) {
   check_apart(outputs, {included.begin(), included.end()});
 }
 
+void make_folder(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw UserError(fmt::format("cannot make the folder {}: {}", folder, error.message()));
+}
+
 }  // namespace kiln::cli

@@ -18,4 +18,7 @@ void check_apart(const Paths& outputs, const Paths& sources);
 /// The same for the file of "FILE.cpp" or "FILE.cpp:NAME" and what that includes. A stock kernel has none.
 void check_apart_from_kernel(const Paths& outputs, const std::string& kernel);
 
+/// With its parents.
+void make_folder(const std::string& folder);
+
 }  // namespace kiln::cli

@@ -7,6 +7,7 @@
 #include "kiln/graph.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
+#include "tools/kiln/graph_settings.h"
 #include "tools/kiln/graph_timing.h"
 #include "tools/kiln/kernel_options.h"
 
@@ -24,17 +25,12 @@ struct GraphOptions : KernelOptions {
   std::string ir;
   bool explain = false;
   bool no_fuse = false;
+  bool no_join = false;
   bool random = false;
   bool check = false;
   bool tune = false;
   bool time = false;
 };
-
-std::string list_of(const std::vector<Port>& ports) {
-  std::string text;
-  for (const Port& port : ports) text += (text.empty() ? "" : "; ") + port.str();
-  return text;
-}
 
 /// A name may hold '=' itself, so each item is cut after the longest name that it starts with.
 std::map<std::string, std::string> files_for(const std::vector<Port>& ports, std::string_view option,
@@ -65,12 +61,6 @@ graph::Graph read_model(const GraphOptions& options) {
   for (const Port& port : optional)
     if (files.contains(port.name)) names.push_back(port.name);
   return model.with_inputs(names);
-}
-
-void make_folder(const std::string& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw UserError(fmt::format("cannot make the folder {}: {}", folder, error.message()));
 }
 
 class GraphRun {
@@ -104,25 +94,17 @@ class GraphRun {
 
  private:
   graph::Options read_settings(bool runs) {
-    graph::Options settings{.fuse = !options_.no_fuse,
-                            .schedules = parse_launch_schedules(options_.schedules)};
-    for (const std::string& setting : options_.settings) {
-      const std::size_t equals = setting.rfind('=');
-      const std::string name = setting.substr(0, equals);
-      const std::string value = equals == std::string::npos ? "" : setting.substr(equals + 1);
-      const auto has_size = [&](const Port& port) {
-        return !name.empty() && std::ranges::count(port.sizes, name) > 0;
-      };
-      if (lower_case(name) == "dtype") {
-        settings.dtype = parse_dtype(value);
-      } else if (const auto size = parse_integer(value); size >= 0 && std::ranges::any_of(ports_, has_size)) {
-        sizes_[name] = *size;
-      } else {
-        throw UserError(fmt::format("{} is neither dtype=TYPE nor SIZE=N for a size of the inputs, {}",
-                                    in_quotes(setting), list_of(ports_)));
-      }
+    graph::Options settings = graph_settings(options_, ports_);
+    settings.fuse = !options_.no_fuse;
+    settings.join = !options_.no_join;
+    settings.schedules = parse_launch_schedules(options_.schedules);
+    for (const auto& [name, range] : settings.ranges) {
+      if (range.least == range.most) sizes_[name] = range.least;
+      usual_[name] =
+          range.usual.value_or(std::min<std::int64_t>(std::max<std::int64_t>(range.least, 1), range.most));
     }
-    if (!options_.records.empty()) settings.records = options_.records == "none" ? "" : options_.records;
+    // One run gains nothing from compiling for a range of one value.
+    if (sizes_.size() == settings.ranges.size() || !runs) settings.ranges.clear();
     settings.device = device_ =
         options_.time && options_.device_kind == "auto" ? gpu() : options_.device(runs);
     return settings;
@@ -164,7 +146,9 @@ class GraphRun {
       throw UserError(fmt::format("missing input: {}; give each with --in NAME=FILE.npy", list_of(missing)));
     for (Port port : ports_) {
       for (std::size_t d = 0; d < port.shape.size(); ++d)
-        if (port.shape[d] < 0) port.shape[d] = sizes_.contains(port.sizes[d]) ? sizes_[port.sizes[d]] : 1;
+        if (port.shape[d] < 0)
+          port.shape[d] = sizes_.contains(port.sizes[d]) ? sizes_[port.sizes[d]]
+                                                         : usual_.try_emplace(port.sizes[d], 1).first->second;
       if (runs && !arrays_.contains(port.name)) {
         const std::uint64_t seed = options_.seed + inputs_.size();
         const Array normal =
@@ -250,6 +234,7 @@ class GraphRun {
   std::map<std::string, std::string> output_files_;
   std::shared_ptr<Device> device_;
   Sizes sizes_;
+  Sizes usual_;
   std::map<std::string, Array> arrays_;
   std::vector<Tensor> inputs_;
 };
@@ -260,12 +245,13 @@ void define_graph(Command& command) {
   const auto options = std::make_shared<GraphOptions>();
   command.required("MODEL", options->name, "An ONNX file");
   command.option("NAME=VALUE", options->settings,
-                 "dtype=fp16, bf16 or tf32, and symbolic sizes such as batch=8");
+                 "dtype=fp16, bf16 or tf32, and symbolic sizes such as batch=8 or batch=1..64:8");
   command.option("--in", options->inputs, "NAME=FILE.npy: an input, which also gives sizes");
   command.option("--out", options->outputs, "NAME=FILE.npy: where to write an output");
   command.flag("--random", options->random, "Make up the inputs that are not given");
   command.flag("--explain", options->explain, "Print the rewrites, the near misses and the launches");
   command.flag("--no-fuse", options->no_fuse, "Give each operation a launch of its own");
+  command.flag("--no-join", options->no_join, "Keep small launches apart");
   command.option("--graphviz", options->drawings, "A folder for before.dot and after.dot");
   command.option("--cuda", options->sources, "A folder for each launch's CUDA");
   command.option("--ir", options->ir, "Print the graph's IR: before or after the rewrites");

@@ -4,10 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "compiler/jit/built_program.h"
 #include "kiln/kernel.h"
-#include "tools/kiln/built_program.h"
 
 namespace kiln::cli {
+
+using detail::BuiltProgram;
 
 struct BuiltKernel {
   struct Code {

@@ -18,13 +18,13 @@ if(NOT nanobind_FOUND)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/kiln)
-nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS borrowed.cpp model.cpp module.cpp)
+nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS borrowed.cpp graph.cpp model.cpp module.cpp)
 target_link_libraries(kiln_python PRIVATE kiln)
 target_compile_definitions(kiln_python PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 set_target_properties(kiln_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 
-file(GLOB package_files CONFIGURE_DEPENDS kiln/*.py*)
+file(GLOB package_files CONFIGURE_DEPENDS kiln/*.py* kiln/_backend)
 list(APPEND package_files ${CMAKE_CURRENT_SOURCE_DIR}/kiln/py.typed ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(MAKE_DIRECTORY ${package})
 foreach(file IN LISTS package_files)

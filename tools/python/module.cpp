@@ -7,16 +7,12 @@
 #include "kiln/source_file.h"
 #include "runtime/text.h"
 #include "tools/python/borrowed.h"
+#include "tools/python/module.h"
 
 namespace kiln::python {
 namespace {
 
 using Parameter = Declaration::Parameter;
-
-struct PlacedKernel {
-  Kernel kernel;
-  std::optional<Stream> stream;
-};
 
 Argument to_scalar(nb::handle object, const Declaration& declaration, const Parameter& parameter) {
   const bool is_real = parameter.dtype && is_float(*parameter.dtype);
@@ -151,8 +147,6 @@ void define_kernel(nb::module_& module) {
 
 }  // namespace
 
-void define_model(nb::module_& module);
-
 }  // namespace kiln::python
 
 NB_MODULE(_core, module) {
@@ -167,5 +161,6 @@ NB_MODULE(_core, module) {
   const nb::exception<HazardError> hazard_error(module, "HazardError", device_error);
   module.attr("__version__") = KILN_VERSION;
   python::define_kernel(module);
+  python::define_graph(module);
   python::define_model(module);
 }

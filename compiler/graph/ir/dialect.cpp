@@ -166,7 +166,10 @@ Node node_of(Operation* op) {
       .Case([&](InputOp input) { set(Kind::input, {input.getPosition()}); })
       .Case([&](PointwiseOp pointwise) { set(Kind::pointwise, {}, pointwise.getChainAttr()); })
       .Case([&](ReduceOp reduce) { set_axes(Kind::reduce, reduce); })
-      .Case([&](DotOp dot) { set(Kind::dot, {}, dot.getChainAttr()); })
+      .Case([&](DotOp dot) {
+        set(Kind::dot, {}, dot.getChainAttr());
+        if (dot.getParts() != 1) node.numbers = {static_cast<std::int64_t>(dot.getParts())};
+      })
       .Case([&](AttentionOp attention) {
         set(Kind::attention, {attention.getOwn(), attention.getUndefined()}, attention.getChainAttr());
         node.scores = chain_of(attention.getScoresAttr());
@@ -228,7 +231,8 @@ Value make(mlir::OpBuilder& builder, Location location, const Node& node, ValueR
     case Kind::pointwise: return PointwiseOp::create(builder, location, type, operands, chain);
     case Kind::reduce: return ReduceOp::create(builder, location, type, operands, numbers, chain);
     case Kind::dot:
-      return DotOp::create(builder, location, type, operands[0], operands[1], operands.drop_front(2), chain);
+      return DotOp::create(builder, location, type, operands[0], operands[1], operands.drop_front(2),
+                           node.parts(), chain);
     case Kind::attention:
       return AttentionOp::create(builder, location, type, operands, numbers[0], numbers[1],
                                  attribute_of(builder.getContext(), node.scores), chain);

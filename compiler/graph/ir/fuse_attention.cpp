@@ -6,8 +6,7 @@
 //   %y = graph.dot %p, %v
 #include <cmath>
 
-#include "compiler/graph/ir/rewrites.h"
-#include "compiler/graph/view.h"
+#include "compiler/graph/ir/attention.h"
 
 namespace kiln::graph::ir {
 namespace {
@@ -95,41 +94,6 @@ class Matcher {
   ValueRange inputs_;
   Chain chain_;
 };
-
-Shape matrix_of(const Shape& shape) {
-  const Shape wide = padded(shape, std::max<std::size_t>(shape.size(), 2));
-  return {wide.end() - 2, wide.end()};
-}
-
-Shape batch_of(const Shape& shape) {
-  return {shape.begin(), shape.end() - std::min<int>(static_cast<int>(shape.size()), 2)};
-}
-
-/// The permutation that swaps the last two dimensions.
-Shape turning(const Shape& shape) {
-  Shape order = range(0, std::ssize(shape));
-  std::swap(order.back(), order.end()[-2]);
-  return order;
-}
-
-/// What `value` is a reshape of, and whether nothing else uses either.
-std::pair<Value, bool> source_of(Value value) {
-  auto reshape = value.getDefiningOp<ReshapeOp>();
-  if (!reshape) return {value, value.hasOneUse()};
-  return {reshape.getSource(), value.hasOneUse() && reshape.getSource().hasOneUse()};
-}
-
-/// The shape of one of `op`'s operands, if the leading sizes of `op` were reshaped to `batch`.
-std::optional<Shape> rebatched(Value operand, Operation* op, const Shape& batch) {
-  const Shape shape = shape_of(operand), own = batch_of(shape_of(op->getResult(0)));
-  if (own == batch) return shape;
-  const auto view = View::row_major(batch_of(shape)).broadcast_to(own).reshaped(batch);
-  if (!view) return std::nullopt;
-  Shape result;
-  for (const auto [size, stride] : llvm::zip(batch, view->strides)) result.push_back(stride == 0 ? 1 : size);
-  llvm::append_range(result, matrix_of(shape));
-  return result;
-}
 
 /// Whether it is a list of int64 that int32 would hold, in half the registers.
 bool is_narrow(const ConstantPointer& constant) {
@@ -293,75 +257,11 @@ LogicalResult join(DotOp second, PatternRewriter& rewriter) {
   });
 }
 
-/// A factor of all queries or of all keys becomes one of their product.
-LogicalResult absorb_scale(AttentionOp op, PatternRewriter& rewriter) {
-  for (Value value : op.getInputs().take_front(2)) {
-    while (value.hasOneUse() && llvm::isa<ReshapeOp, TransposeOp>(value.getDefiningOp()))
-      value = value.getDefiningOp()->getOperand(0);
-    auto scaled = value.getDefiningOp<PointwiseOp>();
-    if (!scaled || !value.hasOneUse() || scaled.getInputs().size() != 2 || scaled.getChain().size() != 1)
-      continue;
-    const Value plain = scaled.getInputs()[0], factor = scaled.getInputs()[1];
-    const Step step = node_of(scaled).chain[0];
-    if ((step.function != Function::multiply && step.function != Function::divide) ||
-        step.arguments != std::vector{0, 1} || plain.getType() != value.getType() || !is_constant(factor) ||
-        count_of(shape_of(factor)) != 1 || shape_of(factor).size() > shape_of(op).size())
-      continue;
-    Node node = node_of(op);
-    const ValueRange own = op.getInputs().take_front(op.getOwn());
-    Splice splice;
-    const Term sum = splice.input(op);
-    SmallVector<Term> inputs{splice.step(step.function, fp32, {sum, splice.input(factor)})};
-    for (const Value input : own.drop_front(3)) inputs.push_back(splice.input(input));
-    SmallVector<Value> operands(own.take_front(3));
-    if (mlir::failed(splice.finish(splice.append(node.scores, inputs), node, operands, sum))) continue;
-    node.scores = std::exchange(node.chain, node_of(op).chain);
-    node.numbers[0] = std::ssize(operands);
-    llvm::append_range(operands, op.getInputs().drop_front(own.size()));
-    rewriter.replaceOp(op, make(rewriter, joint_location({scaled, op}), node, operands));
-    rewriter.replaceOp(scaled, plain);
-    return success();
-  }
-  return failure();
-}
-
-/// Keys and values that were repeated for the heads that share them are read where they lie. For that the
-/// heads get two axes, as in the repetition.
-LogicalResult share_heads(AttentionOp op, PatternRewriter& rewriter) {
-  const auto repeated = [](Value value) -> Value {
-    const Value source = source_of(value).first;
-    const bool fits =
-        source.getDefiningOp<BroadcastOp>() && matrix_of(shape_of(source)) == matrix_of(shape_of(value));
-    return fits ? source : Value();
-  };
-  auto turned = op.getInputs()[1].getDefiningOp<TransposeOp>();
-  if (!turned || turned.getPermutation().vec() != turning(shape_of(turned))) return failure();
-  const Value keys = repeated(turned.getSource()), values = repeated(op.getInputs()[2]);
-  if (!keys || !values) return failure();
-  Node node = node_of(op);
-  const Shape batch = batch_of(shape_of(keys));
-  if (batch != batch_of(shape_of(values)) || batch.size() <= batch_of(node.shape).size() ||
-      batch.size() + 2 > max_rank || batch_of(shape_of(turned)) != batch_of(node.shape) ||
-      batch_of(shape_of(op.getInputs()[2])) != batch_of(node.shape) ||
-      !llvm::all_of(op.getInputs(), [&](Value input) { return rebatched(input, op, batch).has_value(); }))
-    return failure();
-  const Mover mover{rewriter, op.getLoc()};
-  SmallVector<Value> operands;
-  for (const Value input : op.getInputs())
-    operands.push_back(mover.reshape(input, *rebatched(input, op, batch)));
-  operands[1] = make(rewriter, turned.getLoc(),
-                     {Kind::transpose, dtype_of(keys), shape_of(operands[1]), turning(shape_of(keys))}, keys);
-  operands[2] = values;
-  node.shape = batch;
-  llvm::append_range(node.shape, matrix_of(shape_of(op)));
-  rewriter.replaceOp(op, mover.reshape(make(rewriter, op.getLoc(), node, operands), shape_of(op)));
-  return success();
-}
-
 }  // namespace
 
 void fuse_attention(Patterns& patterns, ModuleOp /*module*/) {
-  patterns.add(join).add(absorb_scale).add(share_heads);
+  patterns.add(join);
+  refine_attention(patterns);
 }
 
 }  // namespace kiln::graph::ir

@@ -84,14 +84,15 @@ def Graph_ReduceOp : Graph_Op<"reduce", "$inputs `along` $axes $chain"> {
   let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$axes, Graph_ChainAttr:$chain);
 }
 
-def Graph_DotOp : Graph_Op<"dot", "$a `,` $b (`,` $extras^)? (`then` $chain^)?"> {
+def Graph_DotOp : Graph_Op<"dot", "$a `,` $b (`,` $extras^)? (`parts` $parts^)? (`then` $chain^)?"> {
   let summary = "A matrix product, whose leading dimensions broadcast, and its epilogue.";
   let description = [{
     `a` is converted to the type of `b`, and floats are summed in fp32. The chain's inputs are that sum and then
-    `extras`: `graph.dot %x, %w, %bias then [<add(0, 1) : f32>]`.
+    `extras`: `graph.dot %x, %w, %bias then [<add(0, 1) : f32>]`. With `parts`, the columns fall into that many
+    equal runs. The result is as wide as one, and the chain's first inputs are the sums of all.
   }];
   let arguments = (ins AnyStaticShapeTensor:$a, AnyStaticShapeTensor:$b, Variadic<AnyStaticShapeTensor>:$extras,
-                       OptionalAttr<Graph_ChainAttr>:$chain);
+                       DefaultValuedAttr<I64Attr, "1">:$parts,                        OptionalAttr<Graph_ChainAttr>:$chain);
 }
 
 // Up to graph.bag, the operations below have an epilogue as graph.dot has. Its operands come after their own.

@@ -155,60 +155,13 @@ void hoist_run(const Run& run, PatternRewriter& rewriter) {
   }
 }
 
-/// Equal reductions of adjacent slices become one of their stack. The rest of a norm or a softmax then has
-/// slices of its result as operands, and follows.
-void hoist_reductions(ArrayRef<Operation*> ops, PatternRewriter& rewriter) {
-  const Piece first = *Piece::of(ops[0]->getOperand(0));
-  const std::int64_t axis = first.dropped ? first.axis : 0;
-  Node node = node_of(ops[0]);
-  node.shape.insert(node.shape.begin() + axis, std::ssize(ops));
-  for (std::int64_t& reduced : node.numbers) reduced += reduced >= axis ? 1 : 0;
-  rewriter.setInsertionPoint(ops[0]);
-  const Value stack = Mover{rewriter, first.source.getLoc()}.stack(first, std::ssize(ops), axis);
-  Piece piece{make(rewriter, joint_location(ops), node, stack), axis, 0, 1, true};
-  fired(ops[0], "hoist", [&] { return fmt::format("{} reductions became one: {}", ops.size(), title(ops)); });
-  for (Operation* op : ops) {
-    rewriter.replaceOp(op, Mover{rewriter, op->getLoc()}.slice(piece));
-    ++piece.start;
-  }
-}
-
-/// The runs of two or more such reductions among the users of the slices of `source`.
-std::vector<SmallVector<Operation*>> reductions_of(Value source) {
-  SmallVector<std::pair<Piece, Operation*>> all;
-  for (Operation* slice : source.getUsers()) {
-    const auto piece = slice->getNumResults() == 1 ? Piece::of(slice->getResult(0)) : std::nullopt;
-    if (!piece || shape_of(slice->getResult(0)).size() >= max_rank) continue;
-    for (Operation* user : slice->getUsers())
-      if (llvm::isa<ReduceOp>(user) && user->getNumOperands() == 1) all.emplace_back(*piece, user);
-  }
-  std::ranges::stable_sort(all, {}, [](const auto& entry) { return entry.first.start; });
-  std::vector<SmallVector<Operation*>> runs;
-  using Key = std::tuple<std::int64_t, std::int64_t, mlir::Type, mlir::Type, mlir::Attribute>;
-  llvm::DenseMap<Key, std::size_t> open;
-  for (const auto& [piece, op] : all) {
-    const auto key = [&](std::int64_t start) {
-      return Key{piece.axis, start, op->getOperand(0).getType(), op->getResult(0).getType(),
-                 op->getAttrDictionary()};
-    };
-    const std::size_t run = open.lookup_or(key(piece.start), runs.size());
-    if (!open.erase(key(piece.start))) runs.emplace_back();
-    runs[run].push_back(op);
-    open[key(piece.end())] = run;
-  }
-  std::erase_if(runs, [](const auto& run) { return run.size() < 2; });
-  return runs;
-}
-
 /// Anchored on the sliced tensor, so that its slices are read once and not once for each.
 struct Hoist final : mlir::RewritePattern {
   explicit Hoist(mlir::MLIRContext* context) : RewritePattern(MatchAnyOpTypeTag(), 3, context) {}
 
   LogicalResult matchAndRewrite(Operation* source, PatternRewriter& rewriter) const override {
     if (source->getNumResults() != 1) return failure();
-    const auto reductions = reductions_of(source->getResult(0));
-    for (const auto& run : reductions) hoist_reductions(run, rewriter);
-    bool changed = !reductions.empty();
+    bool changed = false;
     for (const auto& [key, family] : siblings_of(source->getResult(0))) {
       for (const Run& run : runs_of(family)) {
         if (run.siblings.size() < 2) continue;

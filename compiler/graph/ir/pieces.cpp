@@ -1,6 +1,4 @@
 // What the rewrites are built from: pieces of tensors, and pieces of chains.
-#include <numeric>
-
 #include "compiler/graph/ir/rewrites.h"
 
 namespace kiln::graph::ir {
@@ -22,6 +20,35 @@ std::optional<Piece> Piece::of(Value value) {
   const auto axis = static_cast<std::int64_t>(slice.getAxis());
   return Piece{slice.getSource(), axis, static_cast<std::int64_t>(slice.getStart()),
                dropped ? 1 : slice.getType().getDimSize(axis), dropped};
+}
+
+std::optional<Lineage> Lineage::of(Value value) {
+  SmallVector<Operation*> views;
+  for (; llvm::isa<ReshapeOp, TransposeOp>(value.getDefiningOp()); value = views.front()->getOperand(0))
+    views.insert(views.begin(), value.getDefiningOp());
+  const auto piece = Piece::of(value);
+  return piece ? std::optional(Lineage{*piece, views}) : std::nullopt;
+}
+
+bool Lineage::follows(const Lineage& before) const {
+  const auto same = [](Operation* a, Operation* b) {
+    return a->getName() == b->getName() && a->getAttrDictionary() == b->getAttrDictionary() &&
+           a->getResultTypes() == b->getResultTypes();
+  };
+  return piece.follows(before.piece) && piece.length == before.piece.length &&
+         std::ranges::equal(views, before.views, same);
+}
+
+Value Lineage::stack(std::int64_t count, const Mover& mover) const {
+  Value all = mover.stack(piece, count, 0);
+  for (Operation* view : views) {
+    Node node = node_of(view);
+    node.shape.insert(node.shape.begin(), count);
+    for (std::int64_t& axis : node.numbers) ++axis;
+    if (node.kind == Kind::transpose) node.numbers.insert(node.numbers.begin(), 0);
+    all = make(mover.builder, mover.location, node, all);
+  }
+  return all;
 }
 
 bool is_uniform(Value operand, const Piece& piece) { return aligned_shape(operand, piece)[piece.axis] == 1; }
@@ -62,13 +89,17 @@ Value Mover::stack(const Piece& first, std::int64_t count, std::int64_t axis) co
   shape[first.axis] = count;
   if (!first.dropped) shape.insert(shape.begin() + first.axis + 1, first.length);
   const Value counted = reshape(slice({first.source, first.axis, first.start, count * first.length}), shape);
-  if (axis == first.axis) return counted;
-  Node node{Kind::transpose, dtype_of(counted), {}, Shape(shape.size())};
-  std::iota(node.numbers.begin(), node.numbers.end(), 0);
-  node.numbers.erase(node.numbers.begin() + first.axis);
-  node.numbers.insert(node.numbers.begin() + axis, first.axis);
-  for (const std::int64_t from : node.numbers) node.shape.push_back(shape[from]);
-  return make(builder, location, node, counted);
+  return moved(counted, first.axis, axis);
+}
+
+Value Mover::moved(Value value, std::int64_t from, std::int64_t to) const {
+  if (from == to) return value;
+  const Shape shape = shape_of(value);
+  Node node{Kind::transpose, dtype_of(value), {}, range(0, std::ssize(shape))};
+  node.numbers.erase(node.numbers.begin() + from);
+  node.numbers.insert(node.numbers.begin() + to, from);
+  for (const std::int64_t axis : node.numbers) node.shape.push_back(shape[axis]);
+  return make(builder, location, node, value);
 }
 
 Value Mover::aligned(Value operand, const Piece& piece) const {
@@ -110,6 +141,11 @@ Splice::Term Splice::input(Value value) {
 }
 
 Splice::Term Splice::step(Function function, DType dtype, ArrayRef<Term> arguments) {
+  const auto found = llvm::find_if(entries_, [&](const Entry& entry) {
+    return !entry.input && entry.step.function == function && entry.step.dtype == dtype &&
+           ArrayRef(entry.step.arguments) == arguments;
+  });
+  if (found != entries_.end()) return static_cast<Term>(found - entries_.begin());
   entries_.push_back({{}, {function, dtype, arguments.vec()}});
   return static_cast<Term>(entries_.size()) - 1;
 }
@@ -137,7 +173,7 @@ Splice::Term Splice::append_epilogue(Operation* op, Term sum, llvm::function_ref
 }
 
 LogicalResult Splice::finish(Term result, Node& node, SmallVector<Value>& operands,
-                             std::optional<Term> first) const {
+                             ArrayRef<Term> firsts) const {
   std::vector<Term> inputs;
   std::vector<Term> steps;
   std::vector<bool> seen(entries_.size());
@@ -147,7 +183,7 @@ LogicalResult Splice::finish(Term result, Node& node, SmallVector<Value>& operan
     for (const Term argument : entries_[term].step.arguments) again(argument, again);
     (entries_[term].input ? inputs : steps).push_back(term);
   };
-  if (first) visit(*first, visit);
+  for (const Term first : firsts) visit(first, visit);
   visit(result, visit);
   if (steps.size() > most_steps || inputs.size() > most_operands) return failure();
 
@@ -155,7 +191,7 @@ LogicalResult Splice::finish(Term result, Node& node, SmallVector<Value>& operan
   int next = 0;
   for (const Term term : inputs) {
     numbers[term] = next++;
-    if (term != first) operands.push_back(entries_[term].input);
+    if (!llvm::is_contained(firsts, term)) operands.push_back(entries_[term].input);
   }
   node.chain.clear();
   for (const Term term : steps) {

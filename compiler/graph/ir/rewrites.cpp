@@ -50,12 +50,14 @@ void apply_all(ModuleOp module) {
   // Where two convolutions are added, each keeps its own bias and rounding, so that neither stores its fp32
   // sum.
   if (!module.getOps<ConvOp>().empty()) apply(module, {fuse_conv_epilogues});
+  apply(module, {repeat_casts, fuse_bags});
   apply(module, {fuse_pointwise, widen_dots});
   apply(module, {batch_dots});
-  apply(module, {hoist});
-  apply(module, {hoist, fuse_pointwise, fuse_epilogues});
-  apply(module, {hoist, fuse_pointwise, fuse_epilogues, fuse_rows, absorb_casts}, true);
+  apply(module, {hoist, batch_siblings});
+  apply(module, {hoist, batch_siblings, fuse_pointwise, fuse_epilogues});
+  apply(module, {hoist, batch_siblings, fuse_pointwise, fuse_epilogues, fuse_rows, absorb_casts}, true);
   apply(module, {fuse_halves, fuse_attention}, true);
+  apply(module, {fuse_gates}, true);
 }
 
 void fired(Operation* op, std::string_view rewrite, Text event) {

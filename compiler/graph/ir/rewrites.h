@@ -13,7 +13,11 @@ void narrow_dots(Patterns& patterns, ModuleOp module);
 void fuse_pointwise(Patterns& patterns, ModuleOp module);
 void widen_dots(Patterns& patterns, ModuleOp module);
 void batch_dots(Patterns& patterns, ModuleOp module);
+void repeat_casts(Patterns& patterns, ModuleOp module);
+void fuse_bags(Patterns& patterns, ModuleOp module);
 void hoist(Patterns& patterns, ModuleOp module);
+void batch_siblings(Patterns& patterns, ModuleOp module);
+void fuse_gates(Patterns& patterns, ModuleOp module);
 void fuse_epilogues(Patterns& patterns, ModuleOp module);
 /// The part of `fuse_epilogues` for convolutions.
 void fuse_conv_epilogues(Patterns& patterns, ModuleOp module);
@@ -27,17 +31,21 @@ struct Rewrite {
   void (*add)(Patterns&, ModuleOp);
 };
 
-inline constexpr std::array<Rewrite, 11> all_rewrites{{{"simplify", simplify},
+inline constexpr std::array<Rewrite, 15> all_rewrites{{{"simplify", simplify},
                                                        {"narrow-dots", narrow_dots},
+                                                       {"repeat-casts", repeat_casts},
+                                                       {"fuse-bags", fuse_bags},
                                                        {"fuse-pointwise", fuse_pointwise},
                                                        {"widen-dots", widen_dots},
                                                        {"batch-dots", batch_dots},
                                                        {"hoist", hoist},
+                                                       {"batch-siblings", batch_siblings},
                                                        {"fuse-epilogues", fuse_epilogues},
                                                        {"fuse-rows", fuse_rows},
                                                        {"absorb-casts", absorb_casts},
                                                        {"fuse-halves", fuse_halves},
-                                                       {"fuse-attention", fuse_attention}}};
+                                                       {"fuse-attention", fuse_attention},
+                                                       {"fuse-gates", fuse_gates}}};
 
 /// Applies these rewrites, and `simplify`, until none fires. With `explain`, it then records the near misses.
 void apply(ModuleOp module, ArrayRef<void (*)(Patterns&, ModuleOp)> rewrites, bool explain = false);
@@ -87,6 +95,8 @@ struct Mover {
   [[nodiscard]] Value broadcast(Value value, const Shape& shape) const;
   [[nodiscard]] Value concat(ValueRange parts, std::int64_t axis) const;
   [[nodiscard]] Value constant(const ConstantPointer& constant) const;
+  /// With dimension `from` at the position `to`.
+  [[nodiscard]] Value moved(Value value, std::int64_t from, std::int64_t to) const;
 
   /// `count` pieces like `first`, each following the last, as one view with a new axis that counts them.
   [[nodiscard]] Value stack(const Piece& first, std::int64_t count, std::int64_t axis) const;
@@ -96,6 +106,19 @@ struct Mover {
 
   /// One operand for a range, from the constant that each piece of it has. Between the pieces it holds ones.
   [[nodiscard]] Value spread(ValueRange constants, ArrayRef<Piece> pieces, const Piece& range) const;
+};
+
+/// A piece, seen through reshapes and transposes.
+struct Lineage {
+  Piece piece;
+  SmallVector<Operation*> views;  ///< From the piece outward.
+
+  static std::optional<Lineage> of(Value value);
+
+  /// Whether it is the same view of the next piece, which has the same length.
+  [[nodiscard]] bool follows(const Lineage& before) const;
+  /// This and those that follow it, as one view with a leading axis that counts them.
+  [[nodiscard]] Value stack(std::int64_t count, const Mover& mover) const;
 };
 
 /// Whether an operand of a pointwise operation on `piece` has one value along the piece's axis.
@@ -119,9 +142,10 @@ class Splice {
   Term append_epilogue(Operation* op, Term sum, llvm::function_ref<Term(Value)> extra = nullptr);
 
   /// Puts what `result` needs into `node` and `operands`, in an order that depends only on what it computes.
-  /// `first` becomes input 0, and is no operand. Fails if that is more than one kernel should hold.
+  /// `firsts` become the first inputs, and are no operands. Fails if that is more than one kernel should
+  /// hold.
   LogicalResult finish(Term result, Node& node, SmallVector<Value>& operands,
-                       std::optional<Term> first = std::nullopt) const;
+                       ArrayRef<Term> firsts = {}) const;
 
  private:
   struct Entry {

@@ -124,11 +124,33 @@ LogicalResult simplify_concat(ConcatOp op, PatternRewriter& rewriter) {
   return replace(op, mover.reshape(stacked, shape_of(op)), rewriter);
 }
 
+/// The same for parts that are views of such slices, and for a run of them among other parts.
+LogicalResult join_run(ConcatOp op, PatternRewriter& rewriter) {
+  SmallVector<Value> parts(op.getParts());
+  const auto follows = [](Value before, Value after) {
+    const auto one = Lineage::of(before), other = Lineage::of(after);
+    return one && other && other->follows(*one);
+  };
+  auto* first = std::ranges::adjacent_find(parts, follows);
+  if (first == parts.end()) return failure();
+  auto* end = first + 1;
+  while (end != parts.end() && follows(end[-1], *end)) ++end;
+  const Mover mover{rewriter, op.getLoc()};
+  const auto axis = static_cast<std::int64_t>(op.getAxis());
+  Shape shape = shape_of(*first);
+  // The reshape may need a copy, which must not come on top of the concatenation's.
+  if (shape[axis] != 1 && end - first < std::ssize(parts)) return failure();
+  shape[axis] *= end - first;
+  *first = mover.reshape(mover.moved(Lineage::of(*first)->stack(end - first, mover), 0, axis), shape);
+  parts.erase(first + 1, end);
+  return replace(op, mover.concat(parts, axis), rewriter);
+}
+
 }  // namespace
 
 void simplify(Patterns& patterns, ModuleOp /*module*/) {
   patterns.add<FoldConstants>(patterns.getContext());
-  patterns.add(put_constant_last, 3).add(split_before_transpose, 2);
+  patterns.add(put_constant_last, 3).add(split_before_transpose, 2).add(join_run, 2);
   patterns.add(simplify_reshape, 3).add(simplify_transpose, 3).add(simplify_slice, 3).add(simplify_concat, 3);
 }
 

@@ -53,8 +53,10 @@ Window window_of(const Site& site, const Value& x, const Shape& size = {}) {
   window.round_up = site.integer("ceil_mode", 0) != 0 && mode == AutoPad::given;
   const Shape sides = sides_of(x);
   for (std::size_t side = 0; mode >= AutoPad::same_upper && side < sides.size(); ++side) {
-    const std::int64_t last = (sides[side] - 1) / window.stride[side] * window.stride[side];
-    const std::int64_t total = std::max<std::int64_t>(last + span_of(window, side) - sides[side], 0);
+    const std::int64_t last =
+        site.builder.trail().quotient(sides[side] - 1, window.stride[side]) * window.stride[side];
+    const std::int64_t total = site.builder.trail().most(last + span_of(window, side) - sides[side], 0);
+    site.builder.trail().fix(total);
     window.before[side] = mode == AutoPad::same_upper ? total / 2 : total - total / 2;
     window.after[side] = total - window.before[side];
   }
@@ -73,6 +75,7 @@ Value conv_transpose_of(const Site& site) {
       const std::int64_t whole =
           (sides[side] - 1) * window.stride[side] + span_of(window, side) + extra[side];
       const std::int64_t total = whole - (shaped ? wanted[side] : sides[side] * window.stride[side]);
+      site.builder.trail().fix(total);
       const std::int64_t cut = std::max<std::int64_t>(total, 0);
       window.before[side] = auto_pad(site) == AutoPad::same_upper ? cut / 2 : cut - cut / 2;
       window.after[side] = total - window.before[side];

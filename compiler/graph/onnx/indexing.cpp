@@ -81,6 +81,7 @@ Value center_crop_pad(const Site& site) {
   Shape after(x.rank());
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::int64_t more = sizes[i] - x.shape()[axes[i]];
+    site.builder.trail().fix(more);
     after[axes[i]] = more - (before[axes[i]] = more / 2);
   }
   return pad(x, before, after);

@@ -68,10 +68,11 @@ class OnnxModel final : public Source {
     return copy;
   }
 
-  [[nodiscard]] Listing specialize(std::span<const Shape> shapes,
-                                   const std::map<int, HostTensor>& given) const override {
+  [[nodiscard]] Listing specialize(std::span<const Shape> shapes, const std::map<int, HostTensor>& given,
+                                   bool any_size) const override {
     const auto builder = std::make_shared<Builder>();
     builder->origin = "the model";
+    builder->any_size = any_size;
     Import import{*builder, opset_, given};
     Scope scope(import, *body_);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

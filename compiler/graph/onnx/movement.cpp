@@ -43,6 +43,11 @@ Value range_of(const Site& site) {
   const Number count = std::ceil((site.number(1) - start) / delta);
   if (delta == 0 || !(count <= longest))
     site.builder.refuse("a range has at most 2^26 elements, and a step that is not 0");
+  if (const auto step = static_cast<std::int64_t>(delta); !is_float(site[0].dtype())) {
+    const auto span = static_cast<std::int64_t>(site.number(1) - start);
+    site.builder.trail().quotient(site.builder.trail().most(step > 0 ? span : -span, 0) + std::abs(step) - 1,
+                                  std::abs(step));
+  }
   std::vector<Number> values(static_cast<std::size_t>(std::max<Number>(count, 0)));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<Number>(i) * delta;
   return site.builder.listed(site[0].dtype(), {std::ssize(values)}, values);
@@ -61,7 +66,7 @@ Value slice_of(const Site& site) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const auto axis = static_cast<int>(site.builder.resolve(axes[i], x.rank()));
     // Unlike Python, ONNX starts a backward slice at the first element if its start lies before that.
-    x = slice(x, axis, std::max(starts[i], -x.size(axis)), ends[i], steps[i]);
+    x = slice(x, axis, site.builder.trail().most(starts[i], -x.size(axis)), ends[i], steps[i]);
   }
   return x;
 }
@@ -73,10 +78,10 @@ Values split_of(const Site& site) {
   if (site.integer("num_outputs", count) != count)
     site.builder.refuse("num_outputs is not the number of its outputs, {}", count);
   const std::int64_t size = site[0].size(axis);
-  const std::int64_t each = (size + count - 1) / count;
+  const std::int64_t each = site.builder.trail().quotient(size + count - 1, count);
   Shape sizes;
   for (std::int64_t i = 0; i < count; ++i)
-    sizes.push_back(std::clamp<std::int64_t>(size - i * each, 0, each));
+    sizes.push_back(site.builder.trail().least(site.builder.trail().most(size - i * each, 0), each));
   return split(site[0], axis, sizes);
 }
 
@@ -104,6 +109,7 @@ Value transpose_of(const Site& site) {
 Value squeeze_of(const Site& site) {
   if (const auto axes = site.list("axes", 1)) return squeeze(site[0], *axes);
   Shape sizes = site[0].shape();
+  for (const std::int64_t size : sizes) site.builder.trail().least(size, 2);
   std::erase(sizes, 1);
   return reshape(site[0], sizes);
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/constant.h"
 #include "compiler/graph/onnx/operators.h"
 #include "compiler/graph/onnx/weights.h"
 #include "runtime/files.h"
@@ -114,7 +115,10 @@ std::vector<Number> Site::numbers(std::size_t input) const {
     builder.refuse("input {} is {}, which is too long for a list of sizes", input, type_of(value));
   const int node = Builder::index_of(value);
   try {
-    if (Builder::node_of(value).constant) return evaluate(Builder::node_of(value), {}).values();
+    if (const ConstantPointer& constant = Builder::node_of(value).constant) {
+      builder.trail().read(constant);
+      return constant->value().values();
+    }
     return evaluate(builder.listing, {&node, 1}, shape_inputs)[0].values();
   } catch (const UserError& error) {
     builder.refuse("{}", error.what());

@@ -41,6 +41,9 @@ struct Declaration {
     std::optional<std::pair<int, int>> range;
     /// Gives each element of such data instead, where random numbers would make no sense.
     std::function<double(const Sizes&, const Coordinates&)> example;
+    /// Parameters with the same number may overlap. A phase that writes one is then ordered against each
+    /// phase that reads another. Within a phase, and among `Out` parameters, no element may be shared.
+    std::optional<int> storage;
   };
 
   /// A declared size as its name and its divisor.

@@ -18,7 +18,7 @@
 namespace kiln::graph {
 
 class Builder;
-class Executable;
+class Planned;
 class Source;
 struct CustomOperators;
 
@@ -89,6 +89,8 @@ class Graph {
   Value input(const std::string& name, DType dtype, const Shape& shape, Here here = Here::current());
   /// Copies a tensor in the host's memory.
   Value constant(const Tensor& host, Here here = Here::current());
+  /// A constant of another graph. The two share its elements.
+  Value constant(const Value& other, Here here = Here::current());
   /// `values` has the last dimension fastest. A single value fills the tensor.
   Value constant(DType dtype, const Shape& shape, const std::vector<double>& values,
                  Here here = Here::current());
@@ -186,6 +188,17 @@ Value expand(const Operand& x, const Shape& shape);
 /// As NumPy's `take`. An index outside the tensor is refused if it is a constant, and otherwise reads 0.
 Value gather(const Operand& x, const Operand& indices, int axis = 0);
 
+/// The values that a symbolic size may take.
+struct Range {
+  std::int64_t least = 1;
+  std::int64_t most = 1;
+  /// The kernels are chosen for it first. By default it lies midway on a scale of logarithms.
+  std::optional<std::int64_t> usual;
+
+  /// Reads "8", "1..64" or "1..64:8". Throws `UserError`.
+  static Range parse(std::string_view text);
+};
+
 struct Options {
   /// fp16, bf16 or tf32: the type to which the operands of fp32 products are rounded. Nothing else changes.
   DType dtype = fp32;
@@ -199,6 +212,15 @@ struct Options {
   std::optional<std::string> records;
   /// By default, `default_device()`.
   std::shared_ptr<Device> device;
+  /// By the names of symbolic sizes. Within these, a new size needs no planning and no compiling.
+  std::map<std::string, Range> ranges;
+  /// With `ranges` and in an engine: each output that appends to an input, or scatters into it, is written in
+  /// place. Otherwise that follows from the tensors of each plan.
+  bool in_place = false;
+  /// If not, small launches are not joined into one with several phases.
+  bool join = true;
+  /// fp32 convolutions round their operands to tf32 whatever `dtype` is, as cuDNN's do in PyTorch.
+  bool tf32_convolutions = false;
 };
 
 /// One kernel launch of a plan.
@@ -233,7 +255,7 @@ class Plan {
   void load() const;
 
   /// Puts the launches on `stream`, and on a GPU returns before they have run. The tensors are the caller's,
-  /// in the order of `inputs()` and `outputs()`; outputs are row-major. From the second run on the same
+  /// in the order of `inputs()` and `outputs()`, and lie as the plan's did. From the second run on the same
   /// memory, the launches go as one CUDA graph. Throws `UserError` before anything is written.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Stream stream = nullptr) const;
 
@@ -247,9 +269,9 @@ class Plan {
 
  private:
   friend class Model;
-  explicit Plan(std::shared_ptr<Executable> executable) : executable_(std::move(executable)) {}
+  explicit Plan(std::shared_ptr<Planned> planned) : planned_(std::move(planned)) {}
 
-  std::shared_ptr<Executable> executable_;
+  std::shared_ptr<Planned> planned_;
 };
 
 /// A graph on a device. Its plans share the kernels and the packed weights. Copies share all that, and any
@@ -258,19 +280,33 @@ class Model {
  public:
   explicit Model(const Graph& graph, Options options = {});
 
-  /// The plan for inputs of these sizes and strides, in the order of `graph().inputs()`. Compiles nothing,
-  /// and reads only inputs that give a shape. The last 64 plans are kept, and all that were captured.
+  /// The plan for inputs of these sizes and strides, in the order of `graph().inputs()`. It reads only
+  /// inputs that give a shape. Without `ranges` it compiles nothing, and the last 64 plans are kept, and all
+  /// that were captured. With them, the first compiles for all sizes.
   [[nodiscard]] Plan plan(std::span<const Tensor> inputs) const;
+  /// The same for outputs with any strides. An output may start where an input does: a cache that the model
+  /// appends to then grows in place, and any other such output is written after the input's last use.
+  [[nodiscard]] Plan plan(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   /// The plan for row-major inputs, with these values of the symbolic sizes.
   [[nodiscard]] Plan plan(const Sizes& sizes = {}) const;
 
+  /// Packs the weights, and compiles for all sizes within the ranges, of which each symbolic size needs one.
+  void load() const;
+  /// Writes the same as an engine for `target`, which <kiln/engine.h> runs. Needs no GPU.
+  void save(const std::filesystem::path& path, Target target) const;
+
   /// Runs on the default stream, into new arrays. `inputs` may also have optional ones.
   std::map<std::string, Array> operator()(const std::map<std::string, Array>& inputs) const;
+
+  /// A model of another graph with the same options. The two share their kernels and packed weights, so this
+  /// suits graphs that were built for different sizes.
+  [[nodiscard]] Model with_graph(const Graph& graph) const;
 
   [[nodiscard]] const Graph& graph() const;
   [[nodiscard]] const std::shared_ptr<Device>& device() const;
 
  private:
+  friend class Planned;
   struct State;
   std::shared_ptr<State> state_;
 };

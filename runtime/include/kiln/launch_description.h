@@ -35,6 +35,8 @@ struct Formula {
 
   /// An empty formula is zero.
   [[nodiscard]] std::int64_t evaluate(std::span<const Argument> arguments, int resident = 0) const;
+  /// One operation of two operands. Throws `UserError` if it overflows.
+  static std::int64_t combine(Op op, std::int64_t left, std::int64_t right);
 };
 
 /// A tensor map over one argument, innermost dimension first.

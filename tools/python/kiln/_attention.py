@@ -14,7 +14,7 @@ _OPTIONS = "bool causal, int window, float softcap"
 
 
 @functools.cache
-def _kernel(name: str, dtype: Any, causal: bool, window: int, softcap: float, **more: Any) -> Kernel:
+def kernel_for(name: str, dtype: Any, causal: bool, window: int, softcap: float, **more: Any) -> Kernel:
     return stock(name, dtype=dtype, causal=causal, window=window, softcap=softcap, **more)
 
 
@@ -24,7 +24,7 @@ def _outputs(q: Any, *_: Any) -> tuple[Any, Any]:
 
 def _forward(q: Any, k: Any, v: Any, causal: bool, window: int, softcap: float) -> tuple[Any, Any]:
     o, lse = _outputs(q)
-    _kernel("attention", q.dtype, causal, window, softcap, lse=True)(q, k, v, o, lse)
+    kernel_for("attention", q.dtype, causal, window, softcap, lse=True)(q, k, v, o, lse)
     return o, lse
 
 
@@ -38,7 +38,7 @@ def _backward(
     gradients = _gradients(q, k, v)
     # The gradient of a sum is a broadcast, which TMA cannot read.
     grad = grad if grad.stride(-1) == 1 else grad.contiguous()
-    _kernel("attention_backward", q.dtype, causal, window, softcap)(q, k, v, o, lse, grad, *gradients)
+    kernel_for("attention_backward", q.dtype, causal, window, softcap)(q, k, v, o, lse, grad, *gradients)
     return gradients
 
 

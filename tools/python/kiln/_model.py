@@ -2,25 +2,48 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._types import framework_name
 
+if TYPE_CHECKING:
+    from .graph import Graph
+
+Path = str | os.PathLike[str]
+
 
 class Model:
-    """An ONNX model, fused into a few kernels. It is compiled for each device and input shape that it meets.
+    """An ONNX file or a `kiln.graph.Graph`, fused into a few kernels, and compiled for each device it meets.
 
-    `dtype` is "fp16", "bf16" or "tf32" to round the operands of fp32 products to that type.
+    `dtype` is "fp16", "bf16" or "tf32" to round the operands of fp32 products to that type. `ranges` gives
+    symbolic sizes a value, `(least, most)` or `(least, most, usual)`; within those, no size compiles anew.
     """
 
-    def __init__(self, path: str | os.PathLike[str], dtype: str = "fp32", fuse: bool = True) -> None:
-        models = _core.Models(os.fspath(path), dtype, fuse)
-        self._by_overrides: dict[tuple[str, ...], _core.Models] = {(): models}
-        self.inputs = models.inputs
-        self.optional_inputs = models.optional_inputs
-        self.outputs = models.outputs
+    def __init__(
+        self,
+        path: Path | Graph,
+        dtype: str = "fp32",
+        fuse: bool = True,
+        *,
+        ranges: Mapping[str, int | Sequence[int]] | None = None,
+        in_place: bool = False,
+        records: Path | None = None,
+    ) -> None:
+        spelled = {name: _spelled(name, sizes) for name, sizes in (ranges or {}).items()}
+        options = _core.Options(dtype, fuse, None if records is None else os.fspath(records), spelled, in_place)
+        if isinstance(path, str | os.PathLike):
+            self._adopt(_core.Models(os.path.basename(path), _core.read_onnx(os.fspath(path)), options))
+        else:
+            self._adopt(_core.Models("the model", path, options))
+
+    @classmethod
+    def load(cls, path: Path) -> Model:
+        """An engine, as `save` and `kiln build` write it. Its weights are read when it first runs."""
+        model = cls.__new__(cls)
+        model._adopt(_core.Engines(os.fspath(path)))
+        return model
 
     def __call__(
         self,
@@ -29,24 +52,54 @@ class Model:
         stream: object = None,
     ) -> dict[str, Any]:
         """Runs into `outputs`, or else into new tensors of the first input's framework."""
-        models, given = self._bind(inputs)
+        runner, given = self._bind(inputs)
         if outputs is None:
             like = given[0] if given else None
-            outputs = {port.name: _empty(like, port) for port in models.plan(given).outputs}
-        models.run(given, _in_order(outputs, self.outputs, "outputs"), stream)
+            outputs = {port.name: _empty(like, port) for port in runner.outputs_for(given)}
+        runner.run(given, _in_order(outputs, self.outputs, "outputs"), stream)
         return dict(outputs)
 
     def explain(self, inputs: Mapping[str, _core.Tensor]) -> str:
         """The rewrites and the launches for inputs of these sizes."""
-        models, given = self._bind(inputs)
-        return models.plan(given).explain()
+        runner, given = self._bind(inputs)
+        return _uncompiled(runner, "explained").explain(given)
 
-    def _bind(self, inputs: Mapping[str, _core.Tensor]) -> tuple[_core.Models, list[_core.Tensor]]:
+    def tune(self, inputs: Mapping[str, _core.Tensor]) -> str:
+        """Times schedules for each launch on these inputs, records the best, and returns the tables."""
+        runner, given = self._bind(inputs)
+        return _uncompiled(runner, "tuned").tune(given)
+
+    def save(self, path: Path, target: str | None = None) -> None:
+        """Writes an engine for all sizes within the ranges, by default for the device at hand."""
+        _uncompiled(self._by_overrides[()], "saved").save(os.fspath(path), target)
+
+    def _adopt(self, runner: _core.Runner) -> None:
+        self._by_overrides: dict[tuple[str, ...], _core.Runner] = {(): runner}
+        self.inputs = runner.inputs
+        self.optional_inputs = runner.optional_inputs if isinstance(runner, _core.Models) else []
+        self.outputs = runner.outputs
+
+    def _bind(self, inputs: Mapping[str, _core.Tensor]) -> tuple[_core.Runner, list[_core.Tensor]]:
         overridden = [port for port in self.optional_inputs if port.name in inputs]
         names = tuple(port.name for port in overridden)
         if names not in self._by_overrides:
-            self._by_overrides.setdefault(names, self._by_overrides[()].with_inputs(list(names)))
+            models = _uncompiled(self._by_overrides[()], "overridden")
+            self._by_overrides.setdefault(names, models.with_inputs(list(names)))
         return self._by_overrides[names], _in_order(inputs, self.inputs + overridden, "inputs")
+
+
+def _spelled(name: str, sizes: int | Sequence[int]) -> str:
+    if not isinstance(sizes, tuple | list):
+        return str(sizes)
+    if len(sizes) not in (2, 3):
+        raise _core.UserError(f"the range of {name!r} is (least, most) or (least, most, usual), not {sizes}")
+    return f"{sizes[0]}..{sizes[1]}" + "".join(f":{usual}" for usual in sizes[2:])
+
+
+def _uncompiled(runner: _core.Runner, done: str) -> _core.Models:
+    if not isinstance(runner, _core.Models):
+        raise _core.UserError(f"an engine only runs; open its ONNX model to have it {done}")
+    return runner
 
 
 def _in_order(tensors: Mapping[str, _core.Tensor], ports: list[_core.Port], role: str) -> list[_core.Tensor]:

@@ -1,4 +1,4 @@
-"""Kernels as PyTorch operations, for torch.compile and CUDA graphs."""
+"""Kiln in PyTorch: the backend "kiln" of torch.compile, and kernels as operations."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from ._attention import attention
+from ._backend import Fallback, backend, fallbacks, report
+from ._backend.kernels import lower_as_kernel
 from ._core import Kernel, Parameter, UserError
 from ._types import framework_name
 
-__all__ = ["attention", "custom_op"]
+__all__ = ["Fallback", "attention", "backend", "custom_op", "fallbacks", "report"]
 
 
 def custom_op(name: str, kernel: Kernel, allocate: Callable[..., Any] | None = None) -> Any:
@@ -53,6 +55,7 @@ def custom_op(name: str, kernel: Kernel, allocate: Callable[..., Any] | None = N
     schema = f"({_signature(names, given)}) -> {results}"
     operation = torch.library.custom_op(name, launch, mutates_args=mutated, schema=schema)
     operation.register_fake(outputs_for)
+    lower_as_kernel(name, kernel, complete, outputs_for)
     return operation
 
 

@@ -7,7 +7,7 @@
 #include "compiler/compiler.h"
 #include "kiln/kernel.h"
 
-namespace kiln::cli {
+namespace kiln::detail {
 
 struct BuiltProgram {
   struct Launch {
@@ -33,4 +33,4 @@ struct BuiltProgram {
   int arguments = 0;  ///< The caller's, the scratch tensors, the loops' counts and the copies.
 };
 
-}  // namespace kiln::cli
+}  // namespace kiln::detail

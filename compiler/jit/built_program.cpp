@@ -1,4 +1,4 @@
-#include "tools/kiln/built_program.h"
+#include "compiler/jit/built_program.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include "compiler/jit/repack.h"
 #include "runtime/all_arguments.h"
 
-namespace kiln::cli {
+namespace kiln::detail {
 namespace {
 
 using Op = Formula::Op;
@@ -63,7 +63,7 @@ void add_copy(BuiltProgram& program, Target target, const std::string& name, int
   }
 
   Compiled compiled =
-      detail::copy_kernel(to.rank).compile(target, from.transposed(dense, -1), to.transposed(dense, -1));
+      copy_kernel(to.rank).compile(target, from.transposed(dense, -1), to.transposed(dense, -1));
   redirect(compiled.launch, [&](int& argument, int& dimension) {
     argument = argument == 0 ? input : copy;
     if (dimension == dense || dimension == to.rank - 1) dimension = dense + to.rank - 1 - dimension;
@@ -102,7 +102,7 @@ BuiltProgram::BuiltProgram(const Compiled& compiled, const Declaration& declarat
   }
 
   if (compiled.schedule.repack != true) return;
-  const detail::Repacking repacking(declaration, example);
+  const Repacking repacking(declaration, example);
   for (int i = 0; i < std::ssize(example); ++i) {
     if (repacking.dense_of_copy(i) < 0) continue;
     add_copy(*this, compiled.target, declaration.parameters[i].name, i, example[i].tensor,
@@ -110,4 +110,4 @@ BuiltProgram::BuiltProgram(const Compiled& compiled, const Declaration& declarat
   }
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln::detail
