@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/builder.h"
 #include "kiln/graph_layers.h"
 #include "tools/python/borrowed.h"
 #include "tools/python/module.h"
@@ -73,7 +74,7 @@ void define_math(nb::module_& module, nb::class_<Value>& value) {
   value.def("__bool__",
             [](Any) -> bool { throw UserError("a value of a graph has no truth yet; use where()"); });
   const std::pair<const char*, Binary> pairs[] = {
-      {"equal", equal}, {"maximum", maximum}, {"minimum", minimum}, {"matmul", matmul}};
+      {"equal", equal}, {"maximum", maximum}, {"minimum", minimum}};
   for (const auto& [name, function] : pairs)
     module.def(name, [function](Any a, Any b) { return function(operand(a), operand(b)); });
   const std::pair<const char*, Unary> functions[] = {
@@ -91,6 +92,15 @@ void define_math(nb::module_& module, nb::class_<Value>& value) {
       {"unsqueeze", unsqueeze},           {"expand", expand}};
   for (const auto& [name, function] : with_list)
     module.def(name, [function](Any x, const Shape& list) { return function(operand(x), list); });
+  module.def(
+      "matmul",
+      [](Any a, Any b, Any dtype) {
+        if (dtype.is_none()) return matmul(operand(a), operand(b));
+        if (type_named(dtype) != fp32 || !nb::isinstance<Value>(a) || !is_float(nb::cast<Value>(a).dtype()))
+          throw UserError("matmul: only a product of floats takes a dtype, and only fp32");
+        return matmul_as(fp32, operand(a), operand(b));
+      },
+      arg("a"), arg("b"), arg("dtype") = nb::none());
   module.def("where", [](Any test, Any yes, Any no) {
     return graph::where(operand(test), operand(yes), operand(no));
   });

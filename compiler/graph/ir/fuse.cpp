@@ -98,8 +98,9 @@ LogicalResult sink_reshape(PointwiseOp user, PatternRewriter& rewriter) {
     // residual is.
     const auto fits = [&](Value input) {
       auto view = input.getDefiningOp<ReshapeOp>();
-      const bool is_residual =
-          std::is_same_v<Producer, DotOp> && (!only_user(input) || (view && !only_user(view.getSource())));
+      const bool views_stored =
+          view && (!only_user(view.getSource()) || view.getSource().getDefiningOp<InputOp>());
+      const bool is_residual = std::is_same_v<Producer, DotOp> && (!only_user(input) || views_stored);
       return input == operand ||
              (operand_shape(input, shape, node.shape) &&
               (is_residual || !llvm::isa<DotOp, ReduceOp, PointwiseOp, ReshapeOp>(input.getDefiningOp())));

@@ -13,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.registry import _COMPILER_FNS, register_backend
 
 from .._core import UserError
-from . import arithmetic, indexing, kernels, layers, movement, reductions  # noqa: F401 (they register)
+from . import arithmetic, indexing, kernels, layers, movement, norms, reductions  # noqa: F401 (they register)
 from .decompositions import attention_as_math, decompositions
 from .partition import Partition
 from .region import Fallback, Options

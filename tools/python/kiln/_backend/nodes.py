@@ -81,4 +81,4 @@ def read(node: Node, graph: g.Graph, value_of: Callable[[Node], Any]) -> Any:
     made = READERS[name_of(node.target)](site, *arguments, **named)
     if isinstance(made, g.Value):
         return g.cast(made, site.dtype)
-    return [None if x is None else g.cast(x, dtype) for x, dtype in zip(made, site.dtypes, strict=True)]
+    return [None if x is None or not dtype else g.cast(x, dtype) for x, dtype in zip(made, site.dtypes, strict=True)]

@@ -93,10 +93,13 @@ def _softmax(site: Site, x: g.Value, dim: int, half_to_float: bool) -> g.Value:
     return g.reshape(g.softmax(at_least_list(site.wide(x)), dim), x.shape)
 
 
-@reads("_safe_softmax")
-def _safe_softmax(site: Site, x: g.Value, dim: int, dtype: Any = None) -> g.Value:
+def safe_softmax(x: g.Value, axes: Sequence[int]) -> g.Value:
     """A row of only -infinity gives zeros."""
-    x, axes = site.wide(g.cast(x, site.dtype)), axes_of(x, dim)
     top = g.reduce_max(x, axes)
     powers = g.exp(x - g.where(g.equal(top, -math.inf), 0, top))
     return powers / g.maximum(g.reduce_sum(powers, axes), 1)
+
+
+@reads("_safe_softmax")
+def _safe_softmax(site: Site, x: g.Value, dim: int, dtype: Any = None) -> g.Value:
+    return safe_softmax(site.wide(g.cast(x, site.dtype)), axes_of(x, dim))
