@@ -4,7 +4,6 @@
 #include <set>
 
 #include "compiler/graph/draft.h"
-#include "runtime/notice.h"
 
 namespace kiln::graph {
 namespace {
@@ -104,9 +103,7 @@ std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const B
     std::ranges::sort(group->tasks, {},
                       [&](int task) { return std::pair(-flops_of(layout.tasks[task]), task); });
     Group run = *group++;
-    for (; group != groups.end() && run.tiny && group->tiny && run.has_room_for(*group) &&
-           environment("KILN_NO_CHAIN").empty();
-         ++group)
+    for (; group != groups.end() && run.tiny && group->tiny && run.has_room_for(*group); ++group)
       run.take(*group);
     launches.push_back(run.tasks);
   }

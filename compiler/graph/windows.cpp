@@ -106,6 +106,28 @@ Value patches_of(const Call& call, Value x, const Shape& size) {
   return channels_first(reshape(transpose(reshape(x, apart), order), together));
 }
 
+/// The same convolution, with the taps of the last side as channels. Zeros fill them up to whole vectors.
+Value conv_of_rows(const Call& call, const Value& x, const Value& filter, Window window,
+                   const std::optional<Value>& bias) {
+  constexpr std::int64_t vector = 8;
+  const std::int64_t last = x.rank() - 1, channels = x.size(1), real = channels * window.size.back();
+  Shape shape(last, 1), places(last, 1);
+  shape[0] = (real + vector - 1) / vector * vector;
+  places.back() = window_node(call, Kind::conv, x.dtype(), x, 1, window).shape.back();
+  Shape own, taps;
+  for (std::int64_t i = 0; i < shape[0]; ++i) {
+    own.push_back(i < real ? i % channels : channels);
+    taps.push_back(i < real ? i / channels : 0);
+  }
+  const Value channel = call->listed(int32, shape, own), tap = call->listed(int32, shape, taps);
+  const Value column = cast(call->coordinates(places, last - 1), int32) * window.stride.back() +
+                       (tap * window.dilation.back() - window.before.back());
+  window.size.back() = window.stride.back() = window.dilation.back() = 1;
+  window.before.back() = window.after.back() = 0;
+  return conv(take(x, {1, last}, {channel, where(column < 0, INT32_MAX, column)}),
+              take(filter, {1, last}, {channel, tap}), window, bias);
+}
+
 /// A sum of floats is left in fp32.
 Value pool(const Call& call, Function join, const Value& x, const Window& window) {
   if (x.dtype() == boolean) call->refuse("it needs numbers, not {}", type_of(x));
@@ -128,12 +150,16 @@ Value conv(const Operand& image, const Operand& weights, const Window& given,
   if (groups == 0 || groups * filter.size(1) != x.size(1) || filter.size(0) % groups != 0)
     call->refuse("the channels of {} do not fall into groups for the filter {}", type_of(x), type_of(filter));
   check_bias(call, bias, x, filter.size(0));
-  // Few channels are loaded one by one. Where no pixel is loaded twice, a copy that lets TMA load them costs
-  // less.
+  // Few channels are loaded one by one. A copy that lets TMA load them costs less, unless it is far larger
+  // than the result.
   if (groups == 1 && has_few_channels(filter.shape()) && count_of(window.size) > 1 && is_tiling(window)) {
     const Value rows = reshape(filter, {filter.size(0), filter.size(1) * count_of(window.size)});
     return conv(patches_of(call, x, window.size), unsqueeze(rows, range(2, x.rank())), {}, bias);
   }
+  constexpr std::int64_t fewest_outputs = 16;
+  if (groups == 1 && has_few_channels(filter.shape()) && size_of(x.dtype()) == 2 && window.size.back() > 1 &&
+      filter.size(0) >= fewest_outputs && count_of(x.shape()) > 0)
+    return conv_of_rows(call, x, filter, window, bias);
   const DType sum = bias && size_of(x.dtype()) == 2 ? fp32 : x.dtype();
   Node node = window_node(call, Kind::conv, sum, x, filter.size(0), window);
   const Value y = count_of(x.shape()) == 0 ? call->filled(sum, node.shape, 0)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "compiler/graph/onnx/promotions.h"
 #include "compiler/graph/onnx/weights.h"
 #include "runtime/files.h"
 
@@ -183,18 +184,19 @@ Value Scope::operator[](std::string_view name) {
 }
 
 Values Scope::run() {
+  Promotions promotions(import_);
   for (const Entry& entry : body_.entries) {
     std::vector<std::optional<Value>> inputs;
     for (const std::string_view input : entry.inputs)
       inputs.push_back(input.empty() ? std::nullopt : std::optional((*this)[input]));
-    const Site site = import_.enter(entry, std::move(inputs));
+    const Site site = import_.enter(entry, inputs);
     Values results;
     if (entry.type == "If") {
       results =
           Scope(import_, import_.body_of(entry, site.number(0) != 0 ? "then_branch" : "else_branch"), this)
               .run();
     } else {
-      results = entry.type == "Loop" ? build_loop(import_, entry, site, *this) : import_.build(entry, site);
+      results = entry.type == "Loop" ? build_loop(import_, entry, site, *this) : promotions.build(entry, std::move(inputs));
     }
     for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
       if (entry.outputs[i].empty()) continue;

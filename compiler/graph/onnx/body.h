@@ -49,11 +49,14 @@ struct Body {
   std::unordered_map<std::string_view, Weight> weights;
 };
 
+class NarrowWeights;
+
 /// What all bodies share while a model is built for one set of inputs.
 struct Import {
   Builder& builder;
   std::int64_t opset = 0;
   const std::map<int, HostTensor>& shape_inputs;
+  NarrowWeights& narrow_weights;
   std::set<int> nibbles;
 
   Value add(const Weight& weight);

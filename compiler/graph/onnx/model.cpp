@@ -6,6 +6,7 @@
 
 #include "compiler/graph/constant.h"
 #include "compiler/graph/onnx/body.h"
+#include "compiler/graph/onnx/promotions.h"
 #include "compiler/graph/onnx/weights.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
@@ -73,7 +74,7 @@ class OnnxModel final : public Source {
     const auto builder = std::make_shared<Builder>();
     builder->origin = "the model";
     builder->any_size = any_size;
-    Import import{*builder, opset_, given};
+    Import import{*builder, opset_, given, *narrow_weights_};
     Scope scope(import, *body_);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Value input = builder->input(inputs[i].name, inputs[i].dtype, shapes[i]);
@@ -181,6 +182,7 @@ class OnnxModel final : public Source {
   std::int64_t opset_ = 0;
   std::shared_ptr<const Body> body_;
   std::set<std::string_view> nibble_inputs_;
+  std::shared_ptr<NarrowWeights> narrow_weights_ = std::make_shared<NarrowWeights>();
 };
 
 }  // namespace
