@@ -212,7 +212,15 @@ void define_model(nb::module_& module) {
       .def("with_inputs", &Models::with_inputs)
       .def("with_graph", &Models::with_graph)
       .def("outputs_for", of_inputs([](Plan plan, const Given&) { return plan.outputs(); }))
-      .def("explain", of_inputs([](Plan plan, const Given&) { return plan.explain(); }))
+      .def(
+          "explain",
+          [](Models& self, const nb::list& inputs, const nb::list& outputs) {
+            return self.with_plan(inputs, outputs, nb::none(),
+                                  [](const graph::Model& model, const Given& given) {
+                                    return model.plan(given.inputs, given.outputs).explain();
+                                  });
+          },
+          nb::arg("inputs"), nb::arg("outputs") = nb::list())
       .def("tune", of_inputs(tune))
       .def("save", &Models::save, nb::arg("path"), nb::arg("target").none(), unlocked)
       .def(

@@ -264,6 +264,14 @@ class Batch final : public mlir::OpRewritePattern<DotOp> {
 
 void widen_dots(Patterns& patterns, ModuleOp module) { patterns.add<Widen>(module); }
 
-void batch_dots(Patterns& patterns, ModuleOp module) { patterns.add<Batch>(module); }
+void batch_dots(Patterns& patterns, ModuleOp module) {
+  mlir::Block* body = module.getBody();
+  const Group written(llvm::make_pointer_range(*body));
+  patterns.add<Batch>(module);
+  // In training no weight is constant. The timetable would only make all layers' early values live at once.
+  const auto has_weight = [](Operation* op) { return weight_of(op).has_value(); };
+  if (module.getOps<DotOp>().empty() || llvm::any_of(written, has_weight)) return;
+  for (Operation* op : written) op->moveBefore(body, body->end());
+}
 
 }  // namespace kiln::graph::ir

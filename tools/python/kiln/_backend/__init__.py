@@ -16,6 +16,7 @@ from .._core import UserError
 from . import arithmetic, indexing, kernels, layers, movement, norms, reductions  # noqa: F401 (they register)
 from .decompositions import attention_as_math, decompositions
 from .partition import Partition
+from .products import unflatten_products
 from .region import Fallback, Options
 
 __all__ = ["Fallback", "backend", "fallbacks", "report"]
@@ -42,7 +43,7 @@ def report(clear: bool = False) -> str:
 
 
 def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
-    known = {"fallback": bool, "freeze": bool, "tune": bool, "records": (str, os.PathLike)}
+    known = {"fallback": bool, "freeze": bool, "tune": bool, "explain": bool, "records": (str, os.PathLike)}
     for name, value in given.items():
         if name not in known:
             raise UserError(f"the backend has no option {name!r}; it has {', '.join(known)}")
@@ -63,6 +64,7 @@ def _compile(options: Options, may_freeze: bool, module: Any, _: Sequence[Any]) 
             raise UserError(f"{fallback.line}: {fallback.operation} would stay in PyTorch: {fallback.reason}")
         _fallbacks.append(fallback)
 
+    unflatten_products(module.graph)
     frozen = _frozen_positions() if options.freeze and may_freeze else []
     return make_boxed_func(Partition(module, options, frozen, fall_back).module().forward)
 

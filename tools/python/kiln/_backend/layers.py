@@ -10,7 +10,7 @@ from .reader import Site, Unsupported, reads
 Sizes = Sequence[int]
 
 
-@reads("mm.default", "bmm.default")
+@reads("mm.default", "bmm.default", "matmul.default")
 def _product(_: Site, a: g.Value, b: g.Value) -> g.Value:
     return g.matmul(a, b)
 

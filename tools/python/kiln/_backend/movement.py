@@ -24,6 +24,12 @@ def _view(_: Site, x: g.Value, size: Sizes) -> g.Value:
     return g.reshape(x, size)
 
 
+@reads("flatten.using_ints", view=True)
+def _flatten(_: Site, x: g.Value, start_dim: int = 0, end_dim: int = -1) -> g.Value:
+    first, end = axis_of(x, start_dim), axis_of(x, end_dim) + 1
+    return g.reshape(x, [*x.shape[:first], math.prod(x.shape[first:end]), *x.shape[end:]])
+
+
 @reads("permute", view=True)
 def _permute(_: Site, x: g.Value, dims: Sizes) -> g.Value:
     return g.transpose(x, dims)

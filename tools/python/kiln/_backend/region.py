@@ -23,6 +23,7 @@ class Options:
     fallback: bool = True
     freeze: bool = False
     tune: bool = False
+    explain: bool = False
     records: str | os.PathLike[str] | None = None
 
 
@@ -112,6 +113,8 @@ class Region:
             variant.was_captured = True
         elif self._options.tune and inputs and not variant.has_run:
             variant.models.tune(inputs)
+        if self._options.explain and not variant.has_run:
+            print(variant.models.explain(inputs, outputs), end="")
         variant.has_run = True
         variant.models.run(inputs, outputs, None)
         return outputs
