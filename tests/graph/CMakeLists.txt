@@ -1,4 +1,5 @@
-kiln_test(graph_test SOURCES attention_test.cpp graph_test.cpp layers_test.cpp random_test.cpp LIBRARIES kiln)
+kiln_test(graph_test SOURCES attention_test.cpp graph_test.cpp layers_test.cpp random_test.cpp siblings_test.cpp
+  LIBRARIES kiln)
 kiln_test(graph_launch_test SOURCES launch_test.cpp LIBRARIES kiln kiln_mocks)
 
 foreach(name command corner exported layers node minilm)

@@ -89,12 +89,13 @@ class GraphTest(unittest.TestCase):
             self.nodes, self.weights = [], []
             self.towers(k)
             for settings in (["batch=1"], ["batch=256"], ["batch=1", "dtype=fp16"]):
-                text = self.kiln("--explain", *settings).stdout
+                text = self.kiln("--explain", "--no-join", *settings).stdout
                 self.assertTrue(text.endswith("\nlaunches: 3\n"), text)
                 self.assertRegex(
                     text, rf"0: dot \w+\[\d+,{k}\] by \w+\[{k},2048\], then add, sigmoid, multiply"
                 )
                 self.assertRegex(text, r"holds .*'tower7.fc2'")
+        self.assertLessEqual(int(self.kiln("--explain").stdout.split()[-1]), 3)
         self.assertTrue(self.kiln("--explain", "--no-fuse").stdout.endswith("\nlaunches: 80\n"))
 
     def test_towers_are_right_at_any_batch_size_and_in_either_order_of_the_input(self) -> None:
@@ -116,7 +117,7 @@ class GraphTest(unittest.TestCase):
         relu = self.node("Relu", folded)
         self.nodes.reverse()
         self.save(relu, x=["batch", 6])
-        self.assertTrue(self.kiln("--explain", "batch=3").stdout.endswith("\nlaunches: 1\n"))
+        self.assertTrue(self.kiln("--explain", "--no-join", "batch=3").stdout.endswith("\nlaunches: 1\n"))
         self.assertEqual(self.error_against_runtime(x=self.normal(3, 6)), 0)
 
     def external(self, location: str) -> None:

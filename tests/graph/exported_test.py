@@ -13,6 +13,8 @@ from onnx import TensorProto, helper
 
 from tests.graph.onnx_model import Model
 
+APART = ("--no-join",)
+
 
 def body(text: str) -> Any:
     return onnx.parser.parse_graph(text)
@@ -91,7 +93,7 @@ class ExportedTest(unittest.TestCase):
                 weighted = Mul(rows, weights)
                 row = Reduce{join} <keepdims = 0> (weighted, zero)
                 again = Identity(go) }}""")
-            self.assertIn("bag fp32[20,8]", m.verify(m.node("Loop", 4, True, body=trip)))
+            self.assertIn("bag fp32[20,8]", m.verify(m.node("Loop", 4, True, body=trip), options=APART))
             self.assertEqual(m.launches, 2)
 
     def test_the_loop_that_dynamo_writes_for_an_embedding_bag_is_one_bag(self) -> None:
@@ -110,7 +112,9 @@ class ExportedTest(unittest.TestCase):
             more = SequenceInsert(done, row)
             next = Add(i, step)  again = Less(next, count) }}""")
         count, sequence = m.several(2, "Loop", "", True, 0, m.node("SequenceEmpty"), body=trip)
-        self.assertIn("bag fp32[20,1,8]", m.verify(m.node("ConcatFromSequence", sequence, axis=0)))
+        self.assertIn(
+            "bag fp32[20,1,8]", m.verify(m.node("ConcatFromSequence", sequence, axis=0), options=APART)
+        )
         self.assertEqual(m.launches, 2)
         m.verify(count)
 
@@ -128,7 +132,7 @@ class ExportedTest(unittest.TestCase):
         scores = m.node(
             "Softmax", m.node("Add", m.node("MatMul", wide, m.normal(8, 8, dtype=np.float64)), 0.1)
         )
-        m.verify(m.node("Cast", scores, to=TensorProto.FLOAT16), tolerance=1e-3)
+        m.verify(m.node("Cast", scores, to=TensorProto.FLOAT16), tolerance=1e-3, options=APART)
         self.assertEqual(m.launches, 3)
         for inexact in (scores, m.node("Cast", scores, to=TensorProto.INT64)):
             self.assertIn("kernels do not compute in fp64", m.refusal(inexact))

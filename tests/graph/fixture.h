@@ -25,8 +25,16 @@ struct GraphFixture {
     for (const Value& value : values) model.output("y" + std::to_string(model.outputs().size()), value);
   }
 
+  /// Launches are not joined here, since their number would then hide a fusion that is missing.
+  graph::Plan verify(graph::Options options = {}, double tolerance = 1e-5) {
+    options.join = false;
+    return verify_with(options, tolerance);
+  }
+
+  graph::Plan verify_joined(double tolerance = 1e-5) { return verify_with({}, tolerance); }
+
   /// Runs the graph, and holds each output against the host's.
-  graph::Plan verify(const graph::Options& options = {}, double tolerance = 1e-5) {
+  graph::Plan verify_with(const graph::Options& options, double tolerance) {
     const graph::Model compiled(model, options);
     graph::Plan plan = compiled.plan(tensors);
     INFO(plan.explain());

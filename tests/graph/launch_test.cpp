@@ -25,6 +25,7 @@ struct TwoLayers {
   }
 
   graph::Graph model;
+  graph::Options apart{.records = "", .device = gpu(), .join = false};
   Array x{fp32, {1, 64}, gpu()};
   Array y{fp32, {1, 64}, gpu()};
   int made = 0;
@@ -33,7 +34,7 @@ struct TwoLayers {
 };
 
 TEST_CASE_METHOD(TwoLayers, "runs on the same memory are one CUDA graph of dependent launches") {
-  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  const graph::Plan plan = graph::Model(model, apart).plan();
   for (int i = 0; i < 5; ++i) run(plan);
   CHECK(ran == 5 * 2);
   CHECK(made == 2 * 2);
@@ -41,7 +42,7 @@ TEST_CASE_METHOD(TwoLayers, "runs on the same memory are one CUDA graph of depen
 }
 
 TEST_CASE_METHOD(TwoLayers, "a run joins the caller's capture") {
-  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  const graph::Plan plan = graph::Model(model, apart).plan();
   plan.load();
   const auto recording = gpu()->record([&](Stream stream) {
     for (int i = 0; i < 3; ++i) run(plan, stream);
@@ -52,7 +53,7 @@ TEST_CASE_METHOD(TwoLayers, "a run joins the caller's capture") {
 }
 
 TEST_CASE_METHOD(TwoLayers, "a stream that gets a busy one's handle does not get its buffers") {
-  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  const graph::Plan plan = graph::Model(model, apart).plan();
   run(plan, mock::OwnedStream());
   const std::size_t with_one = mock::controls().allocated;
   const mock::Backlog backlog;
@@ -61,7 +62,7 @@ TEST_CASE_METHOD(TwoLayers, "a stream that gets a busy one's handle does not get
 }
 
 TEST_CASE_METHOD(TwoLayers, "streams and captures that come and go give their buffers back") {
-  const graph::Plan plan = graph::Model(model, {.records = "", .device = gpu()}).plan();
+  const graph::Plan plan = graph::Model(model, apart).plan();
   const auto come_and_go = [&](int times) {
     for (int i = 0; i < times; ++i) {
       const mock::OwnedStream stream;
@@ -76,7 +77,7 @@ TEST_CASE_METHOD(TwoLayers, "streams and captures that come and go give their bu
 }
 
 TEST_CASE_METHOD(TwoLayers, "the plans of a model share its packed weights") {
-  const graph::Model compiled(model, {.records = "", .device = gpu()});
+  const graph::Model compiled(model, apart);
   const std::size_t before = mock::controls().allocated;
   compiled.plan().load();
   CHECK(mock::controls().allocated - before == 2 * 64 * 4096 * sizeof(float));
@@ -87,7 +88,7 @@ TEST_CASE_METHOD(TwoLayers, "the plans of a model share its packed weights") {
 
 TEST_CASE_METHOD(TwoLayers, "a new model follows the tuning records") {
   const TemporaryFolder folder;
-  const graph::Options options{.records = folder / "records.json", .device = gpu()};
+  const graph::Options options{.records = folder / "records.json", .device = gpu(), .join = false};
   const auto schedule = [&] {
     const graph::Launch launch = graph::Model(model, options).plan().launches()[0];
     return launch.kernel.schedule(launch.arguments);

@@ -125,7 +125,7 @@ class RandomGraph : public GraphFixture {
   std::vector<Bundle> earlier_;
 };
 
-TEST_CASE("random graphs give the same results fused, unfused and on the host") {
+TEST_CASE("random graphs give the same results unfused, fused, joined and on the host") {
   const int count = std::getenv("KILN_FULL") ? 150 : 8;
   const char* first = std::getenv("KILN_SEED");
   std::size_t saved = 0;
@@ -134,9 +134,11 @@ TEST_CASE("random graphs give the same results fused, unfused and on the host") 
     RandomGraph random(number);
     const std::size_t apart = random.verify({.fuse = false}, 1e-4).launches().size();
     const auto unfused = random.results;
-    saved += apart - std::min(apart, random.verify({}, 1e-4).launches().size());
+    const std::size_t fused = random.verify({}, 1e-4).launches().size();
+    saved += apart - std::min(apart, fused);
     for (const auto& [name, array] : random.results)
       CHECK(agree(array.download(), unfused.at(name).download(), 1e-4));
+    CHECK(random.verify_joined(1e-4).launches().size() <= fused);
   }
   CHECK(saved >= 3U * count);
 }

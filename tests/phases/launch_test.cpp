@@ -149,6 +149,25 @@ TEST_CASE("the tuner spends its trials on the long phase, and joins the changes 
         "phase1.warps=2 phase2.warps=8");
 }
 
+void through_a_view(In x, Out written, In turned, Out y) {
+  for (auto [m, n] : tiles(written)) written(m, n) = x(m, n) + 1;
+  for (auto [m, n] : tiles(y)) y(m, n) = turned(m, n) * 2;
+}
+
+TEST_CASE("a phase waits for one that writes the same storage under another name") {
+  Declaration declaration("through_a_view(x, written, turned, y)");
+  Rig rig = crowded_rig(Target::sm_90a, 0, GENERATE(0, 1));
+  const Guarded x = rig.input(fp32, {96, 96}), between = rig.output(fp32, {96, 96});
+  const Guarded y = rig.output(fp32, {96, 96});
+  const auto launch = [&] {
+    jit(through_a_view, declaration).with("launches=one tile=32x32")(x, between, between.transposed(), y);
+  };
+  CHECK_THROWS_WITH(launch(), says("written overlaps turned"));
+  declaration["written"].storage = declaration["turned"].storage = 0;
+  const HostArray given = x.download();
+  CHECK(fault_of(launch, y, [&](const Coordinates& at) { return (given(at[1], at[0]) + 1) * 2; }) == "");
+}
+
 TEST_CASE("the tuner tries both kinds of launch") {
   Rig rig = crowded_rig(Target::sm_80, 0, 0);
   const Layers layers(rig);
