@@ -176,9 +176,13 @@ bool is_only_access(Operation* op) {
 }
 
 bool fits_tma(tile::StoreOp store) {
-  // TMA's stores finish in no order with other accesses, nor with their own of an earlier trip.
-  return !store.getAtomic() && TensorAccess::of(store).is_aligned_box() && is_only_access(store) &&
-         isa<tile::TilesOp>(store->getParentOp());
+  // TMA's stores finish in no order with other accesses, nor with their own of an earlier trip. Sums
+  // need none.
+  const TensorAccess access = TensorAccess::of(store);
+  const bool adds =
+      store.getAtomic() == MathFunction::add && !store.getOld() && dtype_of(access.type()) == fp32;
+  return access.is_aligned_box() && is_only_access(store) &&
+         (adds || (!store.getAtomic() && isa<tile::TilesOp>(store->getParentOp())));
 }
 
 bool fits_pages(tile::LoadOp load, StringRef contiguous) {

@@ -263,9 +263,10 @@ class Survey {
     if (!dense || (!transfer.scales && !transfer.fetchable)) return;
     transfer.beside_mma = is_beside_mma(load);
     transfer.dense = index_of(dense->axis);
-    transfer.alignment = std::min(view.getAlignment(), transfer.scales ? 4 : 16);
+    const bool is_aligned = !transfer.scales && known_divisor(dense->start) * element_bytes(view) >= 16;
+    transfer.alignment = std::min(view.getAlignment(), is_aligned ? 16 : 4);
     if (transfer.scales) transfer.contiguous = transfer.dense;
-    transfer.box = !transfer.scales && !is_gather(load) && llvm::all_of(load.getLimits(), is_map_limit);
+    transfer.box = is_aligned && !is_gather(load) && llvm::all_of(load.getLimits(), is_map_limit);
     if (!transfer.box && !transfer.scales) add_pages(load, transfer);
   }
 

@@ -58,7 +58,12 @@ bool is_fetchable(tile::LoadOp load) {
   // A row of the buffer is at least 16 bytes, which a tile has only of elements that few neighbours share.
   constexpr int most_sharers = 8;
   const auto dense = quotient_of(load.getIndices()[view.getDense()]);
-  if (!dense || dense->divisor > most_sharers || known_divisor(dense->start) * element_bytes(view) < 16 ||
+  // Threads copy a vector of words that starts anywhere, since an MMA would otherwise wait for it in each
+  // trip.
+  const bool is_loose =
+      axes.size() == 1 && element_bytes(view) == 4 && is_beside_mma(load) && dense && dense->divisor == 1;
+  if (!dense || dense->divisor > most_sharers ||
+      (!is_loose && known_divisor(dense->start) * element_bytes(view) < 16) ||
       llvm::count_if(load.getIndices(), [&](Value index) { return has_axis(index.getType(), dense->axis); }) >
           1) {
     return false;

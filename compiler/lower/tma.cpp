@@ -148,14 +148,15 @@ Wrapper tma_prefetch(int rank) {
                       text.parameters, rank, text.operands, text.constraints)};
 }
 
-Wrapper tma_store(int rank) {
+Wrapper tma_store(int rank, bool adds) {
   const Coordinates text = coordinates(rank, 2);
-  return {"tma_store",
-          fmt::format(R"(__device__ __forceinline__ void tma_store(int from, const TensorMap& map{}) {{
-  asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{{}}}], [%0];\n\tcp.async.bulk.commit_group;"
+  const std::string name = adds ? "tma_add" : "tma_store";
+  return {name, fmt::format(R"(__device__ __forceinline__ void {}(int from, const TensorMap& map{}) {{
+  asm volatile("cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group [%1, {{{}}}], [%0];\n\tcp.async.bulk.commit_group;"
                ::"r"(from), "l"(&map){} : "memory");
 }})",
-                      text.parameters, rank, text.operands, text.constraints)};
+                            name, text.parameters, adds ? ".reduce" : "", rank, adds ? ".add" : "",
+                            text.operands, text.constraints)};
 }
 
 SmallVector<int> map_order(const TensorAccess& access) {
@@ -356,7 +357,7 @@ void lower_tma_store(ThreadCode& t, tile::StoreOp store) {
             corner(t, access,
                    {{rows.axis, t.warp_part(rows) + rows.register_part(i * box.row_registers)},
                     {columns.axis, t.warp_part(columns) + columns.register_part(j * box.column_registers)}}));
-        t.call(tma_store(access.type().getRank()), inputs);
+        t.call(tma_store(access.type().getRank(), store.getAtomic().has_value()), inputs);
       });
       t.set(buffer, {}, t.value_of(t.integer(t.get(buffer)) ^ StoreBox::max_bytes));
     });
