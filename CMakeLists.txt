@@ -31,6 +31,7 @@ set(standard_headers <algorithm> <chrono> <cmath> <filesystem> <functional> <map
 
 include(third_party/dependencies.cmake)
 include(tools/cmake/KilnKernel.cmake)
+include(tools/cmake/KilnModel.cmake)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)

@@ -14,6 +14,26 @@ constexpr int vector_bytes = 16;
 /// A tensor that comes by TMA makes up for this much difference in the work that a schedule was chosen for.
 constexpr double worth_of_tma = 4;
 
+/// A call at the sizes of one run. Its launches differ only in their pointers.
+struct PreparedCall {
+  /// The bytes of its buffer that a tensor lies in.
+  struct Reach {
+    std::size_t offset = 0;
+    std::size_t extent = 0;
+  };
+
+  explicit PreparedCall(std::vector<Argument> given) : arguments(std::move(given)) {
+    reaches.reserve(arguments.size());
+    for (const Argument& argument : arguments)
+      reaches.push_back(
+          {reinterpret_cast<std::uintptr_t>(argument.tensor.data) - origin, argument.tensor.extent()});
+  }
+
+  std::vector<Argument> arguments;
+  std::vector<Reach> reaches;
+  const Launcher* launcher = nullptr;
+};
+
 std::vector<std::string> names_of(const Blueprint& blueprint) {
   std::vector<std::string> names;
   for (const auto* ports : {&blueprint.inputs, &blueprint.outputs})
@@ -200,30 +220,28 @@ void Engine::enqueue(const Bound& bound, std::span<const Tensor> inputs, std::sp
       case Buffer::Role::scratch: memory.emplace_back(scratch + position, bytes); break;
     }
   }
-  std::vector<std::vector<Argument>> arguments;
-  std::vector<const Launcher*> launchers;
-  for (const Call& call : program.calls)
-    launchers.push_back(&choose(call, arguments.emplace_back(call.arguments(bound.terms))));
-  const auto offset = [](const Tensor& tensor) {
-    return reinterpret_cast<std::uintptr_t>(tensor.data) - origin;
-  };
+  std::vector<PreparedCall> calls;
+  calls.reserve(program.calls.size());
+  for (const Call& call : program.calls) {
+    PreparedCall& prepared = calls.emplace_back(call.arguments(bound.terms));
+    prepared.launcher = &choose(call, prepared.arguments);
+  }
   for (const Launch& launch : program.launches) {
-    for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
-      if (launch.buffers[i] < 0) continue;
-      const Tensor& tensor = arguments[launch.call][i].tensor;
-      const std::size_t bytes = memory[launch.buffers[i]].size();
-      if (offset(tensor) > bytes || tensor.extent() > bytes - offset(tensor))
+    for (auto reach = calls[launch.call].reaches.begin(); const int buffer : launch.buffers) {
+      const auto [offset, extent] = *reach++;
+      if (buffer >= 0 && (offset > memory[buffer].size() || extent > memory[buffer].size() - offset))
         throw Unserved("at these sizes, a tensor outgrows the buffer that the engine has for it");
     }
   }
-  std::vector<Argument> placed;
+  if (launchers_.empty()) return;
+  // The launches take the pool's parts in turn, so one lease of them serves all.
+  Workspace workspace(launchers_.front().pool(), stream);
   for (const Launch& launch : program.launches) {
-    placed = arguments[launch.call];
-    for (std::size_t i = 0; i < placed.size(); ++i)
+    PreparedCall& call = calls[launch.call];
+    for (std::size_t i = 0; i < launch.buffers.size(); ++i)
       if (launch.buffers[i] >= 0)
-        placed[i].tensor.data = memory[launch.buffers[i]].data() + offset(placed[i].tensor);
-    Workspace workspace(launchers[launch.call]->pool(), stream);
-    launchers[launch.call]->launch(placed, workspace);
+        call.arguments[i].tensor.data = memory[launch.buffers[i]].data() + call.reaches[i].offset;
+    call.launcher->launch(call.arguments, workspace);
   }
 }
 

@@ -4,6 +4,7 @@ SourceTest builds all of Kiln twice more, from what git has committed, so only `
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,14 @@ void _ZN4llvm15allocate_bufferEmm() { std::abort(); }
 void _ZN4llvm15SmallVectorBaseIjE8grow_podEPvmm() { std::abort(); }
 void _ZN4mlir11MLIRContextC1ENS0_9ThreadingE() { std::abort(); }
 }
+"""
+
+# The example's program on the tests' driver, which runs no kernel.
+MOCKED_DECODE = """
+add_executable(mocked main.c)
+target_compile_options(mocked PRIVATE -std=c11 -Wall -Wextra -Wpedantic -Werror)
+target_include_directories(mocked SYSTEM PRIVATE "{headers}")
+target_link_libraries(mocked PRIVATE cache "{build}/tests/mocks/libcuda.so")
 """
 
 
@@ -121,6 +130,31 @@ class PackageTest(Outside):
         if "target sm_90a" not in self.call(self.prefix / "bin/kiln", "doctor"):
             self.skipTest("it is built, but running it needs a Hopper GPU")
         self.assertIn("0 of 79200 elements are wrong", self.call(engine))
+
+    def test_the_engines_library_needs_no_compiler_and_exports_only_its_c_functions(self) -> None:
+        library = self.prefix / "lib/libkiln_engine.so"
+        needed = self.call("ldd", library)
+        self.assertNotRegex(needed, f"LLVM|MLIR|cuda|nvrtc|protobuf|onnx|libkiln|not found|{BUILD}")
+        self.assertNotRegex(library.read_bytes(), b"mlir|nvrtc[A-Z]|protobuf")
+        symbols = self.call("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
+        self.assertIn("kiln_engine_run", symbols)
+        self.assertEqual([name for name in symbols if not name.startswith("kiln_engine_")], [])
+
+    def test_a_model_becomes_engines_for_a_c_program_and_is_rebuilt_when_it_changes(self) -> None:
+        source = self.copy("engine")
+        self.call(sys.executable, source / "model.py", source / "cache.onnx")
+        cache = (BUILD / "CMakeCache.txt").read_text()
+        (headers,) = re.findall("^KILN_CUDA_INCLUDE_DIR:.*=(.*)", cache, re.MULTILINE)
+        with (source / "CMakeLists.txt").open("a") as lists:
+            lists.write(MOCKED_DECODE.format(headers=headers, build=BUILD))
+        build = self.build(source, f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        self.assertNotRegex(self.call("ldd", build / "mocked"), r"libkiln\.so|nvrtc|protobuf")
+        self.assertIn("scores is 2x64", self.call(build / "mocked", build / "cache.sm_90a.engine"))
+        refusal = self.call(build / "mocked", build / "cache.sm_110a.engine", status=1)
+        self.assertIn("built for sm_110a, but Mock H100 has compute capability 9.0", refusal)
+        self.assertIn("no work to do", self.call("ninja", "-C", build, "-n"))
+        (source / "cache.onnx").touch()
+        self.assertIn("Building the model cache for sm_110a", self.call("ninja", "-C", build, "-n"))
 
 
 class SourceTest(Outside):

@@ -7,8 +7,8 @@ install(DIRECTORY compiler/include/ runtime/include/ DESTINATION include)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(KilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES tools/cmake/KilnConfig.cmake tools/cmake/KilnKernel.cmake ${PROJECT_BINARY_DIR}/KilnConfigVersion.cmake
-  DESTINATION lib/cmake/Kiln)
+install(FILES tools/cmake/KilnConfig.cmake tools/cmake/KilnKernel.cmake tools/cmake/KilnModel.cmake
+  ${PROJECT_BINARY_DIR}/KilnConfigVersion.cmake DESTINATION lib/cmake/Kiln)
 
 install(FILES README.md DESTINATION share/doc/kiln)
 install(DIRECTORY docs DESTINATION share/doc/kiln)

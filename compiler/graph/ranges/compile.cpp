@@ -49,7 +49,7 @@ class Compiler {
   void cover(std::vector<Shape> points) {
     for (int refusals = 0; !points.empty() && refusals < most_refusals;) {
       try {
-        static_cast<void>(domain_.listing_at(points[0], true));
+        static_cast<void>(domain_.listing_at(points[0], false));
         refusals = 0;
       } catch (const UserError& error) {
         if (refusal_.empty()) refusal_ = error.what();

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/graph/constant.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 
@@ -19,6 +20,8 @@ constexpr std::int64_t least_spread = 24;
 /// Along each size, so many values from its least on are all probed.
 constexpr std::int64_t longest_line = 4096;
 constexpr int random_probes = 512;
+/// A relation among the sizes is tried at so many points.
+constexpr int trials = 3;
 
 void check_range(const std::string& name, const Range& range) {
   const std::int64_t usual = range.usual.value_or(range.least);
@@ -26,6 +29,20 @@ void check_range(const std::string& name, const Range& range) {
   throw UserError(
       fmt::format("the range of {} must rise from 0 or more to at most {}, and hold its usual value",
                   in_quotes(name), max_size));
+}
+
+/// How many constant lists of coordinates reach past the end of their axis.
+int overruns(const Listing& listing) {
+  int count = 0;
+  for (const Node& node : listing.nodes) {
+    for (std::size_t i = 1; node.kind == Kind::take && i < node.operands.size(); ++i) {
+      const ConstantPointer& indices = listing.nodes[node.operands[i]].constant;
+      const auto end = static_cast<Number>(listing.nodes[node.operands[0]].shape[node.numbers[i - 1]]);
+      count +=
+          indices && std::ranges::any_of(indices->value().values(), [&](Number at) { return at >= end; });
+    }
+  }
+  return count;
 }
 
 }  // namespace
@@ -54,6 +71,9 @@ Domain::Domain(const Source& source, const Options& options, const Sizes& fixed)
     if (i == relation_.size || fixed.contains(blueprint_.sizes[i].name)) continue;
     throw UserError(fmt::format("the size {} needs a value or a range", in_quotes(blueprint_.sizes[i].name)));
   }
+  for (engine::Port& port : blueprint_.inputs)
+    for (std::size_t d = 0; d < port.sizes.size(); ++d)
+      if (port.sizes[d] >= 0 && values_of(port.sizes[d]) == 1) port.shape[d] = ranges_[port.sizes[d]].least;
   if (options.in_place) find_overwrites();
 }
 
@@ -88,23 +108,38 @@ void Domain::read_ports(const Options& options, const Sizes& fixed) {
   for (const Port& port : source_.outputs) blueprint_.outputs.push_back({port.name, port.dtype, port.shape});
 }
 
-bool Domain::holds(const Relation& relation) {
-  constexpr int tries = 3;
-  relation_ = relation;
-  try {
-    for (int i = 0; i < tries; ++i) {
-      Shape point;
-      for (const Range& range : ranges_)
-        point.push_back(range.least == range.most
-                            ? range.least
-                            : between(std::max<std::int64_t>(range.least, 2),
-                                      std::max<std::int64_t>(range.least, 2) + least_spread));
-      static_cast<void>(listing_at(completed(point), true));
-    }
-    return true;
-  } catch (const UserError&) {
-    return false;
+Shape Domain::small_point() {
+  Shape point;
+  for (const Range& range : ranges_) {
+    const std::int64_t least = std::max<std::int64_t>(range.least, 2);
+    point.push_back(range.least == range.most ? range.least : between(least, least + least_spread));
   }
+  return completed(point);
+}
+
+std::optional<Listing> Domain::listing_if_taken(const Shape& point, bool any_size) const {
+  try {
+    return listing_at(point, any_size);
+  } catch (const UserError&) {
+    return std::nullopt;
+  }
+}
+
+bool Domain::holds(const Relation& relation) {
+  relation_ = relation;
+  return std::ranges::all_of(range(0, trials),
+                             [&](std::int64_t) { return listing_if_taken(small_point(), true).has_value(); });
+}
+
+bool Domain::is_tight(const Relation& relation) {
+  relation_ = relation;
+  return std::ranges::all_of(range(0, trials), [&](std::int64_t) {
+    Shape point = small_point();
+    const std::optional<Listing> listing = listing_if_taken(point, false);
+    if (!listing || --point[relation.size] < 0) return false;
+    const std::optional<Listing> shorter = listing_if_taken(point, false);
+    return !shorter || overruns(*shorter) > overruns(*listing);
+  });
 }
 
 // Exporters give the length of a mask a name of its own, although it is that of the cache plus the new
@@ -127,15 +162,19 @@ void Domain::find_relation(std::span<const int> unranged, const Sizes& given) {
     for (int a = 0; a < count; ++a)
       for (const int number : {0, 1})
         if (a != size) candidates.push_back({size, {a}, number});
-  // A model that takes any length of mask is still given just that one.
+  // A model that gathers from its mask takes any that is long enough, but is given just the shortest.
   const auto is_shown = [&](const Relation& relation) {
     const auto value = [&](int size) { return given.at(blueprint_.sizes[size].name); };
+    const auto is_constant = [&](int size) { return ranges_[size].least > 1 && values_of(size) == 1; };
     return !given.empty() && std::ranges::count(unranged, relation.size) > 0 && relation.terms.size() == 2 &&
            value(relation.size) == value(relation.terms[0]) + value(relation.terms[1]) &&
-           std::ranges::none_of(relation.terms, [&](int term) { return ranges_[term].least == ranges_[term].most && ranges_[term].least > 1; });
+           std::ranges::none_of(relation.terms, is_constant);
   };
-  if (holds({})) std::erase_if(candidates, std::not_fn(is_shown));
-  if (std::ranges::none_of(candidates, [&](const Relation& relation) { return holds(relation); })) {
+  const bool takes_any = holds({});
+  const auto is_meant = [&](const Relation& relation) {
+    return (!takes_any || is_shown(relation) || is_tight(relation)) && holds(relation);
+  };
+  if (std::ranges::none_of(candidates, is_meant)) {
     relation_ = {};
     return;
   }

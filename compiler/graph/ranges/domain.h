@@ -12,7 +12,8 @@ namespace kiln::graph {
 /// A point has a value for each of the blueprint's sizes, and then the room of the tensors that grow.
 class Domain {
  public:
-  /// A size with no range takes its value from `fixed`, which has those of one run or none. Throws `UserError`.
+  /// A size with no range takes its value from `fixed`, which has those of one run or none. Throws
+  /// `UserError`.
   Domain(const Source& source, const Options& options, const Sizes& fixed);
 
   /// It has the sizes and the ports.
@@ -49,7 +50,11 @@ class Domain {
   };
 
   void read_ports(const Options& options, const Sizes& fixed);
+  [[nodiscard]] Shape small_point();
+  [[nodiscard]] std::optional<Listing> listing_if_taken(const Shape& point, bool any_size) const;
+  /// These two make it the domain's. A tight one gives the least size that the model takes.
   [[nodiscard]] bool holds(const Relation& relation);
+  [[nodiscard]] bool is_tight(const Relation& relation);
   void find_relation(std::span<const int> unranged, const Sizes& given);
   void find_overwrites();
   [[nodiscard]] Shape completed(Shape point);
