@@ -62,6 +62,11 @@ struct Model::State {
     return executable(Signature::of(*graph.source_, inputs, outputs, *library->options.device));
   }
 
+  EnginePointer latest_engine() {
+    const std::scoped_lock lock(mutex);
+    return current == 0 ? nullptr : engines.front();
+  }
+
   /// The engine for these sizes. With none, that for sizes which all have ranges.
   EnginePointer engine_for(const Sizes& fixed) {
     const std::scoped_lock lock(mutex);
@@ -95,7 +100,7 @@ struct Model::State {
         const std::int64_t size = tensor->sizes[d];
         const auto range = ranges.find(port.sizes[d]);
         fixed.try_emplace(port.sizes[d], size);
- if (range != ranges.end() && (size < range->second.least || size > range->second.most)) {
+        if (range != ranges.end() && (size < range->second.least || size > range->second.most)) {
           throw UserError(fmt::format("the input {} was given {}, so {} is {}, but its range is {} to {}",
                                       port.str(), tensor->str(), in_quotes(range->first), size,
                                       range->second.least, range->second.most));
@@ -114,22 +119,8 @@ class Planned {
   Planned(std::shared_ptr<Model::State> state, std::span<const Tensor> inputs,
           std::span<const Tensor> outputs)
       : state_(std::move(state)), has_outputs_(!outputs.empty()) {
-    engine_ = state_->engine_for(inputs);
-    std::vector<Shape> shapes;
-    try {
-      if (engine_) shapes = engine_->output_shapes(inputs);
-    } catch (const engine::Unserved&) {
-      engine_ = nullptr;
-    }
-    if (!engine_) {
-      exact_ = state_->executable(inputs, outputs);
-      return;
-    }
-    given_.assign(inputs.begin(), inputs.end());
-    outputs_.reserve(shapes.size());
-    for (auto shape = shapes.begin(); const engine::Port& port : engine_->blueprint().outputs)
-      outputs_.push_back(
-          {port.name, port.dtype, std::move(*shape++), std::vector<std::string>(port.shape.size())});
+    if (adopt(state_->latest_engine(), inputs) || adopt(state_->engine_for(inputs), inputs)) return;
+    exact_ = state_->executable(inputs, outputs);
   }
 
   Executable& exact() {
@@ -137,7 +128,15 @@ class Planned {
     return *exact_;
   }
 
-  const std::vector<Port>& outputs() { return engine_ ? outputs_ : exact_->outputs; }
+  const std::vector<Port>& outputs() {
+    if (!engine_) return exact_->outputs;
+    std::call_once(described_, [&] {
+      for (auto shape = shapes_.begin(); const engine::Port& port : engine_->blueprint().outputs)
+        outputs_.push_back({port.name, port.dtype, *shape++, std::vector<std::string>(port.shape.size())});
+    });
+    return outputs_;
+  }
+
   std::size_t buffer_bytes() {
     return engine_ ? engine_->blueprint().scratch_bytes : exact_->draft.layout.scratch_bytes;
   }
@@ -165,10 +164,24 @@ class Planned {
   }
 
  private:
+  bool adopt(std::shared_ptr<engine::Engine> engine, std::span<const Tensor> inputs) {
+    if (!engine) return false;
+    try {
+      shapes_ = engine->output_shapes(inputs);
+    } catch (const engine::Unserved&) {
+      return false;
+    }
+    engine_ = std::move(engine);
+    given_.assign(inputs.begin(), inputs.end());
+    return true;
+  }
+
   std::shared_ptr<Model::State> state_;
   bool has_outputs_;
   std::shared_ptr<engine::Engine> engine_;
   std::vector<Tensor> given_;
+  std::vector<Shape> shapes_;
+  std::once_flag described_;
   std::vector<Port> outputs_;
   std::once_flag made_;
   std::shared_ptr<Executable> exact_;
