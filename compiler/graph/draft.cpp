@@ -26,7 +26,7 @@ Draft::Draft(Listing listing, const Ends& ends, const Options& options, const Dr
   };
   const bool is_alike = other && std::ranges::equal(layout.tasks, other->layout.tasks, same_buffers) &&
                         std::ranges::equal(apart_, other->apart_, {}, &Binding::key, &Binding::key);
-  layout.launches = is_alike ? other->layout.launches : join_tasks(layout, apart_);
+  layout.launches = is_alike ? other->layout.launches : join_tasks(layout, apart_, options.chain);
   bind_launches();
 }
 

@@ -31,6 +31,6 @@ struct Draft {
 };
 
 /// For each launch, its tasks.
-std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings);
+std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings, bool chain);
 
 }  // namespace kiln::graph

@@ -1,5 +1,5 @@
 // Small tasks share a launch, as its phases. Independent ones then run side by side, as products of unequal
-// widths do. A run of tiny ones that depend on each other follows by waits within the launch.
+// widths do. On request, a run of tiny ones that depend on each other follows by waits within the launch.
 #include <algorithm>
 #include <set>
 
@@ -85,7 +85,7 @@ Group group_of(int index, const Task& task, const Binding& binding) {
 
 }  // namespace
 
-std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings) {
+std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings, bool chain) {
   std::vector<Group> groups;
   for (int index = 0; index < std::ssize(bindings); ++index) {
     const Group own = group_of(index, layout.tasks[index], bindings[index]);
@@ -103,7 +103,7 @@ std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const B
     std::ranges::sort(group->tasks, {},
                       [&](int task) { return std::pair(-flops_of(layout.tasks[task]), task); });
     Group run = *group++;
-    for (; group != groups.end() && run.tiny && group->tiny && run.has_room_for(*group); ++group)
+    for (; chain && group != groups.end() && run.tiny && group->tiny && run.has_room_for(*group); ++group)
       run.take(*group);
     launches.push_back(run.tasks);
   }

@@ -18,6 +18,12 @@ Tile rank_of(const Tile& logit, const Tile& token) {
   return ordinal << token_bits | ((1 << token_bits) - 1 - token);
 }
 
+std::pair<Tile, Tile> logit_and_token(const Tile& rank) {
+  const Tile ordinal = cast((rank >> token_bits) + INT32_MIN, int32);
+  return {bitcast(where(ordinal < 0, -ordinal | INT32_MIN, ordinal), fp32),
+          (1 << token_bits) - 1 - cast(rank & ((1 << token_bits) - 1), int32)};
+}
+
 /// The least rank that admits just `k` of `count` ranks, found a digit at a time. With k = 0 it admits all.
 Tile bar_of_top(const Tile& k, const Tile& count, const std::function<Tile(const Axis&)>& ranks) {
   constexpr int largest = (1 << digit_bits) - 1;
@@ -27,7 +33,7 @@ Tile bar_of_top(const Tile& k, const Tile& count, const std::function<Tile(const
                [&] {
                  shift -= digit_bits;
                  Tile counts = zeros({bin}, int32);
-                 for (auto n : loop(count))
+                 for (auto n : loop(count).by(largest + 1))
                    counts += histogram(largest - ((ranks(n) - bar) >> shift), n, bin);
                  const Tile through = cumsum(counts, bin), last = sum(through < wanted, bin);
                  const Tile surplus = slice(through, bin, last) - wanted;
@@ -61,14 +67,16 @@ void draw_tokens(In given, Out token, const Tile& temperature, const Tile& top_k
     order(row, block) = place;
     const Tile asked = where(temperature > 0, cast(top_k, int32), 1), k = where(asked < length, asked, 0);
     Tile live = where(k > 0, min(k, blocks), blocks);
-    Tile bar = bar_of_top(k, live * width, [&](const Axis& n) {
+    const Tile rank = bar_of_top(k, live * width, [&](const Axis& n) {
       const Tile at = order(row, n / width) * width + n % width;
       return rank_of(logits(row, at), at);
     });
+    // The logits above `bar` take part, and those equal to it up to the token `last`.
+    auto [bar, last] = logit_and_token(max(rank, rank_of(-infinity, length - 1)));
     const Tile top = max(peak, block), scale = std::numbers::log2e / temperature;
     const auto weight = [&](const Tile& at) {
-      const Tile x = logits(row, at);
-      return where(at < length && rank_of(x, at) >= bar, where(x == top, 1, fast_exp2((x - top) * scale)), 0);
+      const Tile x = logits(row, at), exponent = where(x == top, 0, (x - top) * scale);
+      return fast_exp2(where(where(at <= last, x >= bar, x > bar), exponent, -infinity));
     };
     // A drawn token lies in the top_p unless the tokens above it reach that share. Then the draw is made
     // again among those, so each pass both judges one draw and prepares the next.
@@ -85,8 +93,9 @@ void draw_tokens(In given, Out token, const Tile& temperature, const Tile& top_k
                      const Tile chances = weight(block * width + column);
                      drawn =
                          pick(chances, block, random_uniform(seed, row, draws, 1, block)) * width + column;
-                     bar = rank_of(logits(row, drawn), drawn) + 1;
-                     live = min(live, sum(peak >= logits(row, drawn), block));
+                     bar = cast(logits(row, drawn), fp32);
+                     last = drawn - 1;
+                     live = min(live, sum(peak >= bar, block));
                      is_open = top_p < 1;
                      draws += 1;
                    });

@@ -13,6 +13,14 @@ namespace {
 
 using Implications = llvm::DenseMap<Value, Int>;
 
+/// Whether `start` counts whole steps of `count` up to `end`.
+bool never_overhangs(Value start, int count, Value end) {
+  scf::ForOp loop = scf::getForInductionVarOwner(start);
+  if (!loop || constant_of(loop.getStep()) != count || constant_of(loop.getLowerBound()) != 0) return false;
+  const auto extent = constant_of(end);
+  return extent && extent == constant_of(loop.getUpperBound()) && *extent % count == 0;
+}
+
 /// A scalar that implies every element of `condition`. Conjunctions may share parts, which `known` holds.
 std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Value condition,
                                     Implications& known) {
@@ -33,6 +41,8 @@ std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Val
       !start_of(left) || !start_of(right)) {
     return std::nullopt;
   }
+  if (strict && !is_tile(right) && never_overhangs(start_of(left), element_count(kernel, left.getType()), right))
+    return Int(1);
   const Int largest = Int(builder, start_of(left)) + (element_count(kernel, left.getType()) - 1);
   const Int smallest(builder, start_of(right));
   return strict ? largest < smallest : largest <= smallest;
@@ -49,6 +59,10 @@ void guard_masks(tile::KernelOp kernel) {
     Builder builder(map.getLoc(), map);
     Implications known;
     if (const auto interior = holds_everywhere(builder, kernel, inputs[0], known)) {
+      if (interior->is(1)) {
+        map.replaceAllUsesWith(inputs[1]);
+        continue;
+      }
       const Value test = interior->value(builder, builder.getI1Type());
       map.replaceAllUsesWith(
           tile::MaskOp::create(builder, inputs[1], inputs[0], inputs[2], test).getResult());

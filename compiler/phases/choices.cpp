@@ -130,6 +130,7 @@ class Chooser {
     Setting setting = setting_;
     setting.chip.shared_bytes -= worker_shared_bytes * std::max(ctas_per_sm, 1);
     setting.ctas_per_sm = ctas_per_sm;
+    setting.joined = true;
     add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
   }
 

@@ -113,6 +113,7 @@ std::vector<Candidate> Phase::plan(const KernelFacts& facts, const KernelFacts& 
   const int sms = serial_ ? 1 : usable_sms(setting, request);
   Problem problem(facts, chip, sms, arguments, request.expected);
   problem.ctas_per_sm = setting.ctas_per_sm;
+  problem.joined = setting.joined;
 
   const auto is_empty = [&](int position) { return arguments[position].tensor.count() == 0; };
   const bool has_empty_input = std::ranges::any_of(repacked_, is_empty);
@@ -120,6 +121,7 @@ std::vector<Candidate> Phase::plan(const KernelFacts& facts, const KernelFacts& 
   if (!repacked_.empty() && !has_empty_input) {
     repacked.emplace(repacked_facts, chip, sms, arguments, request.expected);
     repacked->ctas_per_sm = setting.ctas_per_sm;
+    repacked->joined = setting.joined;
     for (const int position : repacked_) {
       const Tensor& tensor = arguments[position].tensor;
       repacked->pitch_alignment[position] = line_bytes;

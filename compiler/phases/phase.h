@@ -16,6 +16,7 @@ struct Setting {
   std::span<const Argument> arguments;  ///< With the kernel's own.
   bool counts_repacking = true;         ///< Whether the estimate includes the copies of `repack=on`.
   int ctas_per_sm = 0;                  ///< As in `Problem`.
+  bool joined = false;
 };
 
 class Phase {

@@ -34,6 +34,9 @@ class Model {
     clocks += launch(share, chain) + start() + first_fill() + alone(demands_.once);
     // Memory runs below its rate while the last CTAs drain.
     if (facts_.mmas.empty()) clocks += 0.25 * share.clocks / share.pieces;
+    // A few workers leave it idle between their tiles.
+    if (problem_.joined)
+      clocks += (share.pieces - 1) * between_tiles() / ctas_per_sm(problem_, plan_, footprint_);
     // It also idles while all CTAs of an SM are between their passes over a row.
     if (facts_.mmas.empty() && facts_.all_receive)
       clocks += dram * std::max((1.0 / ctas_per_sm(problem_, plan_, footprint_)) - (1 / covering_ctas), 0.0);
@@ -124,7 +127,8 @@ class Model {
   }
 
   [[nodiscard]] double between_tiles() const {
-    if (has_fresh_ctas()) return alone(demands_.once) + start() + first_fill();
+    if (has_fresh_ctas())
+      return alone(demands_.once) + start() + first_fill() + (problem_.joined ? next_ticket : 0);
     if (!plan_.specialize) return alone(demands_.once) + first_fill();
     // Two accumulators in tensor memory let a tile's epilogue run beside the next tile's loop.
     const bool overlapped = footprint_.tensor_columns > 0 && footprint_.tensor_columns <= 256;

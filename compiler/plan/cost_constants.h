@@ -18,6 +18,8 @@ inline double spread_start = 22;  // for each further CTA that shares a tile
 inline double split_start = 1080;
 inline double early_start = 1300;  // that CTAs gain if they find room beside the previous kernel's
 inline double doubled_up = 0.08;   // of their time that they then lose, if two of them may share an SM
+// In a launch of several phases, a worker's signal, its next ticket and its wait: three trips to L2.
+constexpr double next_ticket = 2800;
 
 // One SM.
 constexpr double lanes = 128;

@@ -68,7 +68,12 @@ std::vector<Mma> Menu::instructions() const {
 
 std::vector<int> Menu::warps(Mma mma) const {
   if (thorough_) return {4, 8, 12, 16, 2, 1, 3, 6};
-  if (facts_.all_receive && facts_.mmas.empty()) return {4, 8, 16};
+  // With fewer tiles than SMs, only more warps can hide a tile's latencies.
+  const auto fills_sms = [&] {
+    const Plan finest{.sizes = std::vector(facts_.axes.size(), 1)};
+    return cluster_tiles(problem_, finest) >= problem_.sms;
+  };
+  if (facts_.mmas.empty() && (facts_.all_receive || !fills_sms())) return {4, 8, 16};
   return mma == Mma::wgmma ? std::vector{4, 8, 12} : std::vector{4, 8};
 }
 

@@ -29,6 +29,7 @@ struct Problem {
   int repacked_tensors = 0;
   /// If not 0, so many CTAs share an SM under any plan, since other phases of the launch fill it as far.
   int ctas_per_sm = 0;
+  bool joined = false;  ///< It is one phase of a launch with several.
 
   /// What a CTA may take. The hardware keeps 1 KiB for each.
   [[nodiscard]] int shared_bytes() const {

@@ -35,7 +35,7 @@ class Model {
         gate_up_(config.layers, 2 * config.inter, config.hidden, int4),
         down_(config.layers, config.hidden, config.inter, int4),
         step_(jit(Step{config.heads, config.eps}, "llama_step")),
-        decode_(step_.with("launches=one")) {
+        few_(jit(Step{config.heads, config.eps, /*by_sums=*/!int4}, "llama_step")) {
     load(source);
   }
 
@@ -68,6 +68,7 @@ class Model {
     temperature_ = temperature;
     seed_ = seed;
     launch(step_);
+    decode_ = (batch <= 2 ? few_ : step_).with(keys_);
     rows_ = rows_.slice(1, 0, batch);
     lasts_.upload([](const Coordinates& at) { return static_cast<double>(at[0]); });
   }
@@ -84,8 +85,8 @@ class Model {
   /// The latest of each sequence. Waits for the device.
   [[nodiscard]] std::vector<double> tokens() const { return rows_.select(0, token).download().values(); }
 
-  /// Pins schedule keys for decoding.
-  void schedule(std::string_view keys) { decode_ = step_.with(keys); }
+  /// Pins schedule keys for decoding, from the next `start` on.
+  void schedule(std::string_view keys) { keys_ = keys; }
 
   /// What a decoded token reads of the weights.
   [[nodiscard]] std::size_t weight_bytes() const {
@@ -152,7 +153,8 @@ class Model {
   int pages_each_;
   Array cache_, embedding_, head_, norms_, frequencies_;
   Stack qkv_, out_, gate_up_, down_;
-  Kernel step_, decode_;
+  Kernel step_, few_, decode_ = step_;
+  std::string keys_ = "launches=one";
 
   Array rows_{int32, {0}}, lasts_{int32, {0}}, pages_{int32, {0}};
   int longest_ = 0;

@@ -12,6 +12,8 @@ using namespace kiln;
 
 constexpr int most_sequences = 8;
 constexpr int int4_group = 64;
+/// Of a sequence. The planner cannot see how long they are.
+constexpr int usual_length = 1024;
 
 /// The rows of the int32 tensor that says what a step computes. It has a column for each token.
 constexpr int token = 0, position = 1, sequence = 2, fields = 3;
@@ -22,21 +24,21 @@ struct Weights {
   In scales;
 
   [[nodiscard]] Tile operator()(const Tile& layer, const Tile& n, const Axis& k) const {
-    if (values.dtype() != uint8) return transpose(unchanging(values(layer, n, k)));
+    if (values.dtype() != uint8) return unchanging(values(layer, n, k));
     const Tile levels = unpack(unchanging(values(layer, n, k / 2)), k, Field::uint4) - 8;
-    return transpose(cast(levels * unchanging(scales(layer, n, k / int4_group)), bf16));
+    return levels * unchanging(scales(layer, n, k / int4_group));
   }
 };
-
-inline Tile project(const InOut& x, const Weights& w, const Tile& layer, const Axis& m, const Axis& n) {
-  Tile acc = zeros({m, n}, fp32);
-  for (auto k : reduction(x.size(1), "k")) acc = mma(x(m, k), w(layer, n, k), acc);
-  return acc;
-}
 
 struct Step {
   int heads = 0;
   double eps = 0;
+  /// For one or two rows of bf16, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
+  bool by_sums = false;
+
+  [[nodiscard]] Tile add_product(const Tile& acc, const Tile& x, const Tile& w, const Axis& k) const {
+    return by_sums ? acc + sum(cast(x, fp32) * w, k) : mma(x, transpose(cast(w, bf16)), acc);
+  }
 
   /// `cache` is [layer, page, 2 * kv, row, d], with the heads of the keys first. Sequence b ends in column
   /// `lasts[b]` of `rows`. Afterwards column b holds its next token, so decoding needs no help from the host.
@@ -59,18 +61,31 @@ struct Step {
       residual(m, n) = value;
       normed(m, n) = value * unchanging(norms(norm, n));
     };
-    const auto inverse_rms = [&](const Axis& m, const Tile& row) {
-      Tile squares = zeros({m}, fp32);
-      for (auto i : loop(hidden).by(512)) squares += sum(residual(row, i) * residual(row, i), i);
-      return rsqrt(squares / hidden + eps);
+    // The products of the normed `row` with one or two matrices.
+    const auto project_normed = [&](const Axis& m, const Axis& n, const Tile& row, int count, auto weights) {
+      Tile squares = zeros({m}, fp32), first = zeros({m, n}, fp32), second = zeros({m, n}, fp32);
+      for (auto k : reduction(hidden, "k")) {
+        first = add_product(first, normed(row, k), weights(0, k), k);
+        if (count == 2) second = add_product(second, normed(row, k), weights(1, k), k);
+        squares += sum(residual(row, k) * residual(row, k), k);
+      }
+      const Tile scale = rsqrt(squares / hidden + eps);
+      return std::pair(first * scale, second * scale);
+    };
+    const auto add_to_residual = [&](const InOut& x, const Weights& w, const Tile& layer, const Tile& norm) {
+      for (auto [m, n] : tiles(count, hidden)) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(x.size(1), "k")) acc = add_product(acc, x(m, k), w(layer, n, k), k);
+        keep(m, n, acc + residual(m, n), norm);
+      }
     };
 
     for (auto [m, n] : tiles(count, hidden)) keep(m, n, embedding(rows(token, m), n), 0);
     for (auto b : tiles(batch)) best(b) = std::numeric_limits<std::int64_t>::min();
     for (auto layer : each(layers)) {
       for (auto [m, n] : tiles(count, (heads + (2 * kv)) * depth)) {
-        const Tile scale = inverse_rms(m, m), at = rows(position, m);
-        const Tile x = project(normed, {qkv, qkv_scales}, layer, m, n) * scale;
+        const auto weights = [&](int, const Axis& k) { return Weights{qkv, qkv_scales}(layer, n, k); };
+        const Tile at = rows(position, m), x = project_normed(m, n, m, 1, weights).first;
         // The loader has made neighbours of the elements that rotate together.
         const Tile angle = where(n < (heads + kv) * depth, at * frequencies(n % depth / 2), 0);
         const Tile rotated = x * cos(angle) + slice(x, n, n ^ 1) * where(n % 2 == 0, -sin(angle), sin(angle));
@@ -79,30 +94,22 @@ struct Step {
         cache(layer, pages(rows(sequence, m), at / page), n / depth - heads, at % page, n % depth) = rotated;
       }
       attend(rows, pages, cache, layer, queries, attended);
-      for (auto [m, n] : tiles(count, hidden))
-        keep(m, n, project(attended, {out, out_scales}, layer, m, n) + residual(m, n), layer * 2 + 1);
+      add_to_residual(attended, {out, out_scales}, layer, layer * 2 + 1);
       for (auto [m, n] : tiles(count, inter)) {
-        const Weights w{gate_up, gate_up_scales};
-        const Tile scale = inverse_rms(m, m);
-        Tile gate = zeros({m, n}, fp32), up = zeros({m, n}, fp32);
-        for (auto k : reduction(hidden, "k")) {
-          gate = mma(normed(m, k), w(layer, n, k), gate);
-          up = mma(normed(m, k), w(layer, n + inter, k), up);
-        }
-        gated(m, n) = silu(gate * scale) * (up * scale);
+        const auto [gate, up] = project_normed(m, n, m, 2, [&](int half, const Axis& k) {
+          return Weights{gate_up, gate_up_scales}(layer, n + half * inter, k);
+        });
+        gated(m, n) = silu(gate) * up;
       }
-      for (auto [m, n] : tiles(count, hidden))
-        keep(m, n, project(gated, {down, down_scales}, layer, m, n) + residual(m, n), layer * 2 + 2);
+      add_to_residual(gated, {down, down_scales}, layer, layer * 2 + 2);
     }
 
     // The largest of the logits plus Gumbel noise is a draw from their softmax.
     for (auto [b, n] : tiles(batch, head.size(0))) {
-      const Tile last = lasts(b), scale = inverse_rms(b, last);
-      Tile logits = zeros({b, n}, fp32);
-      for (auto k : reduction(hidden, "k"))
-        logits = mma(normed(last, k), transpose(unchanging(head(n, k))), logits);
+      const auto weights = [&](int, const Axis& k) { return unchanging(head(n, k)); };
+      const Tile last = lasts(b), logits = project_normed(b, n, last, 1, weights).first;
       const Tile noise = -log(-log(max(random_uniform(seed, b, rows(position, last), n), 0x1p-25)));
-      const Tile bits = bitcast(logits * scale + noise * temperature, int32);
+      const Tile bits = bitcast(logits + noise * temperature, int32);
       best(b).atomic_max(
           max(cast(where(bits < 0, bits ^ INT32_MAX, bits), int64) * (1LL << 32) + (INT32_MAX - n), n));
     }
@@ -131,7 +138,7 @@ struct Step {
         acc = acc * weight(top, higher) + later_acc * weight(later_top, higher);
         top = higher;
       };
-      for (auto t : reduction(rows(position, row) + 1, "t").merging(merge, top, total, acc)) {
+      for (auto t : reduction(rows(position, row) + 1, "t").expecting(usual_length).merging(merge, top, total, acc)) {
         const Tile where = pages(rows(sequence, row), t / page);
         const Tile scores = mma(query, transpose(cache(layer, where, shared, t % page, d)));
         const Tile higher = max(top, max(scores, t)), weights = weight(scores, higher);

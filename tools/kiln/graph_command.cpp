@@ -26,6 +26,7 @@ struct GraphOptions : KernelOptions {
   bool explain = false;
   bool no_fuse = false;
   bool no_join = false;
+  bool chain = false;
   bool random = false;
   bool check = false;
   bool tune = false;
@@ -97,6 +98,7 @@ class GraphRun {
     graph::Options settings = graph_settings(options_, ports_);
     settings.fuse = !options_.no_fuse;
     settings.join = !options_.no_join;
+    settings.chain = options_.chain;
     settings.schedules = parse_launch_schedules(options_.schedules);
     for (const auto& [name, range] : settings.ranges) {
       if (range.least == range.most) sizes_[name] = range.least;
@@ -252,6 +254,7 @@ void define_graph(Command& command) {
   command.flag("--explain", options->explain, "Print the rewrites, the near misses and the launches");
   command.flag("--no-fuse", options->no_fuse, "Give each operation a launch of its own");
   command.flag("--no-join", options->no_join, "Keep small launches apart");
+  command.flag("--chain", options->chain, "Also join tiny launches that depend on each other");
   command.option("--graphviz", options->drawings, "A folder for before.dot and after.dot");
   command.option("--cuda", options->sources, "A folder for each launch's CUDA");
   command.option("--ir", options->ir, "Print the graph's IR: before or after the rewrites");

@@ -219,6 +219,8 @@ struct Options {
   bool in_place = false;
   /// If not, small launches are not joined into one with several phases.
   bool join = true;
+  /// Tiny launches are joined even where one needs the other's result. On Hopper that takes the GPU longer.
+  bool chain = false;
   /// fp32 convolutions round their operands to tf32 whatever `dtype` is, as cuDNN's do in PyTorch.
   bool tf32_convolutions = false;
 };
