@@ -93,6 +93,9 @@ Knobs streaming_knobs(const Problem& problem) {
   for (int axis = static_cast<int>(facts.axes.size()); axis-- > 0;) {
     if (facts.axes[axis].size == 0) order.push_back(axis);
   }
+  // An axis of one or two elements, such as a small batch, leaves the long sides to others.
+  for (const int axis : order)
+    if (order.size() > 2 && facts.axes[axis].exact && problem.extents[axis] <= 2) weights[axis] = -1;
   std::ranges::sort(order, std::greater(), [&](int axis) { return std::pair(weights[axis], axis); });
 
   Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{{}, {1, 2, 4}}};

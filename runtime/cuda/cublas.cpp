@@ -171,7 +171,7 @@ struct CublasGemm::State {
   std::mutex mutex;  ///< The bias pointer is part of `operation`.
 };
 
-CublasGemm::CublasGemm(const std::shared_ptr<Device>& device, std::span<const Argument> arguments)
+CublasGemm::CublasGemm(const std::shared_ptr<Device>& device, std::span<const Argument> arguments, int choice)
     : state_(std::make_unique<State>()) {
   State& s = *state_;
   s.gpu = dynamic_cast<const Gpu*>(device.get());
@@ -209,10 +209,12 @@ CublasGemm::CublasGemm(const std::shared_ptr<Device>& device, std::span<const Ar
        {alignment_of(left), alignment_of(right), result_alignment, result_alignment})
     set(api().set_preference, preference.get(), attribute++, alignment);
   int found = 0;
+  std::vector<Heuristic> choices(choice + 1);
   const int status =
       api().heuristic(s.handle, s.operation.get(), s.left.layout.get(), s.right.layout.get(),
-                      s.result.layout.get(), s.result.layout.get(), preference.get(), 1, &s.choice, &found);
-  if (status != 0 || found == 0) throw UserError("cuBLAS has no kernel for these types and layouts");
+                      s.result.layout.get(), s.result.layout.get(), preference.get(), choice + 1, choices.data(), &found);
+  if (status != 0 || found <= choice) throw UserError("cuBLAS has no kernel for these types and layouts");
+  s.choice = choices[choice];
 }
 
 CublasGemm::~CublasGemm() = default;

@@ -9,12 +9,12 @@
 
 namespace kiln::cuda {
 
-/// c = a b + bias by cuBLASLt's first heuristic choice with a 32 MiB workspace, as PyTorch runs it on Hopper.
+/// c = a b + bias by one of cuBLASLt's heuristic choices, with a 32 MiB workspace. PyTorch takes the first.
 /// The arguments are a[m,k], b[k,n], an optional bias[n] and c[m,n]; a, b and c may have a batch in front.
 class CublasGemm {
  public:
   /// Throws `DeviceError` if cuBLAS is missing, and `UserError` if it cannot take these arguments.
-  CublasGemm(const std::shared_ptr<Device>& device, std::span<const Argument> arguments);
+  CublasGemm(const std::shared_ptr<Device>& device, std::span<const Argument> arguments, int choice = 0);
   ~CublasGemm();
   CublasGemm(const CublasGemm&) = delete;
   CublasGemm& operator=(const CublasGemm&) = delete;

@@ -242,6 +242,21 @@ class Bench {
     }
   }
 
+  /// Of cuBLASLt's heuristic choices.
+  Contestant fastest_cublas(detail::Contest& contest, std::span<const Argument> arguments) {
+    constexpr int most_choices = 8, replays = 3;
+    std::deque<Contestant> choices;
+    std::vector<Contestant*> field;
+    for (int choice = 0; choice < most_choices; ++choice)
+      field.push_back(&choices.emplace_back(Contestant::cublas(device_, arguments, choice)));
+    contest.check(field);
+    contest.time(field, {.replays = replays, .rests = true});
+    const auto fastest = std::ranges::min_element(choices, {}, [](const Contestant& one) {
+      return one.failure.empty() ? one.microseconds : HUGE_VAL;
+    });
+    return Contestant::cublas(device_, arguments, static_cast<int>(fastest - choices.begin()));
+  }
+
   /// Its flops, its bytes and its floor.
   std::array<double, 3> work_of(const Workload& workload, const Declaration& declaration,
                                 const Operands& operands, const detail::Contest& contest) {
@@ -261,12 +276,12 @@ class Bench {
     const Operands operands = problem.allocate(device_, options_.seed);
     std::deque<Row> rows;
     std::vector<Contestant*> field;
-    if (declaration.is_gemm)
-      field.push_back(&rows.emplace_back(Row{Contestant::cublas(device_, operands.arguments)}));
+    if (declaration.is_gemm) field.push_back(&rows.emplace_back());
     for (const Variant& variant : workload.variants)
       field.push_back(&rows.emplace_back(prepare(workload, variant, operands)));
 
     detail::Contest contest(device_, declaration, operands.arguments);
+    if (declaration.is_gemm) rows.front() = Row{fastest_cublas(contest, operands.arguments)};
     contest.check(field);
     time(contest, field, workload);
 
