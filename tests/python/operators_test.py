@@ -1,4 +1,4 @@
-"""The backend against PyTorch's own operator samples, in fp32 and bf16. A fallback passes; a wrong result fails.
+"""The backend against PyTorch's operator samples, in fp32 and bf16. A fallback passes.
 
 With KILN_FULL it takes several samples of every operator that the backend reads. Otherwise it draws a few.
 Arguments name operators.
@@ -23,24 +23,23 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 import kiln.torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CLAIMED = """
-    abs add addmm addmv amax amin any all arange argmax argmin baddbmm bmm cat ceil clamp clamp_max clamp_min clone
-    constant_pad_nd cos cosh cumprod cumsum div dot eq erf exp exp2 expand expm1 flip floor floor_divide fmod full_like
-    gather ge gt index_add index_copy index_put index_select isinf isnan le lerp log log10 log1p log2 log_softmax
-    logical_and logical_not logical_or logical_xor logsumexp lt masked_fill matmul max maximum mean min minimum mm mul
-    narrow ne neg permute pow prod reciprocal remainder repeat reshape roll round rsqrt rsub scatter scatter_add
-    scatter_reduce select select_scatter sigmoid sign sin sinh slice slice_scatter softmax sort split split_with_sizes
-    sqrt squeeze stack std sub sum t tan tanh topk transpose tril triu trunc unbind unsqueeze var var_mean view where
-    __getitem__ native_layer_norm linalg.vector_norm
-""".split() + [
-    f"nn.functional.{name}"
-    for name in """
+FUNCTIONS = """
+    abs add addmm addmv amax amin any all arange argmax argmin baddbmm bmm cat ceil clamp clamp_max clamp_min
+    clone constant_pad_nd cos cosh cumprod cumsum div dot eq erf exp exp2 expand expm1 flip floor floor_divide
+    fmod full_like gather ge gt index_add index_copy index_put index_select isinf isnan le lerp log log10
+    log1p log2 log_softmax logical_and logical_not logical_or logical_xor logsumexp lt masked_fill matmul max
+    maximum mean min minimum mm mul narrow ne neg permute pow prod reciprocal remainder repeat reshape roll
+    round rsqrt rsub scatter scatter_add scatter_reduce select select_scatter sigmoid sign sin sinh slice
+    slice_scatter softmax sort split split_with_sizes sqrt squeeze stack std sub sum t tan tanh topk transpose
+    tril triu trunc unbind unsqueeze var var_mean view where __getitem__ native_layer_norm linalg.vector_norm
+"""
+LAYERS = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d cross_entropy elu embedding embedding_bag gelu grid_sample group_norm hardswish
-    hardtanh instance_norm interpolate layer_norm leaky_relu linear max_pool1d max_pool2d max_pool3d mish pad relu
-    rms_norm scaled_dot_product_attention silu softplus
-""".split()
-]
+    conv_transpose1d conv_transpose2d cross_entropy elu embedding embedding_bag gelu grid_sample group_norm
+    hardswish hardtanh instance_norm interpolate layer_norm leaky_relu linear max_pool1d max_pool2d max_pool3d
+    mish pad relu rms_norm scaled_dot_product_attention silu softplus
+"""
+CLAIMED = FUNCTIONS.split() + [f"nn.functional.{name}" for name in LAYERS.split()]
 # Their results are values and positions, and the positions of equal values may come in any order.
 TIES = {"sort", "topk", "max", "min"}
 
@@ -48,7 +47,7 @@ TIES = {"sort", "topk", "max", "min"}
 def is_random_or_racy(operator: Any, sample: Any) -> bool:
     if sample.kwargs.get("dropout_p") or sample.kwargs.get("max_norm"):
         return True
-    return operator.name == "scatter" and sample.args[1].numel() > sample.args[1].unique().numel()
+    return bool(operator.name == "scatter" and sample.args[1].numel() > sample.args[1].unique().numel())
 
 
 def outcome(operator: Any, sample: Any, dtype: Any) -> str:
@@ -96,7 +95,9 @@ def main() -> int:
     names = sys.argv[1:] or CLAIMED
     operators = [operator for operator in op_db if operator.name in names]
     assert {operator.name for operator in operators} == set(names)
-    cases = [(o, t) for o in operators for t in (torch.float32, torch.bfloat16) if o.supports_dtype(t, DEVICE)]
+    cases = [
+        (o, t) for o in operators for t in (torch.float32, torch.bfloat16) if o.supports_dtype(t, DEVICE)
+    ]
     draw, whole = random.Random(0), bool(os.environ.get("KILN_FULL") or sys.argv[1:])
     counts = Counter[str]()
     for operator, dtype in cases if whole else draw.sample(cases, 24):

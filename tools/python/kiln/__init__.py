@@ -6,6 +6,8 @@ Tensors on a GPU run there, on their framework's current stream. Those on the ho
 from __future__ import annotations
 
 import os
+import sys
+from typing import TYPE_CHECKING
 
 from . import _core
 from ._core import (
@@ -22,6 +24,11 @@ from ._core import (
 )
 from ._model import Model
 
+if TYPE_CHECKING:
+    from . import graph
+else:
+    graph = sys.modules["kiln.graph"] = _core.graph
+
 __all__ = [
     "Comparison",
     "DeviceError",
@@ -34,6 +41,7 @@ __all__ = [
     "Port",
     "UserError",
     "__version__",
+    "graph",
     "load",
     "stock",
 ]

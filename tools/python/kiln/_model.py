@@ -32,7 +32,9 @@ class Model:
         records: Path | None = None,
     ) -> None:
         spelled = {name: _spelled(name, sizes) for name, sizes in (ranges or {}).items()}
-        options = _core.Options(dtype, fuse, None if records is None else os.fspath(records), spelled, in_place)
+        options = _core.Options(
+            dtype, fuse, None if records is None else os.fspath(records), spelled, in_place
+        )
         if isinstance(path, str | os.PathLike):
             self._adopt(_core.Models(os.path.basename(path), _core.read_onnx(os.fspath(path)), options))
         else:

@@ -21,6 +21,7 @@ from .region import Fallback, Options
 
 __all__ = ["Fallback", "backend", "fallbacks", "report"]
 
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _fallbacks: list[Fallback] = []
 
 
@@ -38,12 +39,15 @@ def report(clear: bool = False) -> str:
     for fallback in fallbacks(clear):
         lines.setdefault((fallback.operation, fallback.reason), []).append(fallback.line)
     return "\n".join(
-        f"{operation} ({len(places)}x, first at {places[0]}): {reason}" for (operation, reason), places in lines.items()
+        f"{operation} ({len(places)}x, first at {places[0]}): {reason}"
+        for (operation, reason), places in lines.items()
     )
 
 
 def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
     known = {"fallback": bool, "freeze": bool, "tune": bool, "explain": bool, "records": (str, os.PathLike)}
+    if mode is not None and mode not in _MODES:
+        raise UserError(f"the backend has no mode {mode!r}; it has {', '.join(_MODES)}")
     for name, value in given.items():
         if name not in known:
             raise UserError(f"the backend has no option {name!r}; it has {', '.join(known)}")

@@ -57,7 +57,20 @@ def _truths(site: Site, *xs: Any) -> list[g.Value]:
     return [site.value(x, "bool") for x in xs]
 
 
-for _name in ("abs", "exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "sigmoid", "relu", "maximum", "minimum"):
+for _name in (
+    "abs",
+    "exp",
+    "log",
+    "sqrt",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "relu",
+    "maximum",
+    "minimum",
+):
     _define(_name, getattr(g, _name), Site.operands)
 _define("neg", operator.neg, Site.operands)
 _define("fmod", operator.mod, Site.operands)

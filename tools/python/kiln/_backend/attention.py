@@ -23,8 +23,12 @@ def _like_tokens(x: Any, width: Any) -> Any:
     return x.new_empty(x.shape[0], x.shape[2], x.shape[1], width).transpose(1, 2)
 
 
+def _wide(x: Any) -> Any:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def _weights_in_pytorch(q: Any, k: Any, mask: Any, scale: float) -> Any:
-    scores = q.float() @ k.float().mT * scale
+    scores = _wide(q) @ _wide(k).mT * scale
     if mask is not None:
         scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
     return torch._safe_softmax(scores, -1)
@@ -34,7 +38,7 @@ def _weights_in_pytorch(q: Any, k: Any, mask: Any, scale: float) -> Any:
 def _forward(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, scale: float
 ) -> torch.Tensor:
-    return _like_tokens(q, v.shape[3]).copy_(_weights_in_pytorch(q, k, mask, scale) @ v.float())
+    return _like_tokens(q, v.shape[3]).copy_(_weights_in_pytorch(q, k, mask, scale) @ _wide(v))
 
 
 @torch.library.custom_op("kiln::masked_attention_backward", mutates_args=())
@@ -47,9 +51,9 @@ def _backward(
     grad: torch.Tensor,
     scale: float,
 ) -> list[torch.Tensor]:
-    weights, grad = _weights_in_pytorch(q, k, mask, scale), grad.float()
-    slopes = weights * (grad @ v.float().mT - (o * grad).sum(-1, keepdim=True)) * scale
-    found = (slopes @ k.float(), slopes.mT @ q.float(), weights.mT @ grad)
+    weights, grad = _weights_in_pytorch(q, k, mask, scale), _wide(grad)
+    slopes = weights * (grad @ _wide(v).mT - (o * grad).sum(-1, keepdim=True)) * scale
+    found = (slopes @ _wide(k), slopes.mT @ _wide(q), weights.mT @ grad)
     return [_like_tokens(x, x.shape[3]).copy_(y) for x, y in zip((q, k, v), found, strict=True)]
 
 
@@ -106,11 +110,15 @@ def scaled_dot_product_attention(
     if (
         dropout_p != 0
         or not (torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v)))
-        or not (q.dim() == k.dim() == v.dim() == 4 and q.shape[0] == k.shape[0] and k.shape[:3] == v.shape[:3])
+        or not (
+            q.dim() == k.dim() == v.dim() == 4 and q.shape[0] == k.shape[0] and k.shape[:3] == v.shape[:3]
+        )
         or not (enable_gqa or q.shape[1] == k.shape[1])
         or (mask is not None and (mask.requires_grad or is_causal))
     ):
-        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
     if torch.is_autocast_enabled(q.device.type):
         q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
     depth = int(q.shape[3])

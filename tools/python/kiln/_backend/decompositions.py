@@ -18,13 +18,14 @@ from .reader import READERS, aten, name_of
 
 # Beyond those that lead to PyTorch's core operations.
 _MORE = """
-    _log_softmax _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
-    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional addmv clamp_max clamp_min
-    cudnn_batch_norm cudnn_batch_norm_backward dot elu gelu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm
-    native_batch_norm native_batch_norm_backward native_dropout native_group_norm
-    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-    std std_mean upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d upsample_trilinear3d _fused_rms_norm _fused_rms_norm_backward
+    _log_softmax _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update
+    _batch_norm_with_update_functional addmv clamp_max clamp_min cudnn_batch_norm cudnn_batch_norm_backward
+    dot elu gelu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm native_batch_norm
+    native_batch_norm_backward native_dropout reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d std std_mean upsample_bicubic2d upsample_bilinear2d
+    upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
+    _fused_rms_norm _fused_rms_norm_backward
 """
 
 

@@ -48,7 +48,9 @@ def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
 
     def attend(y: Any) -> Any:
         weight, bias, out_weight, out_bias = projections
-        return _attention(y, y, y, width, heads, weight, bias, out_weight, out_bias, mask, False, True, mask_type)[0]
+        return _attention(
+            y, y, y, width, heads, weight, bias, out_weight, out_bias, mask, False, True, mask_type
+        )[0]
 
     def feed(y: Any) -> Any:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(y, *up)), *down)

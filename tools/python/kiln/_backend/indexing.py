@@ -53,7 +53,9 @@ reads("scatter_add")(lambda site, *arguments: _scatter(site, *arguments, "sum"))
 
 
 @reads("scatter_reduce")
-def _scatter_reduce(site: Site, x: g.Value, dim: int, index: g.Value, source: g.Value, reduce: str, include_self: bool = True) -> g.Value:
+def _scatter_reduce(
+    site: Site, x: g.Value, dim: int, index: g.Value, source: g.Value, reduce: str, include_self: bool = True
+) -> g.Value:
     if not include_self:
         raise Unsupported("Kiln's scatter always includes the target")
     join = {"prod": "product", "amax": "max", "amin": "min"}.get(reduce, reduce)
@@ -89,7 +91,9 @@ def _index(_: Site, x: g.Value, indices: Indices) -> g.Value:
 
 
 @reads("index_put", "_unsafe_index_put")
-def _index_put(site: Site, x: g.Value, indices: Indices, values: g.Value, accumulate: bool = False) -> g.Value:
+def _index_put(
+    site: Site, x: g.Value, indices: Indices, values: g.Value, accumulate: bool = False
+) -> g.Value:
     values = g.cast(values, x.dtype)
     mask = indices[0] if len(indices) == 1 else None
     if mask is not None and mask.dtype == "bool" and math.prod(values.shape) == 1:
@@ -98,7 +102,9 @@ def _index_put(site: Site, x: g.Value, indices: Indices, values: g.Value, accumu
         return g.where(mask, x + value if accumulate else value, x)
     selection = _Selection(x, indices)
     updates = g.reshape(g.expand(values, selection.shape), selection.domain)
-    changed = g.scatter(selection.source, selection.axes, selection.indices, updates, "sum" if accumulate else "replace")
+    changed = g.scatter(
+        selection.source, selection.axes, selection.indices, updates, "sum" if accumulate else "replace"
+    )
     turned = g.reshape(changed, [x.shape[axis] for axis in selection.order])
     return g.transpose(turned, [selection.order.index(axis) for axis in range(x.rank)])
 

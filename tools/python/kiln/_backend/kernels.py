@@ -20,7 +20,9 @@ def lower_as_kernel(
     kinds = [parameter.kind for parameter in kernel.parameters]
 
     def stand_in(x: Any) -> Any:
-        return torch.empty(x.shape, dtype=TORCH_TYPES[x.dtype], device="meta") if isinstance(x, g.Value) else x
+        return (
+            torch.empty(x.shape, dtype=TORCH_TYPES[x.dtype], device="meta") if isinstance(x, g.Value) else x
+        )
 
     @reads(name)
     def read(_: Site, *values: Any) -> Any:
@@ -31,12 +33,19 @@ def lower_as_kernel(
         inputs, outputs = iter(complete(values)), ((TYPES[x.dtype], list(x.shape)) for x in tensors)
         written = g.call_kernel(kernel, *(next(outputs if kind == "Out" else inputs) for kind in kinds))
         changing = [kind for kind in kinds if kind in ("Out", "InOut")]
-        results = [x for wanted in ("Out", "InOut") for x, kind in zip(written, changing, strict=True) if kind == wanted]
+        results = [
+            x
+            for wanted in ("Out", "InOut")
+            for x, kind in zip(written, changing, strict=True)
+            if kind == wanted
+        ]
         return results[0] if changing == ["Out"] else results
 
 
 @reads("higher_order::auto_functionalized_v2")
-def _changing(site: Site, operation: Any, _all_bases: Sequence[g.Value], **named: Any) -> list[g.Value | None]:
+def _changing(
+    site: Site, operation: Any, _all_bases: Sequence[g.Value], **named: Any
+) -> list[g.Value | None]:
     if name_of(operation) not in READERS or operation.namespace == "aten":
         raise Unsupported(f"Kiln has no {operation}")
     values, bases = [], []
@@ -44,7 +53,10 @@ def _changing(site: Site, operation: Any, _all_bases: Sequence[g.Value], **named
         if argument.alias_info is None:
             values.append(named.get(argument.name, argument.default_value))
             continue
-        if any(key.startswith(f"_{argument.name}_") and not key.endswith(("_base_index", "_alias")) for key in named):
+        if any(
+            key.startswith(f"_{argument.name}_") and not key.endswith(("_base_index", "_alias"))
+            for key in named
+        ):
             raise Unsupported("it changes only a part of a tensor")
         bases.append(named[f"_{argument.name}_base_index"])
         values.append(_all_bases[bases[-1]])

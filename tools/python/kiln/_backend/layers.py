@@ -16,7 +16,9 @@ def _product(_: Site, a: g.Value, b: g.Value) -> g.Value:
 
 
 @reads("addmm.default", "baddbmm.default")
-def _add_product(site: Site, bias: g.Value, a: g.Value, b: g.Value, beta: float = 1, alpha: float = 1) -> g.Value:
+def _add_product(
+    site: Site, bias: g.Value, a: g.Value, b: g.Value, beta: float = 1, alpha: float = 1
+) -> g.Value:
     product = g.matmul(a, b)
     if (alpha, beta) == (1, 1):
         return product + bias
@@ -42,16 +44,22 @@ def _convolution(
     output_padding: Sizes,
     groups: int,
 ) -> g.Value:
-    stride, before, dilation, extra = (_each(numbers, x.rank - 2) for numbers in (stride, padding, dilation, output_padding))
+    stride, before, dilation, extra = (
+        _each(numbers, x.rank - 2) for numbers in (stride, padding, dilation, output_padding)
+    )
     if not transposed:
         return g.conv(x, weight, g.Window([], stride, dilation, before, before), bias)
     after = [cut - more for cut, more in zip(before, extra, strict=True)]
     return g.conv_transpose(x, weight, g.Window([], stride, dilation, before, after), bias, groups)
 
 
-def _window(sides: int, size: Sizes, stride: Sizes, padding: int | Sizes, dilation: int | Sizes, round_up: bool) -> g.Window:
+def _window(
+    sides: int, size: Sizes, stride: Sizes, padding: int | Sizes, dilation: int | Sizes, round_up: bool
+) -> g.Window:
     pads = _each(padding, sides)
-    return g.Window(_each(size, sides), _each(stride or size, sides), _each(dilation, sides), pads, pads, round_up)
+    return g.Window(
+        _each(size, sides), _each(stride or size, sides), _each(dilation, sides), pads, pads, round_up
+    )
 
 
 def _define_pools(sides: int) -> None:
@@ -60,7 +68,13 @@ def _define_pools(sides: int) -> None:
 
     @reads(f"max_pool{sides}d_with_indices")
     def largest(
-        _: Site, x: g.Value, size: Sizes, stride: Sizes = (), padding: int | Sizes = 0, dilation: int | Sizes = 1, ceil_mode: bool = False
+        _: Site,
+        x: g.Value,
+        size: Sizes,
+        stride: Sizes = (),
+        padding: int | Sizes = 0,
+        dilation: int | Sizes = 1,
+        ceil_mode: bool = False,
     ) -> list[g.Value | None]:
         y = g.max_pool(images(x), _window(sides, size, stride, padding, dilation, ceil_mode))
         return [g.reshape(y, y.shape[-x.rank :]), None]

@@ -42,7 +42,9 @@ def _expand(_: Site, x: g.Value, size: Sizes, implicit: bool = False) -> g.Value
 
 @reads("squeeze", view=True)
 def _squeeze(_: Site, x: g.Value, dim: int | Sizes | None = None) -> g.Value:
-    named = range(x.rank) if dim is None else [axis_of(x, d) for d in ([dim] if isinstance(dim, int) else dim)]
+    named = (
+        range(x.rank) if dim is None else [axis_of(x, d) for d in ([dim] if isinstance(dim, int) else dim)]
+    )
     return g.reshape(x, [length for axis, length in enumerate(x.shape) if length != 1 or axis not in named])
 
 
@@ -52,7 +54,9 @@ def _unsqueeze(_: Site, x: g.Value, dim: int) -> g.Value:
 
 
 @reads("slice", view=True)
-def _slice(_: Site, x: g.Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> g.Value:
+def _slice(
+    _: Site, x: g.Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> g.Value:
     return g.slice(x, dim, start or 0, LAST if end is None else end, step)
 
 
@@ -103,7 +107,13 @@ def _copy(site: Site, x: g.Value, source: Any, non_blocking: bool = False) -> g.
 
 @reads("slice_scatter")
 def _slice_scatter(
-    site: Site, x: g.Value, source: g.Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+    site: Site,
+    x: g.Value,
+    source: g.Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
 ) -> g.Value:
     axis, source = axis_of(x, dim), g.cast(source, x.dtype)
     first, _, _ = slice(start, end).indices(x.shape[axis])

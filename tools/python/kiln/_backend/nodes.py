@@ -56,7 +56,12 @@ def hint_of(size: Any) -> Any:
 def type_of(tensor: Any) -> str:
     if tensor.dtype not in TYPES:
         raise Unsupported(f"Kiln's graphs do not hold {tensor.dtype}")
-    if tensor.dim() > MOST_DIMENSIONS or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+    if (
+        tensor.dim() > MOST_DIMENSIONS
+        or tensor.layout != torch.strided
+        or tensor.is_conj()
+        or tensor.is_neg()
+    ):
         raise Unsupported(f"a tensor is sparse, or has more than {MOST_DIMENSIONS} dimensions")
     if tensor.device.type not in ("cuda", "cpu"):
         raise Unsupported(f"a tensor is on {tensor.device}")
@@ -81,4 +86,7 @@ def read(node: Node, graph: g.Graph, value_of: Callable[[Node], Any]) -> Any:
     made = READERS[name_of(node.target)](site, *arguments, **named)
     if isinstance(made, g.Value):
         return g.cast(made, site.dtype)
-    return [None if x is None or not dtype else g.cast(x, dtype) for x, dtype in zip(made, site.dtypes, strict=True)]
+    return [
+        None if x is None or not dtype else g.cast(x, dtype)
+        for x, dtype in zip(made, site.dtypes, strict=True)
+    ]

@@ -20,8 +20,20 @@ def _tensors_of(*nodes: Node) -> list[Any]:
     return [x for x in tree_leaves([example_of(node) for node in nodes]) if isinstance(x, torch.Tensor)]
 
 
-def _objection(node: Node) -> str:
-    """Reads the node by itself, at the sizes that it was traced with. Empty if that gives what PyTorch does."""
+def _is_host_scalar(tensor: Any) -> bool:
+    return bool(tensor.dim() == 0 and tensor.device.type == "cpu")
+
+
+def _computes_host_scalar(node: Node, device: Any) -> bool:
+    """PyTorch passes a Python float that varies as a float64 scalar on the host, and computes on it there."""
+    tensors = _tensors_of(node, *node.all_input_nodes)
+    return all(map(_is_host_scalar, tensors)) and (
+        device.type != "cpu" or any(tensor.dtype == torch.float64 for tensor in tensors)
+    )
+
+
+def _objection(node: Node, device: Any) -> str:
+    """Reads the node by itself, at its traced sizes. Empty if that gives what PyTorch does."""
     graph = g.Graph()
 
     def stand_in(operand: Node) -> Any:
@@ -32,8 +44,9 @@ def _objection(node: Node) -> str:
 
     try:
         values = {operand: stand_in(operand) for operand in node.all_input_nodes}
-        if len({tensor.device for tensor in _tensors_of(node, *node.all_input_nodes)}) > 1:
-            return "its tensors are on several devices"
+        operands = [tensor for tensor in _tensors_of(*node.all_input_nodes) if not _is_host_scalar(tensor)]
+        if any(tensor.device != device for tensor in _tensors_of(node) + operands):
+            return f"not all of its tensors are on {device}"
         made = read(node, graph, values.__getitem__)
         pairs = [(made, example_of(node))]
         if isinstance(made, list):
@@ -61,7 +74,11 @@ class Partition:
     ) -> None:
         self._module, self._options, self._fall_back = module, options, fall_back
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
-        self._frozen = {placeholders[i] for i in frozen} | {n for n in module.graph.nodes if n.op == "get_attr"}
+        self._frozen = {placeholders[i] for i in frozen} | {
+            n for n in module.graph.nodes if n.op == "get_attr"
+        }
+        devices = [tensor.device for tensor in _tensors_of(*module.graph.nodes)]
+        self._device = next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
         self._stages: dict[Node, int] = {}
         self._free: set[Node] = set()
         self._ready: dict[Node, int] = {}  # The stage after which a node can be had.
@@ -79,8 +96,12 @@ class Partition:
             self._stages[node] = self._stages[node.args[0]]
         elif node.target is operator.getitem or is_number(node):
             self._free.add(node)
-        elif objection := _objection(node):
-            if _tensors_of(node, *node.all_input_nodes) and not str(node.target).startswith("aten._assert_tensor"):
+        elif _computes_host_scalar(node, self._device) and not node.is_impure():
+            self._stages[node] = ready + ready % 2
+        elif objection := _objection(node, self._device):
+            if _tensors_of(node, *node.all_input_nodes) and not str(node.target).startswith(
+                "aten._assert_tensor"
+            ):
                 self._fall_back(Fallback(str(node.target), objection, line_of(node)))
             self._stages[node] = self._latest = max(self._latest, ready + ready % 2)
         elif is_view(node):
@@ -108,7 +129,9 @@ class Partition:
         output = self._module.graph.output_node()
         sources = {stage: self._sources(nodes) for stage, nodes in stages.items()}
         wanted = set(self._sources([output]))
-        wanted.update(node for stage, nodes in sources.items() for node in nodes if self._stages[node] != stage)
+        wanted.update(
+            node for stage, nodes in sources.items() for node in nodes if self._stages[node] != stage
+        )
         graph, copies = torch.fx.Graph(), dict[Node, Node]()
 
         def copy_of(node: Node) -> Node:
@@ -124,6 +147,8 @@ class Partition:
                 inputs = [node for node in sources[stage] if self._stages[node] != stage]
                 region = Region(nodes, inputs, outputs, self._frozen, self._options, self._fall_back)
                 call = graph.call_function(region.run, tuple(map(copy_of, inputs)))
-                copies.update({node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(outputs)})
+                copies.update(
+                    {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(outputs)}
+                )
         copy_of(output)
         return torch.fx.GraphModule(self._module, graph)

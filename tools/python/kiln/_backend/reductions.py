@@ -38,11 +38,14 @@ def _any(_: Site, x: g.Value, dim: Dims = None, keepdim: bool = False) -> g.Valu
 
 
 @reads("var_mean.correction")
-def _var_mean(site: Site, x: g.Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> list[g.Value]:
+def _var_mean(
+    site: Site, x: g.Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> list[g.Value]:
     axes = axes_of(x, dim)
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     mean = g.reduce_mean(site.wide(x), axes)
-    centred = site.wide(x) - mean
+    # A norm's own x - mean would be merged with that, and then stored.
+    centred = mean - site.wide(x)
     return [_kept(y, axes, keepdim) for y in (g.reduce_sum(centred * centred, axes) / max(count, 0), mean)]
 
 
@@ -68,23 +71,33 @@ def _extreme(site: Site, x: g.Value, dim: int | None, keepdim: bool, largest: bo
 
 
 for _name, _largest in (("max", True), ("min", False)):
-    reads(f"{_name}.dim")(lambda site, x, dim, keepdim=False, up=_largest: _extreme(site, x, dim, keepdim, up))
-    reads(f"arg{_name}")(lambda site, x, dim=None, keepdim=False, up=_largest: _extreme(site, x, dim, keepdim, up)[1])
+    reads(f"{_name}.dim")(
+        lambda site, x, dim, keepdim=False, up=_largest: _extreme(site, x, dim, keepdim, up)
+    )
+    reads(f"arg{_name}")(
+        lambda site, x, dim=None, keepdim=False, up=_largest: _extreme(site, x, dim, keepdim, up)[1]
+    )
 
 for _name, _scan in (("cumsum", g.cumsum), ("cumprod", g.cumprod)):
     reads(_name)(
-        lambda site, x, dim, dtype=None, scan=_scan: g.reshape(scan(at_least_list(g.cast(x, site.dtype)), dim), x.shape)
+        lambda site, x, dim, dtype=None, scan=_scan: g.reshape(
+            scan(at_least_list(g.cast(x, site.dtype)), dim), x.shape
+        )
     )
 
 
 @reads("topk")
-def _topk(_: Site, x: g.Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[g.Value]:
+def _topk(
+    _: Site, x: g.Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> list[g.Value]:
     found = g.top_k(at_least_list(x), k, dim, largest)
     return found if x.rank > 0 else [g.reshape(y, []) for y in found]
 
 
 @reads("sort")
-def _sort(site: Site, x: g.Value, dim: int = -1, descending: bool = False, stable: bool = False) -> list[g.Value]:
+def _sort(
+    site: Site, x: g.Value, dim: int = -1, descending: bool = False, stable: bool = False
+) -> list[g.Value]:
     return _topk(site, x, at_least_list(x).shape[dim], dim, descending)
 
 

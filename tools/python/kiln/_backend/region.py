@@ -78,6 +78,9 @@ class Region:
         self._numbers = [i for i in range(len(inputs)) if i not in tensors]
         self._varying = [i for i in tensors if any(isinstance(size, SYMBOLS) for size in examples[i].shape)]
         self._frozen = [i for i in tensors if inputs[i] in frozen]
+        self._host_scalars = [
+            i for i in tensors if examples[i].device != self._device and i not in self._frozen
+        ]
         self._constants: dict[int, tuple[Any, g.Value]] = {}
         self._variants: dict[tuple[Any, ...], _Variant | None] = {}
         self._first: _core.Models | None = None
@@ -96,7 +99,9 @@ class Region:
             if variant := self._variants[key]:
                 return self._launch(variant, arguments)
         except (Unsupported, _core.UserError) as error:
-            self._fall_back(Fallback(f"a region of {len(self._nodes)} operations", str(error), line_of(self._nodes[0])))
+            self._fall_back(
+                Fallback(f"a region of {len(self._nodes)} operations", str(error), line_of(self._nodes[0]))
+            )
             self._variants[key] = None
         return self._evaluate(dict(zip(self._inputs, arguments, strict=True)), _in_pytorch)
 
@@ -107,8 +112,16 @@ class Region:
 
     def _launch(self, variant: _Variant, arguments: Sequence[Any]) -> list[Any]:
         device = self._device
+        if self._host_scalars:
+            arguments = list(arguments)
+            for i in self._host_scalars:
+                # Unlike a copy, this neither waits for the GPU nor breaks a capture.
+                arguments[i] = torch.full((), arguments[i].item(), dtype=arguments[i].dtype, device=device)
         inputs = [arguments[i] for i in variant.tensors]
-        outputs = [torch.empty_strided(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in variant.outputs]
+        outputs = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype in variant.outputs
+        ]
         if device.type == "cuda" and torch._C._cuda_isCurrentStreamCapturing():
             variant.was_captured = True
         elif self._options.tune and inputs and not variant.has_run:
@@ -119,7 +132,9 @@ class Region:
         variant.models.run(inputs, outputs, None)
         return outputs
 
-    def _evaluate(self, values: dict[Node, Any], compute: Callable[[Node, Callable[[Node], Any]], Any]) -> list[Any]:
+    def _evaluate(
+        self, values: dict[Node, Any], compute: Callable[[Node, Callable[[Node], Any]], Any]
+    ) -> list[Any]:
         def value_of(node: Node) -> Any:
             if node not in values:
                 values[node] = compute(node, value_of)
@@ -147,7 +162,11 @@ class Region:
         for node, value in zip(self._outputs, results, strict=True):
             graph.output(f"result {node.name}", value)
             outputs.append((value.shape, _strides(value.shape, example_of(node)), example_of(node).dtype))
-        models = self._first.with_graph(graph) if self._first else _core.Models("kiln", graph, self._core_options())
+        models = (
+            self._first.with_graph(graph)
+            if self._first
+            else _core.Models("kiln", graph, self._core_options())
+        )
         self._first = self._first or models
         return _Variant(models, tensors, outputs, [arguments[i] for i in self._frozen])
 
