@@ -79,7 +79,9 @@ class FormulaTest(unittest.TestCase):
     def test_a_slice_stops_at_the_end_of_a_short_axis(self) -> None:
         m, x = self.m, self.m.symbolic("n", 4)
         first, last = m.node("Slice", x, [0], [8]), m.node("Slice", x, [-3], [2**62])
-        self.check_lengths(*(m.node("Neg", y) for y in (first, last, m.node("Slice", x, [0], [2**62], [0], [3]))))
+        self.check_lengths(
+            *(m.node("Neg", y) for y in (first, last, m.node("Slice", x, [0], [2**62], [0], [3])))
+        )
 
     def test_a_mean_divides_by_the_length_of_each_run(self) -> None:
         m, x = self.m, self.m.symbolic(3, "n")
@@ -103,6 +105,45 @@ class FormulaTest(unittest.TestCase):
         self.assertEqual(m.build([y], "h=4..24", "w=4..24"), "")
         for h, w in ((4, 4), (5, 24), (16, 7), (23, 18)):
             m.check(m.draw(h=h, w=w))
+
+    def test_sibling_products_with_unlike_epilogues_take_any_batch(self) -> None:
+        m, x = self.m, self.m.symbolic("n", 8)
+        products = (m.node("MatMul", x, m.normal(8, 48)) for _ in range(2))
+        self.check_lengths(m.node("Relu", next(products)), m.node("Neg", next(products)))
+
+    def test_tokens_before_the_batch_may_be_more_or_fewer_than_it(self) -> None:
+        m, x = self.m, self.m.symbolic("n", 9, 8)
+        self.check_lengths(m.node("MatMul", m.node("Transpose", x, perm=[1, 0, 2]), m.normal(8, 8)))
+
+    def test_a_where_selects_from_a_table_that_follows_the_length(self) -> None:
+        m, x = self.m, self.m.symbolic("n", 4)
+        table = m.node("Gather", m.normal(64, 4), m.count_to(m.size(x, 0)))
+        self.check_lengths(m.node("Where", m.node("Less", x, np.float32(0)), table, x))
+
+    def check_loop(self, counts_itself: bool) -> None:
+        """Doubles each row in a trip of its own, as the exporters loop over an EmbeddingBag's bags."""
+        m, x = self.m, self.m.symbolic("n", 4)
+        rows, one = m.size(x, 0), m.name_of(1)
+        node, port, kinds = onnx.helper.make_node, onnx.helper.make_tensor_value_info, onnx.TensorProto
+        nodes = [
+            node("Gather", [x, "trip"], ["row"]),
+            node("Add", ["row", "row"], ["twice"]),
+            node("Add", ["trip", one], ["next"]),
+            node("Less", ["next", rows], ["again"]) if counts_itself else node("Identity", ["go"], ["again"]),
+        ]
+        inputs = [port("trip", kinds.INT64, []), port("go", kinds.BOOL, [])]
+        outputs = [port("again", kinds.BOOL, []), port("twice", kinds.FLOAT, [4])]
+        body = onnx.helper.make_graph(nodes, "body", inputs, outputs)
+        y = m.node("Loop", "" if counts_itself else rows, True, body=body)
+        self.assertEqual(m.build([y], "n=2..600"), "")
+        for n in (2, 17, 255, 256, 257, 600):
+            m.check(m.draw(n=n))
+
+    def test_a_loop_is_given_a_size_as_its_count(self) -> None:
+        self.check_loop(counts_itself=False)
+
+    def test_a_loop_compares_its_counter_with_a_size(self) -> None:
+        self.check_loop(counts_itself=True)
 
     def check_mask(self, read: Any) -> None:
         m = self.m

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "compiler/graph/library.h"
+#include "compiler/graph/ranges/tracker.h"
 #include "compiler/graph/ranges/unfold.h"
 #include "runtime/parallel.h"
 
@@ -16,6 +17,15 @@ namespace {
 constexpr std::size_t least_samples = 6;
 constexpr std::size_t least_values = 5;
 
+/// The dimensions that step through memory, from the shortest step on. A kernel may get them in another order
+/// at other sizes, as when the longest becomes a product's rows.
+Shape nesting_of(const View& view) {
+  Shape order = range(0, std::ssize(view.sizes));
+  std::erase_if(order, [&](std::int64_t d) { return view.sizes[d] <= 1 || view.strides[d] == 0; });
+  std::ranges::sort(order, {}, [&](std::int64_t d) { return std::pair(view.strides[d], d); });
+  return order;
+}
+
 /// Drafts with one form differ only in their sizes, strides, offsets and integers.
 std::string form_of(const Draft& draft) {
   std::string form;
@@ -25,9 +35,9 @@ std::string form_of(const Draft& draft) {
     for (const auto& argument : binding.arguments) {
       if (const Slot* slot = std::get_if<Slot>(&argument)) {
         const Buffer& buffer = draft.layout.buffers[slot->buffer];
-        fmt::format_to(out, " {} {} {} {} {}", slot->buffer, static_cast<int>(buffer.role),
+        fmt::format_to(out, " {} {} {} {} {} {}", slot->buffer, static_cast<int>(buffer.role),
                        kiln::name_of(slot->dtype), slot->view.sizes.size(),
-                       buffer.constant ? key_of(buffer) : "");
+                       fmt::join(nesting_of(slot->view), ","), buffer.constant ? key_of(buffer) : "");
       } else {
         fmt::format_to(out, " {}", std::get<Argument>(argument).real);
       }
@@ -67,6 +77,23 @@ void keep(std::vector<Item>& items, std::span<const std::size_t> kept) {
 }
 
 using Drafts = std::vector<std::unique_ptr<Draft>>;
+
+/// A rewrite makes its masks anew in each draft, under new keys. Equal ones become one constant.
+void share_constants(Drafts& drafts) {
+  constexpr std::size_t most_bytes = 1 << 20;
+  for (std::size_t i = 0; i < drafts[0]->layout.buffers.size(); ++i) {
+    std::vector<ConstantPointer> known;
+    for (const auto& draft : drafts) {
+      std::vector<Buffer>& buffers = draft->layout.buffers;
+      if (i >= buffers.size() || !buffers[i].constant || buffers[i].bytes > most_bytes) continue;
+      ConstantPointer& own = buffers[i].constant;
+      const auto equal = std::ranges::find_if(known, [&](const ConstantPointer& other) {
+        return other->key() == own->key() || have_same_bits(*other, *own);
+      });
+      own = equal == known.end() ? known.emplace_back(own) : *equal;
+    }
+  }
+}
 
 engine::Operand operand_of(const Drafts& drafts, std::size_t launch, std::size_t position, Algebra& algebra) {
   const auto term = [&](const auto& number) {
@@ -155,6 +182,7 @@ std::optional<Family> attempt(const Domain& domain, const std::vector<Shape>& sa
   };
   draft(0);
   parallel_for(samples.size() - 1, [&](std::size_t i) { draft(i + 1); });
+  share_constants(drafts);
   kept = agreeing(mapped(drafts, [](const auto& own) { return "draft" + form_of(*own); }), samples, free);
   if (kept.size() < samples.size()) return std::nullopt;
   return assemble(std::move(drafts), algebra);

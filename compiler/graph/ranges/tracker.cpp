@@ -1,6 +1,7 @@
 #include "compiler/graph/ranges/tracker.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace kiln::graph {
 namespace {
@@ -13,6 +14,12 @@ bool agree(const Versions& versions, const auto& property) {
 }
 
 }  // namespace
+
+bool have_same_bits(const Constant& a, const Constant& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  const HostTensor first = a.value().packed(), second = b.value().packed();
+  return std::memcmp(first.memory.get(), second.memory.get(), first.bytes()) == 0;
+}
 
 Versions operand_of(const Versions& versions, std::size_t i) {
   return mapped(versions, [i](const ConstantPointer& one) { return one->origin().operands()[i]; });

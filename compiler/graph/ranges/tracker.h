@@ -10,6 +10,7 @@ namespace kiln::graph {
 using Versions = std::vector<ConstantPointer>;
 using Elements = std::vector<Term>;
 
+bool have_same_bits(const Constant& a, const Constant& b);
 Versions operand_of(const Versions& versions, std::size_t i);
 
 class Tracker {

@@ -58,7 +58,10 @@ class Unfolder {
       const Versions versions = mapped(events, std::mem_fn(&Trail::Event::read));
       if (tracker_.is_fixed(versions)) return;
       const std::optional<Elements>& terms = tracker_.terms_of(versions);
-      if (!terms) throw Unfit{"the model computes a size in floats, or from a long list"};
+      if (!terms) {
+        if (is_one_value(versions) || is_count_to_size(versions) || is_mixed_table(versions)) return;
+        throw Unfit{"the model computes a size in floats, or from a long list"};
+      }
       for (const Term term : *terms) algebra_.settle(term);
       return;
     }
@@ -75,6 +78,56 @@ class Unfolder {
     const Term rest = algebra_.apply(Op::remainder, left, right);
     if (const Samples rests = algebra_[rest]; std::ranges::count(rests, rests[0]) == std::ssize(rests))
       algebra_.guard(rest, algebra_.constant(rests[0]));
+  }
+
+  /// The constant that `versions` only repeats or rearranges.
+  static Versions source_of(Versions versions) {
+    const auto repeats = [](Kind kind) { return kind == Kind::broadcast || kind == Kind::reshape; };
+    while (repeats(versions[0]->origin().node().kind)) versions = operand_of(versions, 0);
+    return versions;
+  }
+
+  /// One fixed value many times, as the conditions of a loop that only counts.
+  bool is_one_value(const Versions& versions) {
+    const Versions source = source_of(versions);
+    return count_of(source[0]->shape()) == 1 && tracker_.is_fixed(source);
+  }
+
+  /// Fixed, although each sample may have listed its own copy of a long table.
+  bool is_steady(const Versions& versions) {
+    if (tracker_.is_fixed(versions)) return true;
+    const std::int64_t operands = std::ssize(versions[0]->origin().operands());
+    if (operands == 0)
+      return std::ranges::all_of(versions,
+                                 [&](const auto& one) { return have_same_bits(*one, *versions[0]); });
+    return std::ranges::all_of(versions,
+                               [&](const auto& one) { return one->shape() == versions[0]->shape(); }) &&
+           std::ranges::all_of(range(0, operands),
+                               [&](std::int64_t i) { return is_steady(operand_of(versions, i)); });
+  }
+
+  /// Fixed counts, each compared with one size: the conditions of a loop that runs up to that size.
+  bool is_count_to_size(const Versions& versions) {
+    const Versions source = source_of(versions);
+    const Node& node = source[0]->origin().node();
+    if (node.kind != Kind::pointwise || node.chain.size() != 1 || node.chain[0].function != Function::less ||
+        !is_steady(operand_of(source, node.chain[0].arguments[0])))
+      return false;
+    const std::optional<Elements>& end =
+        tracker_.terms_of(source_of(operand_of(source, node.chain[0].arguments[1])));
+    if (!end || end->size() != 1) return false;
+    algebra_.settle(end->front());
+    return true;
+  }
+
+  /// A table of floats is read only to see whether its elements are equal. Where they are not, the builder
+  /// writes what serves any table.
+  static bool is_mixed_table(const Versions& versions) {
+    return std::ranges::all_of(versions, [](const ConstantPointer& table) {
+      if (!is_float(table->dtype()) || table->shape().size() < 2) return false;
+      const std::vector<Number> all = table->value().values();
+      return std::ranges::adjacent_find(all, std::not_equal_to()) != all.end();
+    });
   }
 
   /// `node` gives each sample's.
