@@ -95,7 +95,7 @@ class GraphTest(unittest.TestCase):
                     text, rf"0: dot \w+\[\d+,{k}\] by \w+\[{k},2048\], then add, sigmoid, multiply"
                 )
                 self.assertRegex(text, r"holds .*'tower7.fc2'")
-        self.assertLessEqual(int(self.kiln("--explain").stdout.split()[-1]), 3)
+        self.assertTrue(self.kiln("--explain", "--chain").stdout.endswith("\nlaunches: 1\n"))
         self.assertTrue(self.kiln("--explain", "--no-fuse").stdout.endswith("\nlaunches: 80\n"))
 
     def test_towers_are_right_at_any_batch_size_and_in_either_order_of_the_input(self) -> None:

@@ -31,8 +31,6 @@ struct GraphFixture {
     return verify_with(options, tolerance);
   }
 
-  graph::Plan verify_joined(double tolerance = 1e-5) { return verify_with({}, tolerance); }
-
   /// Runs the graph, and holds each output against the host's.
   graph::Plan verify_with(const graph::Options& options, double tolerance) {
     const graph::Model compiled(model, options);

@@ -138,7 +138,7 @@ TEST_CASE("random graphs give the same results unfused, fused, joined and on the
     saved += apart - std::min(apart, fused);
     for (const auto& [name, array] : random.results)
       CHECK(agree(array.download(), unfused.at(name).download(), 1e-4));
-    CHECK(random.verify_joined(1e-4).launches().size() <= fused);
+    CHECK(random.verify_with({.chain = number % 2 == 0}, 1e-4).launches().size() <= fused);
   }
   CHECK(saved >= 3U * count);
 }

@@ -32,17 +32,17 @@ struct SiblingFixture : GraphFixture {
   }
 };
 
-TEST_CASE_METHOD(SiblingFixture, "eight towers at batch 1 are one launch") {
+TEST_CASE_METHOD(SiblingFixture, "eight towers at batch 1 are one launch on request") {
   towers(input({1, 64}, fp16), Shape(8, 32));
-  CHECK(launches_apart() == 3);
-  CHECK(verify_joined(4e-3).launches().size() == 1);
+  CHECK(verify_with({}, 4e-3).launches().size() == 3);
+  CHECK(verify_with({.chain = true}, 4e-3).launches().size() == 1);
 }
 
 TEST_CASE_METHOD(SiblingFixture, "eight towers with LayerNorm take at most five launches") {
   const auto [batch, dtype] = GENERATE(std::pair(1, fp32), std::pair(20, fp16));
   towers(input({batch, 64}, dtype), Shape(8, 32), true);
   CHECK(launches_apart() <= 5);
-  const Plan plan = verify_joined(dtype == fp32 ? 1e-4 : 1e-2);
+  const Plan plan = verify_with({.chain = batch == 1}, dtype == fp32 ? 1e-4 : 1e-2);
   CHECK(plan.launches().size() <= 5);
   CHECK_THAT(plan.explain(), says("8 of the kind reduce became one"));
 }
@@ -50,7 +50,7 @@ TEST_CASE_METHOD(SiblingFixture, "eight towers with LayerNorm take at most five 
 TEST_CASE_METHOD(SiblingFixture, "eight towers of unequal widths take at most four launches") {
   towers(input({GENERATE(1, 20), 64}, fp16), {16, 32, 48, 64, 80, 96, 112, 128});
   CHECK(launches_apart() > 8);
-  CHECK(verify_joined(1e-2).launches().size() <= 4);
+  CHECK(verify_with({}, 1e-2).launches().size() <= 4);
 }
 
 TEST_CASE_METHOD(SiblingFixture, "a joined launch keeps the order of tasks that share a buffer") {
@@ -59,7 +59,7 @@ TEST_CASE_METHOD(SiblingFixture, "a joined launch keeps the order of tasks that 
   for (int step = 0; step < 5; ++step) x = softmax(x * 8, step % 2);
   output({x});
   CHECK(launches_apart() == 5);
-  verify_joined(1e-4);
+  CHECK(verify_with({.chain = true}, 1e-4).launches().size() == 1);
 }
 
 TEST_CASE_METHOD(SiblingFixture, "independent operations share a launch, unless they are large") {

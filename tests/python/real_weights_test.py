@@ -29,14 +29,14 @@ import kiln
 transformers.logging.set_verbosity_error()  # It would list the layers that are left out.
 
 
-class Exported(torch.nn.Module):
+class Exported(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: Callable[..., torch.Tensor]) -> None:
         super().__init__()
         self.function = function
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         result: Any = self.function(*inputs)
-        return getattr(result, "last_hidden_state", result)  # type: ignore[no-any-return]
+        return getattr(result, "last_hidden_state", result)
 
 
 def resnet18(weights: dict[str, torch.Tensor], image: torch.Tensor) -> torch.Tensor:
