@@ -101,6 +101,10 @@ class TensorsTest(Case):
             self.assert_near(compiled(x), x.sigmoid())
             self.assertEqual(compiled(x).stride(), x.sigmoid().stride())
 
+    def test_a_global_pool_of_a_channels_last_image_needs_no_fallback(self) -> None:
+        x = randn(2, 3, 3, 8).permute(0, 3, 1, 2)
+        self.assert_near(strict(lambda x: F.adaptive_avg_pool2d(x, 1))(x), x.mean((2, 3), keepdim=True))
+
     def test_a_number_that_changes_is_not_baked_in(self) -> None:
         compiled, x = strict(lambda x, factor: x * factor), randn(8)
         for factor in (2, 3, 4, 0.5, 0.25, 0.125):

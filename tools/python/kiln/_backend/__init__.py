@@ -16,8 +16,8 @@ from .._core import UserError
 from . import arithmetic, indexing, kernels, layers, movement, norms, reductions  # noqa: F401 (they register)
 from .decompositions import attention_as_math, decompositions
 from .partition import Partition
-from .products import unflatten_products
 from .region import Fallback, Options
+from .views import drop_restriding, unflatten_products
 
 __all__ = ["Fallback", "backend", "fallbacks", "report"]
 
@@ -68,6 +68,7 @@ def _compile(options: Options, may_freeze: bool, module: Any, _: Sequence[Any]) 
             raise UserError(f"{fallback.line}: {fallback.operation} would stay in PyTorch: {fallback.reason}")
         _fallbacks.append(fallback)
 
+    drop_restriding(module.graph)
     unflatten_products(module.graph)
     frozen = _frozen_positions() if options.freeze and may_freeze else []
     return make_boxed_func(Partition(module, options, frozen, fall_back).module().forward)

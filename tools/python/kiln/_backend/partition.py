@@ -66,7 +66,8 @@ def _objection(node: Node, device: Any) -> str:
 class Partition:
     """Each computing node has a stage: Kiln's are odd, and PyTorch's even.
 
-    Views and arithmetic on sizes have none. They cost nothing, so each side makes those that it needs.
+    Views, constants on the host and arithmetic on sizes have none. They cost nothing, so each side
+    makes those that it needs.
     """
 
     def __init__(
@@ -97,7 +98,11 @@ class Partition:
         elif node.target is operator.getitem or is_number(node):
             self._free.add(node)
         elif _computes_host_scalar(node, self._device) and not node.is_impure():
-            self._stages[node] = ready + ready % 2
+            is_known = all(source in self._frozen for source in self._sources([node]))
+            if is_known and not _objection(node, torch.device("cpu")):
+                self._free.add(node)
+            else:
+                self._stages[node] = ready + ready % 2
         elif objection := _objection(node, self._device):
             if _tensors_of(node, *node.all_input_nodes) and not str(node.target).startswith(
                 "aten._assert_tensor"
