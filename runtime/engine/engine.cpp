@@ -181,6 +181,13 @@ void Engine::check(const Bound& bound, std::int64_t room, std::span<const Tensor
       throw Unserved(fmt::format("the engine writes {} in place, so it must start where {} does",
                                  in_quotes(port.name), in_quotes(blueprint_.inputs[port.home].name)));
     }
+    if (port.home >= 0 || outputs[i].count() == 0) continue;
+    for (std::size_t other = 0; other < inputs.size(); ++other) {
+      if (inputs[other].data != outputs[i].data || inputs[other].count() == 0) continue;
+      throw Unserved(
+          fmt::format("the output {} starts where {} does, but the engine does not write it in place",
+                      in_quotes(port.name), in_quotes(blueprint_.inputs[other].name)));
+    }
   }
 }
 

@@ -107,7 +107,8 @@ TEST_CASE_METHOD(Loaded, "an engine refuses unfit tensors by name, and launches 
   CHECK_THAT(with(inputs[0].strides[0], 16), says("'x' must be row-major"));
   CHECK_THAT(with(inputs[1].strides[0], 40), says("'cache' must be row-major, with as much room"));
   CHECK_THAT(with(outputs[0].sizes[1], 5), says("'scores' was given fp32[2,5]"));
-  CHECK_THAT(with(outputs[0].data, inputs[0].data), says("'scores' overlaps"));
+  CHECK_THAT(with(outputs[0].data, inputs[0].data), says("'scores' starts where 'x' does"));
+  CHECK_THAT(with(outputs[0].data, tensors.x.tensor().slice(2, 4, 8).data), says("'scores' overlaps 'x'"));
   CHECK_THAT(with(outputs[1].data, outputs[0].data), says("it must start where 'cache' does"));
   inputs[1].strides[0] = outputs[1].strides[0] = 5 * Decoding::width;
   CHECK_THAT(refusal(), says("'grown' must be row-major, with as much room"));

@@ -65,6 +65,21 @@ TEST_CASE("a cache grows in place at any length of its range") {
   check_decoding(model.device(), run_of(model), {0, 1, 2, 16, 37, 63});
 }
 
+TEST_CASE("with ranges, an output in place that was not announced gets a plan of its own") {
+  const graph::Model model(graph::Graph::from_onnx(cache_model),
+                           {.records = "", .device = make_simulator(), .ranges = {{"past", {2, 9}}}});
+  const Array x = Array::integers(fp32, {1, 1, 8}, 3, 1, model.device());
+  const Array cache = Array::integers(fp32, {1, 6, 8}, 3, 2, model.device());
+  const Array scores(fp32, {1, 6}, model.device());
+  const HostArray token = x.download(), before = cache.download();
+  run_of(model)(std::array{x.tensor(), cache.tensor().slice(1, 0, 5)},
+                std::array{scores.tensor(), cache.tensor()});
+  const auto grown = [&](const Coordinates& at) {
+    return at[1] == 5 ? token[{0, 0, at[2]}] * static_cast<double>(at[2] + 1) : before[at];
+  };
+  CHECK(compare(cache.download(), grown, 0));
+}
+
 TEST_CASE("after load, no length within the range needs new code or weights") {
   const graph::Model model = ranged_model(gpu());
   const Decoding tensors(gpu());

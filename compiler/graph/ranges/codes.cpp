@@ -130,6 +130,21 @@ void Codes::add(engine::Call& call, const Kernel& kernel, std::span<const Shape>
   }
 }
 
+std::vector<engine::Code> Codes::take(std::span<engine::Program> programs) {
+  std::vector<engine::Code> used;
+  std::map<int, int> places;
+  for (engine::Program& program : programs) {
+    for (engine::Call& call : program.calls) {
+      for (engine::Call::Choice& choice : call.choices) {
+        const auto [place, is_new] = places.try_emplace(choice.code, used.size());
+        if (is_new) used.push_back(std::move(codes_[choice.code]));
+        choice.code = place->second;
+      }
+    }
+  }
+  return used;
+}
+
 void Codes::add(Family& family, std::span<const Shape> points, Library& library) {
   const auto terms =
       mapped(points, [&](const Shape& point) { return family.program.terms_at(point).value(); });

@@ -13,7 +13,8 @@ class Codes {
 
   /// Gives the family's calls their choices. The first point is the most usual. Throws `Unfit`.
   void add(Family& family, std::span<const Shape> points, Library& library);
-  std::vector<engine::Code> take() { return std::move(codes_); }
+  /// Numbers them in the order of their use, so that an engine does not depend on the timing of threads.
+  std::vector<engine::Code> take(std::span<engine::Program> programs);
 
  private:
   void add(engine::Call& call, const Kernel& kernel, std::span<const Shape> terms);

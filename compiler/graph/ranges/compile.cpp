@@ -40,7 +40,7 @@ class Compiler {
     engine::Blueprint& blueprint = result_.blueprint;
     describe_outputs();
     for (Family& family : families_) blueprint.programs.push_back(std::move(family.program));
-    blueprint.codes = codes_.take();
+    blueprint.codes = codes_.take(blueprint.programs);
     return std::move(result_);
   }
 
