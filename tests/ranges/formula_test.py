@@ -8,11 +8,11 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-import kiln
 import numpy as np
 import onnx
 import onnxruntime
 
+import kiln
 from tests.graph.onnx_model import Model
 
 LENGTHS = range(1, 41) if os.environ.get("KILN_FULL") else (1, 2, 3, 7, 8, 9, 16, 33, 40)
@@ -53,7 +53,7 @@ class RangedModel(Model):
 
     def draw(self, **sizes: int) -> dict[str, Any]:
         return {
-            name: self.random.integers(-3, 4, [sizes.get(str(size), size) for size in shape]).astype(
+            name: self.random.integers(-3, 4, [sizes[n] if isinstance(n, str) else n for n in shape]).astype(
                 self.inputs[name].dtype
             )
             for name, shape in self.shapes.items()
