@@ -36,7 +36,8 @@ void erase_with_inputs(Operation* op) {
 /// Threads share a tile by powers of two, so each holds a multiple of its size's odd part: 75 of 1,200.
 int shareable_size(unsigned size) {
   constexpr unsigned shortest = 256;
-  constexpr unsigned largest_odd_part = 9;
+  // Two warps of 16-byte vectors share a multiple of 512 evenly.
+  const unsigned largest_odd_part = size % 512 == 0 ? 15 : 9;
   if (size <= shortest || size >> std::countr_zero(size) <= largest_odd_part) return static_cast<int>(size);
   return static_cast<int>(llvm::alignTo(size, std::bit_floor(size) / 4));
 }

@@ -141,6 +141,12 @@ class Tuner {
     const double close = best->microseconds * 1.03;
     const std::size_t first = entrants_.size();
     const Estimate winner{best->schedule, best->estimate};
+    std::vector<Estimate> rivals;
+    for (const Entrant& entrant : entrants_) {
+      if (&entrant != best && entrant.failure.empty() && entrant.name != detail::cublas_name &&
+          entrant.microseconds <= close && entrant.schedule.prefetch.value_or(0) > 0 && !request_.prefetch)
+        rivals.emplace_back(entrant.schedule, entrant.estimate).schedule.prefetch = 0;
+    }
     const auto challenge = [&](const Estimate& estimate, std::size_t places) {
       if (entrants_.size() < first + places) enter(estimate);
     };
@@ -149,6 +155,8 @@ class Tuner {
       challenge(estimate, options_.candidates / 3);
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))
       challenge({other, winner.microseconds}, options_.candidates * 3 / 4);
+    // Prefetching helps one schedule and harms the next, by as much as they differ.
+    for (const Estimate& rival : rivals) challenge(rival, options_.candidates * 3 / 4);
     // Those that did not compile cleanly hand their places on.
     const auto failed = static_cast<std::size_t>(std::ranges::count_if(
         std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));

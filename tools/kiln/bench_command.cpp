@@ -28,7 +28,8 @@ using detail::Contestant;
 // does.
 constexpr double peak_flops = 835e12;
 constexpr double peak_bytes = 3.0e12;
-constexpr std::chrono::milliseconds rest(200);
+constexpr std::chrono::milliseconds rest(200), long_rest(1000);
+constexpr double long_microseconds = 300;
 
 /// The time of the arithmetic at the tensor cores' peak, or of moving each tensor once if that is longer.
 double floor_microseconds(double flops, double bytes, std::span<const Argument> arguments) {
@@ -233,11 +234,12 @@ class Bench {
 
   /// Kiln and cuBLAS are each timed as the peers' script times them: alone, on a card that has had a rest.
   /// Schedules that are held against each other take turns instead.
-  void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload) {
+  void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload, double floor) {
     constexpr int replays = 7;
     const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
     for (std::size_t first = 0; first < field.size(); first += together) {
-      std::this_thread::sleep_for(rest);
+      // The power limit looks back about a second, and would charge a long run to whoever follows it.
+      std::this_thread::sleep_for(floor > long_microseconds ? long_rest : rest);
       contest.time(field.subspan(first, together), {replays});
     }
   }
@@ -283,9 +285,9 @@ class Bench {
     detail::Contest contest(device_, declaration, operands.arguments);
     if (declaration.is_gemm) rows.front() = Row{fastest_cublas(contest, operands.arguments)};
     contest.check(field);
-    time(contest, field, workload);
-
     const auto [flops, bytes, floor] = work_of(workload, declaration, operands, contest);
+    time(contest, field, workload, floor);
+
     const double cublas = declaration.is_gemm ? rows.front().microseconds : 0;
     say(fmt::format("{} (floor {:.1f} us)", workload.name, floor));
     for (const Row& row : rows) {
