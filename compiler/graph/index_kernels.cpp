@@ -1,6 +1,7 @@
 // The kernels that go where an index says, and those that order a row: takes, bags, scatters, scans and
 // sorts.
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/graph/binder.h"
 #include "compiler/graph/writer.h"
@@ -171,8 +172,15 @@ void write_scatter(const Writer& writer) {
     const InOut target(writer.position(writer.operands));
     const Tile update = writer.load(0, at);
     Indices where_to = selected(writer, writer.operands, writer.operands - 1, at);
-    // An index that is broadcast still stands for each update.
-    if (join) where_to.back() = spread(axes, where_to.back(), int64);
+    // An index that is broadcast still stands for each update. So does that of a single one.
+    const auto is_indexed = [&](int dimension) {
+      return std::ranges::any_of(writer.recipe.parameters | std::views::drop(1), [&](const auto& parameter) {
+        return std::ranges::count(parameter.dimensions, dimension) > 0;
+      });
+    };
+    const int rank = writer.recipe.rank;
+    if (join || !is_indexed(rank - 1) || !is_indexed(std::max(rank - 2, 0)))
+      where_to.back() = spread(axes, where_to.back(), int64);
     const Place place = element(target, where_to);
     if (!join) place = update;
     if (join == Function::sum) place.atomic_add(update);

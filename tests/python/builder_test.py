@@ -35,10 +35,15 @@ class BuilderTest(unittest.TestCase):
         graph, given = g.Graph(), integers(4, 6)
         x, rows = graph.input("x", "fp32", [4, 6]), graph.constant(np.array([3, 0]))
         halve = kiln.load(Path(__file__).with_name("kernels.cpp"), "halve")
+        changed = np.where(np.arange(24) == 3, 9, given.ravel())
         cases = {
             "joined": (g.concat([g.slice(x, 1, 4, 6), 2 - x], 1), np.hstack([given[:, 4:], 2 - given])),
             "rows": (g.transpose(g.gather(x, rows), [1, 0]), given[[3, 0]].T),
             "sums": (g.reduce_sum(g.where(x > 0, x, 0), [1]), given.clip(0).sum(1, keepdims=True)),
+            "one": (
+                g.scatter(g.reshape(x, [-1]), [0], [g.slice(rows, 0, 0, 1)], graph.full("fp32", [1], 9)),
+                changed,
+            ),
             "halved": (g.call_kernel(halve, g.reshape(x, [-1]), ("fp32", [24]))[0], given.ravel() / 2),
         }
         for name, (value, _) in cases.items():
