@@ -40,6 +40,8 @@ LAYERS = """
     mish pad relu rms_norm scaled_dot_product_attention silu softplus
 """
 CLAIMED = FUNCTIONS.split() + [f"nn.functional.{name}" for name in LAYERS.split()]
+# The backend has its own way for their gradients, so in fp32 those are compared too.
+TRAINED = {"matmul", "group_norm", "layer_norm", "linear", "scaled_dot_product_attention"}
 # Their results are values and positions, and the positions of equal values may come in any order.
 TIES = {"sort", "topk", "max", "min"}
 
@@ -61,14 +63,23 @@ def outcome(operator: Any, sample: Any, dtype: Any) -> str:
     def copies(wider: Any = dtype) -> list[Any]:
         return [x.to(wider if x.dtype == dtype else x.dtype, copy=True) for x in leaves if torch.is_tensor(x)]
 
-    expected = call(*copies())
+    def run(function: Any) -> Any:
+        tensors = copies()
+        if dtype != torch.float32 or operator.name.rpartition(".")[2] not in TRAINED:
+            return function(*tensors)
+        trained = [x.requires_grad_() for x in tensors if x.is_floating_point()]
+        y = function(*tensors)
+        weights = torch.arange(y.numel(), device=DEVICE).view(y.shape).cos()
+        return [y, *torch.autograd.grad(y, trained, weights, materialize_grads=True)]
+
+    expected = run(call)
     torch._dynamo.reset()
     try:
-        actual = torch.compile(call, backend="kiln")(*copies())
+        actual = run(torch.compile(call, backend="kiln"))
     except Exception:
         torch._dynamo.reset()
         try:
-            torch.compile(call, backend="aot_eager_decomp_partition")(*copies())
+            run(torch.compile(call, backend="aot_eager_decomp_partition"))
         except Exception:
             return "refused by PyTorch"
         raise
