@@ -13,9 +13,9 @@ Draft::Draft(Listing listing, const Ends& ends, const Options& options, const Dr
   rewrite_seconds = watch.seconds();
   layout = lay_out(after, ends);
   for (const Task& task : layout.tasks)
-    apart_.push_back(
-        binding_of(task, layout.buffers,
-                   {options.dtype, options.vector_rows, ends.any_size, options.tf32_convolutions}));
+    apart_.push_back(binding_of(task, layout.buffers,
+                                {options.dtype, options.vector_rows, ends.any_size, options.tf32_convolutions,
+                                 !options.schedules.empty()}));
   if (!options.fuse || !options.join) {
     unjoin();
     return;

@@ -35,12 +35,19 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
   const auto tiled = [&](const Tile& extent) {
     return pass.back() == 1 && !stores_rows && writer.recipe.reduced == 1 ? reduction(extent) : loop(extent);
   };
+  const std::optional<Axis> whole =
+      writer.recipe.depth > 0 ? std::optional(axis(writer.recipe.depth, "k")) : std::nullopt;
+  const auto in_tiles = [&](const std::function<void(const Indices&, const Axis&)>& body) {
+    whole ? body(with(row, *whole), *whole) : along_row(writer, row, tiled, body);
+  };
   std::map<int, Tile> finished;
   const auto terms_at = [&](const Indices& at) {
     Terms known = writer.terms(at);
     for (const auto& [term, value] : finished) known.set(term, value);
     return known;
   };
+  // What only the last pass needs is then on its way during the first.
+  for (int i = 0; whole && i < writer.operands; ++i) finished.emplace(i, writer.terms(with(row, *whole))[i]);
   for (int now = 1; now <= pass.back(); ++now) {
     // The language has no product along an axis, so that goes element by element.
     for (const bool serial : {false, true}) {
@@ -55,7 +62,9 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
         Terms known = terms_at(at);
         for (auto& [term, total] : totals) {
           const Step& step = writer.recipe.chain[term - writer.operands];
-          const Tile x = full({m, n}, known[step.arguments[0]], wide(step.dtype));
+          Tile x = full({m, n}, known[step.arguments[0]], wide(step.dtype));
+          if (whole)
+            x = where(n < writer.size(writer.recipe.rank - 1), x, identity(step.function, step.dtype, {}));
           const Tile part = serial                               ? x
                             : step.function == Function::sum     ? sum(x, n)
                             : step.function == Function::largest ? max(x, n)
@@ -64,14 +73,13 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
         }
       };
       if (totals.empty()) continue;
-      serial ? along_row(writer, row, each, gather_in) : along_row(writer, row, tiled, gather_in);
+      serial ? along_row(writer, row, each, gather_in) : in_tiles(gather_in);
       for (const auto& [term, total] : totals)
         finished.emplace(term, cast(total, writer.recipe.chain[term - writer.operands].dtype));
     }
   }
   if (!stores_rows) return writer.store(row, terms_at(row).result());
-  along_row(writer, row, tiled,
-            [&](const Indices& at, const Axis&) { writer.store(at, terms_at(at).result()); });
+  in_tiles([&](const Indices& at, const Axis&) { writer.store(at, terms_at(at).result()); });
 }
 
 DType weight_type(const Writer& writer) {

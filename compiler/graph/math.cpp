@@ -208,7 +208,7 @@ Value layer_norm(const Operand& operand, const Operand& scale, const Operand& bi
   const Shape axes = range(first, x.rank());
   const Value wide = widened(x);
   const Value centred = wide - reduce_mean(wide, axes);
-  return cast(centred / sqrt(reduce_mean(centred * centred, axes) + epsilon), x.dtype()) * scale + bias;
+  return cast(centred * (1 / sqrt(reduce_mean(centred * centred, axes) + epsilon)), x.dtype()) * scale + bias;
 }
 
 }  // namespace kiln::graph

@@ -15,7 +15,24 @@ namespace {
 
 using Form = Recipe::Form;
 
-void bind_chain(Binder& binder) {
+/// A whole row in one tile has all its loads in flight at once. The size suits a warp of 16-byte loads.
+int whole_tile(std::int64_t length) {
+  constexpr std::int64_t unit = 256;
+  return static_cast<int>(length < unit ? std::bit_ceil(static_cast<std::uint64_t>(length))
+                                        : (length + unit - 1) / unit * unit);
+}
+
+/// Whether registers can hold a row through all its passes.
+bool is_short_row(const Binder& binder) {
+  constexpr std::int64_t longest = 2048, longest_strided = 16;
+  const auto is_dense = [](const View& view) { return view.strides.back() <= 1; };
+  const std::int64_t length = binder.views[0].sizes.back();
+  return binder.recipe.reduced == 1 && length > 0 &&
+         length <= (std::ranges::all_of(binder.views, is_dense) ? longest : longest_strided) &&
+         std::ranges::count(binder.recipe.chain, Function::product, &Step::function) == 0;
+}
+
+void bind_chain(Binder& binder, bool whole_rows) {
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Node& node = *task.node;
   Shape domain;
@@ -28,6 +45,7 @@ void bind_chain(Binder& binder) {
     recipe.form = Form::rows;
     std::erase_if(kept, [&](std::int64_t d) { return std::ranges::count(node.numbers, d) > 0; });
     recipe.reduced = regroup(views, {kept, node.numbers});
+    if (whole_rows && is_short_row(binder)) recipe.depth = whole_tile(views[0].sizes.back());
   }
   // The kernel reads each size from a tensor that has it.
   Shape unseen = range(binder.rank() - recipe.reduced, binder.rank());
@@ -40,7 +58,7 @@ void bind_chain(Binder& binder) {
 }
 
 void bind_product(Binder& binder, const BindOptions& options) {
-  const auto [precision, vector_rows, any_size, tf32_convolutions] = options;
+  const auto [precision, vector_rows, any_size, tf32_convolutions, is_pinned] = options;
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Shape& domain = task.node->shape;
   recipe.unpacking = task.unpacking;
@@ -89,14 +107,11 @@ void bind_product(Binder& binder, const BindOptions& options) {
   recipe.form = few_rows || !is_float(weight_type) ? Form::vector : Form::matrix;
   if (recipe.form == Form::matrix && precision == tf32 && weight_type == fp32)
     slots[0].dtype = weight_type = tf32;
-  // A whole row in one tile has all its loads in flight at once. The size suits a warp of 16-byte loads.
   constexpr std::int64_t deepest = 8192;
-  constexpr std::int64_t unit = 256;
   if (const std::int64_t k = depths[0].sizes[0];
       recipe.form == Form::vector && k <= deepest && depths[1].strides.back() == 1 &&
       (!any_size || buffers[slots[0].buffer].constant || buffers[slots[1].buffer].constant))
-    recipe.depth = static_cast<int>(k < unit ? std::bit_ceil(static_cast<std::uint64_t>(k))
-                                             : (k + unit - 1) / unit * unit);
+    recipe.depth = whole_tile(k);
   recipe.own = static_cast<int>(own);
   binder.add_tensor(0, Access::in, recipe.form == Form::matrix ? Shape{binder.rank() - 2} : Shape(),
                     depths[0]);
@@ -196,7 +211,7 @@ Binding binding_of(const Task& task, std::span<const Buffer> buffers, const Bind
   }
   switch (task.node ? task.node->kind : Kind::concat) {
     case Kind::pointwise:
-    case Kind::reduce: bind_chain(binder); break;
+    case Kind::reduce: bind_chain(binder, !options.any_size && !options.is_pinned); break;
     case Kind::dot: bind_product(binder, options); break;
     case Kind::attention: bind_attention(binder, options.precision); break;
     case Kind::conv:

@@ -36,8 +36,8 @@ struct Recipe {
   Form form = Form::pointwise;
   int rank = 0;  ///< Of the domain.
   int reduced = 0;
-  /// If not 0, a constant extent: the one tile of a vector product's K, the channels of a filter whose taps
-  /// share a tile, or the entries of every bag.
+  /// If not 0, a constant extent: the one tile of a row or of a vector product's K, the channels of a filter
+  /// whose taps share a tile, or the entries of every bag.
   int depth = 0;
   int own = 0;      ///< How many parameters come before those of the epilogue.
   int parts = 1;    ///< Of a product's columns. Their number is then the weights' last index but one.
@@ -72,6 +72,7 @@ struct BindOptions {
   int vector_rows = 2;
   bool any_size = false;  ///< The kernel will also serve other sizes, of all but the weights.
   bool tf32_convolutions = false;
+  bool is_pinned = false;  ///< The user's `tile` keys count on a loop for each pass over a row.
 };
 
 /// A call has no recipe.

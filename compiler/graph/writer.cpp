@@ -68,6 +68,7 @@ Tile compute(const Step& step, const std::vector<Tile>& arguments) {
 }
 
 Tile spread(std::span<const Axis> axes, const kiln::Operand& value, DType dtype) {
+  if (axes.empty()) return cast(value, dtype);
   return axes.size() == 1 ? full({axes[0]}, value, dtype) : full({axes[0], axes[1]}, value, dtype);
 }
 

@@ -46,7 +46,10 @@ class Model {
       clocks *= uneven_deal;
     }
     const int registers = footprint_.registers_for(plan_);
-    if (registers > footprint_.register_limit) clocks *= 1.5 * registers / footprint_.register_limit;
+    const int slack = facts_.mmas.size() > 2 ? unhoisted_registers : 0;
+    if (registers > footprint_.register_limit)
+      clocks *=
+          (registers > footprint_.register_limit + slack ? 1.5 : 1) * registers / footprint_.register_limit;
     if (is_cramped(footprint_.register_limit - registers)) clocks *= cramped_fragments;
     clocks += repack_traffic * problem_.repacked_bytes / dram_rate();
     return (clocks / (problem_.chip.gigahertz * 1e3)) + launch_microseconds +

@@ -36,6 +36,7 @@ inline double column_exchange = 2800;  // of warps that share the rows of an MMA
 inline double sync_efficiency = 0.62;  // of a chip that has a faster instruction
 inline double fma_efficiency = 0.7;
 inline double thread_instructions = 250;  // that a thread without loops costs at least
+constexpr int unhoisted_registers = 8;    // that hoist=off frees in a loop with the addresses of many MMAs
 inline double staggered_epilogue = 0.95;  // the part of it that other warpgroups do not cover
 inline double uneven_deal = 1.25;         // of the busiest worker, when unequal tiles are dealt in turn
 

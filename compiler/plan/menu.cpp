@@ -57,9 +57,9 @@ std::vector<Mma> Menu::instructions() const {
       return operand.transfer < 0 || !facts_.transfers[operand.transfer].box;
     };
     // Many small matrices want several CTAs on each SM.
-    const bool is_small =
-        facts_.mmas.size() == 1 &&
-        std::ranges::max({problem_.extents[mma.m], problem_.extents[mma.n], problem_.extents[mma.k]}) <= 64;
+    const bool is_small = facts_.mmas.size() == 1 &&
+                          std::max(problem_.extents[mma.m], problem_.extents[mma.n]) <= 64 &&
+                          problem_.extents[mma.k] <= 256;
     return by_threads(mma.a) || by_threads(mma.b) || (is_small && facts_.domain.size() > 2);
   };
   if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);

@@ -193,5 +193,24 @@ TEST_CASE_METHOD(GraphFixture, "a faulty layer is refused with its line and its 
   CHECK_THROWS_WITH(resize(x, {{2, 1 << 30}}), refused("the limit is"));
 }
 
+TEST_CASE_METHOD(GraphFixture, "a first layer in 16 bits gathers the taps of a row as channels") {
+  const auto [channels, side, stride, dilation, padding] =
+      GENERATE(std::tuple(3, 7, 2, 1, 3), std::tuple(1, 3, 1, 2, 0), std::tuple(4, 2, 3, 1, -1));
+  const graph::Window window{
+      .stride = {1, stride}, .dilation = {1, dilation}, .before = {1, padding}, .after = {0, 2}};
+  const Value x = input({2, channels, 9, 13}, fp16), filter = weight({16, channels, 3, side}, fp16) * 0.2;
+  // The host evaluates the rewritten form too, so the plain one in fp32 is the judge.
+  const Value plain = conv(cast(x, fp32), cast(filter, fp32), window);
+  output({cast(abs(cast(conv(x, filter, window), fp32) - plain) < 0.01, int32)});
+  CHECK_THAT(verify().explain(), says("take fp16"));
+  CHECK(std::ranges::min(results.at("y0").download().values()) == 1);
+}
+
+TEST_CASE_METHOD(GraphFixture, "one long row is summed by all SMs before it is divided") {
+  const Value x = input({1, 1 << 20});
+  output({x / sqrt(reduce_sum(x * x, {1}))});
+  CHECK_THAT(graph::Model(model).plan(tensors).explain(), says("would leave most SMs idle"));
+}
+
 }  // namespace
 }  // namespace kiln::test

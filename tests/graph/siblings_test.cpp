@@ -114,5 +114,13 @@ TEST_CASE_METHOD(SiblingFixture, "a norm in fp32 of fp16 values stores no fp32")
   CHECK_THAT(verify({}, 2e-3).explain(), says("buffers: 0 bytes") && says("launches: 1\n"));
 }
 
+TEST_CASE_METHOD(SiblingFixture, "siblings and bags that nearly fuse say why they do not") {
+  const Value x = input({6, 24}), rows = gather(weight({5, 8}), cast(input({6, 3}) > 0, int32));
+  output({softmax(slice(x, 1, 0, 8), 1), softmax(slice(x, 1, 8, 24), 1), reduce_sum(rows, {1}), rows});
+  const std::string explanation = verify().explain();
+  CHECK_THAT(explanation, says("their shapes or types differ"));
+  CHECK_THAT(explanation, says("the gathered rows have another use"));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -161,5 +161,29 @@ TEST_CASE("compare-and-swap builds a hash set, and an exchange loses no value") 
   }
 }
 
+TEST_CASE("TMA adds the tiles of a loop, also where they overhang the tensor or start before it") {
+  const Kernel kernel = jit([](In a, In b, InOut y, const Scalar& shift) {
+                          for (auto [m, n] : tiles(a.size(0), b.size(1))) {
+                            for (auto k : loop(a.size(1)))
+                              y.fill(0)(m + shift, n).atomic_add(mma(a(m, k), b(k, n)));
+                          }
+                        }).with("store=tma");
+  on_each({Target::sm_90a, Target::sm_100a, Target::sm_120}, [&](Rig& rig) {
+    const Guarded a = rig.input(bf16, {150, 200});
+    for (const auto& [columns, shift] : {std::pair(136, 0), {70, -3}}) {
+      const Guarded b = rig.input(bf16, {200, columns}), y = rig.output(fp32, {150, columns});
+      CHECK(kernel.source(Target::sm_90a, a, b, y, shift).find("tma_add") != std::string::npos);
+      const Expected product = product_of(a, b);
+      const auto launch = [&] {
+        y.upload([](const Coordinates&) { return 3; });
+        kernel(a, b, y, shift);
+      };
+      CHECK(fault_of(launch, y, [&](const Coordinates& at) {
+              return at[0] - shift < 150 ? 3 + product({at[0] - shift, at[1]}) : 3;
+            }) == "");
+    }
+  });
+}
+
 }  // namespace
 }  // namespace kiln::test

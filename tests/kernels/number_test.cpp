@@ -140,5 +140,45 @@ TEST_CASE("a comparison allows a row of large values its own errors, and no othe
   CHECK(!agree(off_in(1), off_in(-1), 0.01));
 }
 
+TEST_CASE("a GELU that is stored in 16 bits takes a short form, which is as exact as the long one") {
+  std::vector<double> values{0, 4.0, -4.0, 5.657, -5.657, 1e4, -1e4, 1e30, -1e30, INFINITY, NAN};
+  for (int i = -3000; i < 3000; ++i) values.push_back(i / 512.0);
+  const Array x = Array::from(fp32, {std::ssize(values)}, values), y(bf16, {std::ssize(values)});
+  const Kernel kernel = jit([](In from, Out to) {
+    for (auto i : tiles(to.size(0))) to(i) = gelu(from(i));
+  });
+  CHECK(kernel.source(Target::sm_90a, x, y).find("erff") == std::string::npos);
+  CHECK(kernel.source(Target::sm_90a, x, Array(fp32, {std::ssize(values)})).find("erff") !=
+        std::string::npos);
+  kernel(x, y);
+  const std::vector<double> given = x.download().values(), found = y.download().values();
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const double exact = given[i] / 2 * std::erfc(-given[i] / std::sqrt(2.0));
+    const double error = (std::abs(exact) * 0x1p-8) + (std::min(std::abs(given[i]), 6.0) * 0x1p-22);
+    CAPTURE(given[i], found[i]);
+    REQUIRE((std::isnan(exact) ? std::isnan(found[i])
+                               : found[i] == exact || std::abs(found[i] - exact) <= error));
+  }
+}
+
+TEST_CASE("a sum has no mask where its tiles divide a constant length") {
+  const auto summing = [](int length) {
+    return jit([length](In x, Out y) {
+      for (auto m : tiles(y.size(0))) {
+        Tile total = zeros({m}, fp32);
+        for (auto k : loop(length).by(64)) total += sum(x(m, k) + 1, k);
+        y(m) = total;
+      }
+    });
+  };
+  for (const int length : {256, 250}) {
+    const Array x = Array::from(fp32, {1, length}, std::vector<double>(length, 2)), y(fp32, {1});
+    summing(length)(x, y);
+    CHECK(y.download().values()[0] == 3 * length);
+    CHECK((summing(length).source(Target::sm_90a, x, y).find("masked") == std::string::npos) ==
+          (length == 256));
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

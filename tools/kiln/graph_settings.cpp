@@ -21,7 +21,9 @@ graph::Options graph_settings(const KernelOptions& options, const std::vector<gr
     if (lower_case(name) == "dtype") {
       settings.dtype = parse_dtype(value);
     } else if (std::ranges::any_of(inputs, has_size) && !value.empty() && value[0] != '-') {
-      settings.ranges[name] = graph::Range::parse(value);
+      const auto [least, most, usual] = settings.ranges[name] = graph::Range::parse(value);
+      if (usual.value_or(least) < least || usual.value_or(least) > most)
+        throw UserError(fmt::format("the range of {} must rise, and hold its usual value", in_quotes(name)));
     } else {
       throw UserError(fmt::format("{} is neither dtype=TYPE nor SIZE=N for a size of the inputs, {}",
                                   in_quotes(setting), list_of(inputs)));

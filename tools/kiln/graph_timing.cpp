@@ -16,6 +16,14 @@ Instance::Instance(graph::Plan planned, std::vector<Tensor> given, const std::sh
 }
 
 std::vector<Comparison> Instance::check(DType precision) const {
+  // A wide output is no more exact than the narrow values that it came from.
+  for (const graph::Launch& launch : plan.launches()) {
+    for (const Argument& argument : launch.arguments) {
+      const DType dtype = argument.kind == Argument::Kind::tensor ? argument.tensor.dtype : fp32;
+      if ((dtype == fp16 || dtype == bf16) && tolerance_of(dtype) > tolerance_of(precision))
+        precision = dtype;
+    }
+  }
   std::vector<Comparison> comparisons;
   for (const HostArray& expected : plan.reference(inputs)) {
     const DType dtype = expected.tensor().dtype;

@@ -93,6 +93,17 @@ void add_users(Value value, llvm::SetVector<Operation*>& users) {
     if (users.insert(user) && llvm::isa<ReshapeOp, TransposeOp>(user)) add_users(user->getResult(0), users);
 }
 
+void explain_apart(Operation* earlier, Operation* op) {
+  if (earlier->getName() != op->getName()) return;
+  static_cast<void>(missed(op, "batch-siblings", [&] {
+    const char* reason = earlier->getOperandTypes() != op->getOperandTypes() ? "their shapes or types differ"
+                         : earlier->getAttrDictionary() != op->getAttrDictionary()
+                             ? "they compute different things"
+                             : "an operand is neither shared, nor constant, nor the next slice";
+    return fmt::format("{} stays apart from {}: {}", title(op), title(earlier), reason);
+  }));
+}
+
 /// Among the users of the slices of `source`.
 std::vector<SmallVector<Operation*>> runs_of(Value source) {
   llvm::SetVector<Operation*> users;
@@ -109,7 +120,8 @@ std::vector<SmallVector<Operation*>> runs_of(Value source) {
   std::multimap<std::int64_t, std::size_t> open;  // By where their last slice ends.
   for (const auto& [piece, op] : all) {
     auto [entry, end] = open.equal_range(piece.start);
-    while (entry != end && !continues(runs[entry->second], op)) ++entry;
+    for (; entry != end && !continues(runs[entry->second], op); ++entry)
+      explain_apart(runs[entry->second].back(), op);
     const std::size_t run = entry == end ? runs.size() : entry->second;
     if (entry == end) runs.emplace_back();
     if (entry != end) open.erase(entry);

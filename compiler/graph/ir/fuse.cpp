@@ -140,6 +140,15 @@ LogicalResult rows_into(User user, PatternRewriter& rewriter) {
         return fmt::format("{} stays apart from {}: their rows differ", title(producer), title(user));
       });
     }
+    // One cluster makes all passes over a row, while a lone reduction can be split among all SMs.
+    constexpr std::int64_t few_rows = 8, long_row = 1 << 20;
+    const bool passes_again = node.kind == Kind::reduce || node.shape != reduced;
+    if (passes_again && count_of(reduced) <= few_rows && count_of(domain) >= long_row * count_of(reduced)) {
+      return missed(user, "fuse-rows", [&] {
+        return fmt::format("{} stays apart from {}: so few long rows would leave most SMs idle",
+                           title(producer), title(user));
+      });
+    }
     node.kind = Kind::reduce;
     node.numbers = producer.getAxes().vec();
     return fuse(producer, user, node, "fuse-rows", rewriter);

@@ -10,16 +10,22 @@ namespace {
 LogicalResult gather_into_sum(ReduceOp rows, PatternRewriter& rewriter) {
   auto gather = rows.getInputs()[0].getDefiningOp<GatherOp>();
   Node node = node_of(rows);
-  if (!gather || !gather->hasOneUse() || rows.getInputs().size() != 1 || node.numbers.size() != 1 ||
-      node.shape.size() >= max_rank || !is_float(dtype_of(gather)))
-    return failure();
-  const bool widens = node.chain[0].function == Function::cast && node.chain[0].dtype == fp32;
-  if (node.chain.size() != (widens ? 2U : 1U) || node.chain.back().function != Function::sum)
+  if (!gather || node.numbers.size() != 1 || node.shape.size() >= max_rank || !is_float(dtype_of(gather)))
     return failure();
   const auto first = static_cast<std::int64_t>(gather.getAxis());
   const std::int64_t axis = node.numbers[0];
   Shape places = shape_of(gather.getIndices()), table = shape_of(gather.getSource());
   if (axis < first || axis >= first + std::ssize(places)) return failure();
+  const auto miss = [&](std::string_view reason) {
+    return missed(rows, "fuse-bags", [&] {
+      return fmt::format("{} stays apart from {}: {}", title(rows), title(gather), reason);
+    });
+  };
+  if (!gather->hasOneUse()) return miss("the gathered rows have another use");
+  const bool widens = node.chain[0].function == Function::cast && node.chain[0].dtype == fp32;
+  if (rows.getInputs().size() != 1 || node.chain.size() != (widens ? 2U : 1U) ||
+      node.chain.back().function != Function::sum)
+    return miss("it is more than a plain sum");
 
   const Mover mover{rewriter, joint_location({gather, rows})};
   table.insert(table.begin() + first + 1, places.size() - 1, 1);

@@ -50,7 +50,7 @@ void apply_all(ModuleOp module) {
   // Where two convolutions are added, each keeps its own bias and rounding, so that neither stores its fp32
   // sum.
   if (!module.getOps<ConvOp>().empty()) apply(module, {fuse_conv_epilogues});
-  apply(module, {repeat_casts, fuse_bags});
+  apply(module, {repeat_casts, fuse_bags}, true);
   apply(module, {fuse_pointwise, widen_dots});
   apply(module, {batch_dots});
   apply(module, {hoist, batch_siblings});

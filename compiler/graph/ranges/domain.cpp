@@ -55,7 +55,7 @@ Range Range::parse(std::string_view text) {
   const auto most =
       dots == std::string_view::npos ? least : parse_integer(trimmed(parts[0].substr(dots + 2)));
   const auto usual = parts.size() == 2 ? parse_integer(trimmed(parts[1])) : std::nullopt;
-  if (!least || !most || (parts.size() > 1 && !usual))
+  if (!least || !most || (parts.size() > 1 && (!usual || dots == std::string_view::npos)))
     throw UserError(
         fmt::format("{} is neither a size nor a range, such as 1..64 or 1..64:8", in_quotes(text)));
   return {*least, *most, usual};
