@@ -186,6 +186,14 @@ class TrainingTest(Case):
         self.assert_near(found, with_gradients(function, *inputs))
         self.assertEqual(plans.count("launches: 1\n"), 2)
 
+    def test_a_stack_of_neighbouring_slices_is_no_copy(self) -> None:
+        def function(x: Any) -> Any:
+            return torch.stack([x[i] for i in range(3)], 1).softmax(-1)
+
+        x, found = randn(3, 5, 32), []
+        self.assertIn("launches: 1\n", printed(lambda: found.append(strict(function, explain=True)(x))))
+        self.assert_near(found, [function(x)])
+
     def test_two_processes_average_their_gradients(self) -> None:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}

@@ -77,6 +77,12 @@ def _cat(site: Site, tensors: Sequence[g.Value], dim: int = 0) -> g.Value:
     return g.concat(parts, dim) if parts else tensors[0]
 
 
+# PyTorch would join the parts along their next axis, which hides that they are neighbours.
+@reads("stack")
+def _stack(site: Site, tensors: Sequence[g.Value], dim: int = 0) -> g.Value:
+    return g.concat([g.unsqueeze(g.cast(x, site.dtype), [dim]) for x in tensors], dim)
+
+
 @reads("flip")
 def _flip(_: Site, x: g.Value, dims: Sizes) -> g.Value:
     for dim in dims if x.rank > 0 else []:
