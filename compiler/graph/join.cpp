@@ -85,7 +85,8 @@ Group group_of(int index, const Task& task, const Binding& binding) {
 
 }  // namespace
 
-std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings, bool chain) {
+std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const Binding> bindings,
+                                         bool chain) {
   std::vector<Group> groups;
   for (int index = 0; index < std::ssize(bindings); ++index) {
     const Group own = group_of(index, layout.tasks[index], bindings[index]);

@@ -48,7 +48,11 @@ std::vector<bool> only_factors(const Listing& listing) {
 class Planner {
  public:
   Planner(const Listing& listing, const Ends& ends)
-      : listing_(listing), ends_(ends), slots_(listing.nodes.size()), orders_(orders_of(listing)), only_factors_(only_factors(listing)) {}
+      : listing_(listing),
+        ends_(ends),
+        slots_(listing.nodes.size()),
+        orders_(orders_of(listing)),
+        only_factors_(only_factors(listing)) {}
 
   Layout run() {
     std::vector<Slot> outputs;
@@ -108,7 +112,8 @@ class Planner {
     if (orders_[index]) return scratch(node.dtype, *orders_[index]);
     // TMA needs aligned rows. Their pitch would be no formula of a length that varies.
     Shape room = node.shape;
-    if (only_factors_[index] && !ends_.any_size && room.back() > 8 && room.back() * size_of(node.dtype) % 16 != 0)
+    if (only_factors_[index] && !ends_.any_size && room.back() > 8 &&
+        room.back() * size_of(node.dtype) % 16 != 0)
       room.back() = detail::aligned_pitch(room.back(), node.dtype);
     return scratch(node.dtype, {node.shape, View::row_major(room).strides});
   }

@@ -41,7 +41,8 @@ std::optional<Int> holds_everywhere(Builder& builder, tile::KernelOp kernel, Val
       !start_of(left) || !start_of(right)) {
     return std::nullopt;
   }
-  if (strict && !is_tile(right) && never_overhangs(start_of(left), element_count(kernel, left.getType()), right))
+  if (strict && !is_tile(right) &&
+      never_overhangs(start_of(left), element_count(kernel, left.getType()), right))
     return Int(1);
   const Int largest = Int(builder, start_of(left)) + (element_count(kernel, left.getType()) - 1);
   const Int smallest(builder, start_of(right));

@@ -55,7 +55,8 @@ Contestant Contestant::of(std::string name, const Kernel& kernel) {
           [kernel](std::span<const Argument> arguments, Stream stream) { kernel.on(stream)(arguments); }};
 }
 
-Contestant Contestant::cublas(const std::shared_ptr<Device>& device, std::span<const Argument> arguments, int choice) {
+Contestant Contestant::cublas(const std::shared_ptr<Device>& device, std::span<const Argument> arguments,
+                              int choice) {
   Contestant contestant{.name = std::string(cublas_name)};
   try {
     contestant.launch = [gemm = std::make_shared<cuda::CublasGemm>(device, arguments, choice)](

@@ -22,7 +22,8 @@ struct Contestant {
   static Contestant of(std::string name, const Kernel& kernel);
 
   /// It has failed already if cuBLAS is missing or cannot take `arguments`.
-  static Contestant cublas(const std::shared_ptr<Device>& device, std::span<const Argument> arguments, int choice = 0);
+  static Contestant cublas(const std::shared_ptr<Device>& device, std::span<const Argument> arguments,
+                           int choice = 0);
 };
 
 /// Works on copies of the arguments, which have the same strides, alignment and aliasing.

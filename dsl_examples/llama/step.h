@@ -138,7 +138,8 @@ struct Step {
         acc = acc * weight(top, higher) + later_acc * weight(later_top, higher);
         top = higher;
       };
-      for (auto t : reduction(rows(position, row) + 1, "t").expecting(usual_length).merging(merge, top, total, acc)) {
+      for (auto t :
+           reduction(rows(position, row) + 1, "t").expecting(usual_length).merging(merge, top, total, acc)) {
         const Tile where = pages(rows(sequence, row), t / page);
         const Tile scores = mma(query, transpose(cache(layer, where, shared, t % page, d)));
         const Tile higher = max(top, max(scores, t)), weights = weight(scores, higher);

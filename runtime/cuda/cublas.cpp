@@ -210,9 +210,9 @@ CublasGemm::CublasGemm(const std::shared_ptr<Device>& device, std::span<const Ar
     set(api().set_preference, preference.get(), attribute++, alignment);
   int found = 0;
   std::vector<Heuristic> choices(choice + 1);
-  const int status =
-      api().heuristic(s.handle, s.operation.get(), s.left.layout.get(), s.right.layout.get(),
-                      s.result.layout.get(), s.result.layout.get(), preference.get(), choice + 1, choices.data(), &found);
+  const int status = api().heuristic(s.handle, s.operation.get(), s.left.layout.get(), s.right.layout.get(),
+                                     s.result.layout.get(), s.result.layout.get(), preference.get(),
+                                     choice + 1, choices.data(), &found);
   if (status != 0 || found <= choice) throw UserError("cuBLAS has no kernel for these types and layouts");
   s.choice = choices[choice];
 }

@@ -234,7 +234,8 @@ class Bench {
 
   /// Kiln and cuBLAS are each timed as the peers' script times them: alone, on a card that has had a rest.
   /// Schedules that are held against each other take turns instead.
-  void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload, double floor) {
+  void time(detail::Contest& contest, std::span<Contestant* const> field, const Workload& workload,
+            double floor) {
     constexpr int replays = 7;
     const std::size_t together = workload.variants.size() > 1 ? field.size() : 1;
     for (std::size_t first = 0; first < field.size(); first += together) {
@@ -253,9 +254,8 @@ class Bench {
       field.push_back(&choices.emplace_back(Contestant::cublas(device_, arguments, choice)));
     contest.check(field);
     contest.time(field, {.replays = replays, .rests = true});
-    const auto fastest = std::ranges::min_element(choices, {}, [](const Contestant& one) {
-      return one.failure.empty() ? one.microseconds : HUGE_VAL;
-    });
+    const auto fastest = std::ranges::min_element(
+        choices, {}, [](const Contestant& one) { return one.failure.empty() ? one.microseconds : HUGE_VAL; });
     return Contestant::cublas(device_, arguments, static_cast<int>(fastest - choices.begin()));
   }
 

@@ -196,7 +196,8 @@ Values Scope::run() {
           Scope(import_, import_.body_of(entry, site.number(0) != 0 ? "then_branch" : "else_branch"), this)
               .run();
     } else {
-      results = entry.type == "Loop" ? build_loop(import_, entry, site, *this) : promotions.build(entry, std::move(inputs));
+      results = entry.type == "Loop" ? build_loop(import_, entry, site, *this)
+                                     : promotions.build(entry, std::move(inputs));
     }
     for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
       if (entry.outputs[i].empty()) continue;
