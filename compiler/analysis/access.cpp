@@ -100,8 +100,11 @@ int TensorAccess::row_alignment() const {
 }
 
 bool TensorAccess::whole_vectors(int bytes) const {
+  return bytes <= row_alignment() && ends_with_vector(bytes);
+}
+
+bool TensorAccess::ends_with_vector(int bytes) const {
   if (bytes == element_bytes(type())) return true;
-  if (bytes > row_alignment()) return false;
   const Value limit = limits[type().getDense()];
   auto size = limit.getDefiningOp<tile::SizeOp>();
   const bool own = size && size.getView() == view && std::cmp_equal(size.getDimension(), type().getDense());
@@ -145,9 +148,20 @@ tile::LoadOp staged_load(Value operand) {
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
   auto load = staged_load(operand);
   const StringAttr dense = load ? TensorAccess::of(load).dense_axis() : StringAttr();
-  if (!dense || dense != mn || element_bytes(operand.getType()) != 2) return k;
+  if (!dense || dense != mn) return k;
+  if (dtype_of(operand.getType()) == fp32) return mn;
+  if (element_bytes(operand.getType()) != 2) return k;
   // They transpose blocks of 16 by 16.
   return size_of_axis(kernel_of(load), mn) % 16 == 0 ? mn : k;
+}
+
+bool is_read_plain(tile::LoadOp load) {
+  const StringAttr dense = TensorAccess::of(load).dense_axis();
+  return dense && dtype_of(load.getType()) == fp32 && llvm::any_of(load->getUses(), [&](OpOperand& use) {
+           auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
+           return mma && use.getOperandNumber() < 2 &&
+                  dense == (use.getOperandNumber() == 0 ? mma.getMAttr() : mma.getNAttr());
+         });
 }
 
 bool is_shiftable(Value operand, StringRef k) {

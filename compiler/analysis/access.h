@@ -25,12 +25,17 @@ struct TensorAccess {
   [[nodiscard]] int row_alignment() const;
   /// Whether a vector of `bytes` along the dense axis lies either wholly inside the limits or wholly outside.
   [[nodiscard]] bool whole_vectors(int bytes) const;
+  /// Whether the limit of the dense dimension is a multiple of `bytes`.
+  [[nodiscard]] bool ends_with_vector(int bytes) const;
   /// Whether it is a run of rows, each a run of the dense dimension that starts at no negative index.
   [[nodiscard]] bool is_rows() const;
   [[nodiscard]] bool is_aligned_box() const;
   /// Whether TMA can address it: a box at an aligned corner, within limits that the host knows.
   [[nodiscard]] bool is_box() const;
 };
+
+/// The elements of a TMA box along one dimension, at most.
+inline constexpr int largest_box = 256;
 
 /// Whether a tensor map can hold this limit.
 bool is_map_limit(Value limit);
@@ -65,8 +70,13 @@ inline bool is_turned(OpOperand& operand) {
   return own && (operand.getOperandNumber() == 0 ? own.getLeftTurned() : own.getRightTurned());
 }
 
-/// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements.
+/// The axis that is contiguous in an operand's buffer. Tensor cores transpose only 16-bit elements, and the
+/// CUDA cores read fp32 as it lies.
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
+
+/// Whether the CUDA cores multiply it, and it is dense across k. Their lanes read along its rows, so its
+/// buffer has no swizzle.
+bool is_read_plain(tile::LoadOp load);
 
 /// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought
 /// through a `shifted` buffer into registers.

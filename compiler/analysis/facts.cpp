@@ -12,6 +12,7 @@
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/rereads.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/stencils.h"
 #include "compiler/dialect/launch.h"
 #include "kiln/error.h"
 
@@ -124,6 +125,7 @@ class Survey {
       facts_.transfers[transfers_.at(reread.first)].reread = true;
       for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
     }
+    for (const Stencil& stencil : stencils_in(kernel)) add_stencil(stencil);
     for (auto loop : collect<scf::ForOp>(kernel)) add_chains(loop);
     add_live_tiles(kernel);
     facts_.staggers = !facts_.whole_rows && loop_of_mmas(kernel) != nullptr;
@@ -253,6 +255,27 @@ class Survey {
     facts_.transfers.push_back(std::move(transfer));
   }
 
+  void add_stencil(const Stencil& stencil) {
+    const auto facts_of_tap = [&](const Stencil::Tap& tap) -> TransferFacts& {
+      return facts_.transfers[transfers_.at(tap.load)];
+    };
+    // Those that may come through a ring count one by one.
+    if (llvm::any_of(llvm::map_range(stencil.taps, facts_of_tap), std::mem_fn(&TransferFacts::fetchable)))
+      return;
+    for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).taps = 0;
+    TransferFacts& first = facts_of_tap(stencil.taps[0]);
+    first.taps = static_cast<int>(stencil.taps.size());
+    const tile::ViewType view = TensorAccess::of(stencil.taps[0].load).type();
+    for (const auto& [dimension, side] : llvm::enumerate(stencil.sides)) {
+      if (!side.axis) continue;
+      first.sides.push_back({index_of(side.axis), side.step, side.span()});
+      if (std::cmp_equal(dimension, view.getDense())) first.dense = index_of(side.axis);
+    }
+    first.alignment = stencil.row_alignment();
+    std::ranges::sort(first.sides, {},
+                      [&](const SideFacts& side) { return std::pair(side.axis == first.dense, side.axis); });
+  }
+
   void add_quotients(tile::LoadOp load, TransferFacts& transfer) {
     for (const StringAttr axis : axes_of(load.getType()))
       transfer.divisors.push_back(divisor_along(load, axis));
@@ -284,7 +307,7 @@ class Survey {
     transfer.shiftable |= is_shiftable(load, k);
     transfer.fetchable &= transfer.contiguous == transfer.dense;
     if (is_first) add_pages(load, transfer);
-    if (transfer.box || !fits_pages(load, contiguous)) transfer.pages.reset();
+    if (transfer.box || !fits_pages(load, contiguous) || is_read_plain(load)) transfer.pages.reset();
   }
 
   OperandFacts operand(tile::MmaOp mma, Value value, StringAttr side) {

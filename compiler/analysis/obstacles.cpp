@@ -5,6 +5,7 @@
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/pages.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/stencils.h"
 #include "compiler/dialect/channels.h"
 
 namespace kiln::compiler {
@@ -38,7 +39,8 @@ std::string why_no_tma(sched::CopyOp copy) {
     return "it has over five dimensions, an empty one, or a stride that is not positive";
   if (number_of(copy.getFill()) != 0.0) return "TMA fills only with zeros";
   if (access.dense_axis() != copy.getBuffer().getType().getColumnAxis())
-    return "an mma takes only 16-bit operands transposed; store it with stride 1 along the axis of the sum";
+    return "tensor cores take only 16-bit operands transposed; store it with stride 1 along the axis of the "
+           "sum";
   if (access.is_box()) return {};  // The schedule chose so.
   if (Pages::of(access))
     return "it takes pages=tma, pages of a multiple of 8 rows, and rows of a multiple of 128 bytes";
@@ -77,7 +79,14 @@ std::string obstacle_of(Operation* op) {
 
 std::vector<std::string> obstacles_in(tile::KernelOp kernel) {
   std::vector<std::string> obstacles;
+  // A window has vectors wherever its tensor and its tile's start allow them.
+  llvm::DenseSet<Operation*> in_vectors;
+  for (const Stencil& stencil : stencils_in(kernel)) {
+    if (stencil.row_alignment() < widest) continue;
+    for (const Stencil::Tap& tap : stencil.taps) in_vectors.insert(tap.load);
+  }
   for (Operation* op : collect<tile::AccessOpInterface>(kernel)) {
+    if (in_vectors.contains(op)) continue;
     std::string obstacle = obstacle_of(op);
     if (!obstacle.empty() && !llvm::is_contained(obstacles, obstacle))
       obstacles.push_back(std::move(obstacle));

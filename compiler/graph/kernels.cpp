@@ -169,6 +169,7 @@ void write(const Writer& writer) {
     case Form::copy: return writer.over(recipe.rank, 2, [&](const Indices& at, auto) { copy(writer, at); });
     case Form::conv:
     case Form::window: return write_window(writer);
+    case Form::stencil: return write_stencil(writer);
     case Form::gather:
     case Form::take: return write_take(writer);
     case Form::bag: return write_bag(writer);

@@ -15,9 +15,11 @@ struct Recipe {
     matrix,  ///< A product by `mma`, over the last two dimensions.
     vector,  ///< A product by sums, of which one tile has only columns.
     gather,
-    copy,    ///< The tensors are pairs of a source and a target, and the scalars are the domain's sizes.
-    conv,    ///< A window by `mma`. After its tensors, a scalar for each side gives the window's places.
-    window,  ///< The same, element by element. A pool has no filter.
+    copy,     ///< The tensors are pairs of a source and a target, and the scalars are the domain's sizes.
+    conv,     ///< A window by `mma`. After its tensors, a scalar for each side gives the window's places.
+    window,   ///< The same, element by element. A pool has no filter.
+    stencil,  ///< A small `window` without groups. Its tiles are blocks of pixels, whose taps share their
+              ///< loads.
     take,
     bag,
     scatter,

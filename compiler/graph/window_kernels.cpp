@@ -29,6 +29,14 @@ bool is_centred(const Geometry& window, const View& image, const Shape& places) 
   });
 }
 
+/// Whether its taps are few and close enough to be written out one by one.
+bool is_stencil(const Geometry& window) {
+  constexpr std::int64_t most_taps = 49;
+  constexpr std::int64_t widest_step = 3;
+  return window.size.size() <= 2 && count_of(window.size) <= most_taps &&
+         std::ranges::max(window.stride) <= widest_step && std::ranges::max(window.dilation) <= widest_step;
+}
+
 /// The pixels of a tile's windows.
 class Taps {
  public:
@@ -115,15 +123,21 @@ Tile multiply(const Writer& writer, const Taps& taps, const Indices& group, cons
   return total;
 }
 
+/// The images, with the identity of a pool's function outside them.
+In padded_images(const Writer& writer) {
+  const DType dtype = writer.input(0).dtype();
+  const long double outside = identity_of(writer.recipe.join.value_or(Function::sum), dtype);
+  return is_float(dtype) ? writer.input(0).fill(static_cast<double>(outside))
+                         : writer.input(0).fill(static_cast<std::int64_t>(outside));
+}
+
 Tile join_taps(const Writer& writer, const Taps& taps, const Axis& m, const Axis& n) {
   const Recipe& recipe = writer.recipe;
   const DType dtype = writer.input(0).dtype();
   const Function join = recipe.join.value_or(Function::sum);
   Tile total = identity(join, dtype, std::array{m, n});
   if (recipe.join) {
-    const long double outside = identity_of(join, dtype);
-    const In images = is_float(dtype) ? writer.input(0).fill(static_cast<double>(outside))
-                                      : writer.input(0).fill(static_cast<std::int64_t>(outside));
+    const In images = padded_images(writer);
     taps.for_each(
         [&](const auto& tap) { total = compute({join, dtype}, {total, taps.load(images, tap, {n})}); });
     return total;
@@ -154,6 +168,9 @@ void bind_window(Binder& binder, DType precision) {
   const std::int64_t groups = convolves ? slots[0].view.sizes[1] / filter[1] : 1;
   recipe.form = matrix ? Form::conv : Form::window;
   recipe.grouped = matrix ? groups > 1 : convolves && (filter[1] > 1 || filter[0] > groups);
+  Geometry window = Geometry::of(node.numbers);
+  const bool stencil = !matrix && !recipe.grouped && is_stencil(window);
+  if (stencil) recipe.form = Form::stencil;
   if (matrix && precision == tf32 && slots[1].dtype == fp32) slots[0].dtype = slots[1].dtype = tf32;
   const auto cut = [&](const View& view, std::int64_t axis) {
     return matrix && groups > 1 ? in_groups(view, axis, groups) : view;
@@ -165,12 +182,11 @@ void bind_window(Binder& binder, DType precision) {
   }
   std::vector<Shape> parts{range(0, rank - 1), {rank - 1}};
   if (matrix && groups > 1) parts.push_back({rank});
-  regroup(views, parts);
+  if (!stencil) regroup(views, parts);
 
-  Geometry window = Geometry::of(node.numbers);
   Shape places(node.shape.begin() + 2, node.shape.end());
   View image = slots[0].view.permuted(pixels_first(rank));
-  if (places.size() == 1) {
+  if (places.size() == 1 && !stencil) {
     // As an image of one row, it can go by TMA.
     image = in_groups(image, 1, 1);
     for (Shape* numbers : {&window.size, &window.stride, &window.dilation, &places})
@@ -189,10 +205,42 @@ void bind_window(Binder& binder, DType precision) {
     }
     binder.add_tensor(1, Access::in, {}, cut(weights, 0));
   }
-  for (const std::int64_t count : places)
+  for (const std::int64_t count : stencil ? Shape() : places)
     binder.add_scalar({.kind = Argument::Kind::integer, .integer = count});
   recipe.own = static_cast<int>(recipe.parameters.size());
   binder.add_rest(node.own_operands());
+}
+
+void write_stencil(const Writer& writer) {
+  const Recipe& recipe = writer.recipe;
+  const Geometry window = Geometry::of(recipe.geometry);
+  const In images = padded_images(writer);
+  const auto body = [&](const Axis& image, std::initializer_list<Axis> pixels, const Axis& n) {
+    Tile total;
+    for (std::int64_t tap = 0; tap < count_of(window.size); ++tap) {
+      Indices at{image};
+      std::int64_t later = count_of(window.size);
+      for (std::size_t side = 0; side < pixels.size(); ++side) {
+        later /= window.size[side];
+        const std::int64_t shift =
+            (tap / later % window.size[side] * window.dilation[side]) - window.padding[side];
+        at.emplace_back(pixels.begin()[side] * window.stride[side] + shift);
+      }
+      Tile term = element(images, with(at, n));
+      if (!recipe.join) term *= writer.input(1)(n, tap, 0);
+      total = tap == 0 ? term : compute({recipe.join.value_or(Function::sum), images.dtype()}, {total, term});
+    }
+    Indices at{image};
+    at.insert(at.end(), pixels.begin(), pixels.end());
+    writer.finish(with(at, n), cast(total, wide(images.dtype())));
+  };
+  if (recipe.rank == 3) {
+    for (const auto [b, s, n] : tiles(each(writer.size(0)), writer.size(1), writer.size(2))) body(b, {s}, n);
+  } else {
+    for (const auto [b, r, s, n] :
+         tiles(each(writer.size(0)), writer.size(1), writer.size(2), writer.size(3)))
+      body(b, {r, s}, n);
+  }
 }
 
 void write_window(const Writer& writer) {

@@ -90,6 +90,7 @@ struct Writer {
 
 void write_attention(const Writer& writer);
 void write_window(const Writer& writer);
+void write_stencil(const Writer& writer);
 void write_take(const Writer& writer);
 void write_bag(const Writer& writer);
 void write_scatter(const Writer& writer);

@@ -37,7 +37,8 @@ std::optional<WarpGrid> arrange_warps(const MmaTile& tile) {
   return best;
 }
 
-Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, WarpGrid grid) {
+Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, WarpGrid grid,
+                          std::array<bool, 2> dense) {
   const int rows = m.size / grid.rows;
   const int columns = n.size / grid.columns;
   const Digit row_warps{grid.rows, warp_size};
@@ -46,9 +47,12 @@ Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, Wa
   const Digit groups{grid.rows / warpgroup_warps, warp_size * warpgroup_warps};
   const AxisLayout column_pairs{n.axis, {{2}, {4, 1}, {columns / 8}, column_warps}};
   switch (kind) {
-    case MmaKind::fma:
-      return Layout(
-          {{m.axis, {{4, 8}, {rows / 4}, row_warps}}, {n.axis, {{8, 1}, {columns / 8}, column_warps}}});
+    case MmaKind::fma: {
+      const int down = dense[0] ? std::gcd(rows / 4, 4) : 1;
+      const int across = dense[1] ? std::gcd(columns / 8, 4) : 1;
+      return Layout({{m.axis, {{down}, {4, 8}, {rows / 4 / down}, row_warps}},
+                     {n.axis, {{across}, {8, 1}, {columns / 8 / across}, column_warps}}});
+    }
     case MmaKind::sync: return Layout({{m.axis, {{8, 4}, {rows / 8}, row_warps}}, column_pairs});
     case MmaKind::wgmma:
       return Layout({{m.axis, {{8, 4}, {2}, warps_of_group, {rows / 16}, groups}}, column_pairs});

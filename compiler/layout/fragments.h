@@ -1,6 +1,7 @@
 // The register layouts that each kind of MMA instruction dictates.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "compiler/layout/layout.h"
@@ -28,7 +29,10 @@ struct MmaTile {
 /// Nothing if the instruction cannot cover the tile with these warps.
 std::optional<WarpGrid> arrange_warps(const MmaTile& tile);
 
-Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, WarpGrid grid);
+/// `dense` says of each operand whether it is contiguous along m or n. For `fma`, a thread then holds
+/// neighbours along that axis, which it reads together.
+Layout accumulator_layout(MmaKind kind, const AxisSize& m, const AxisSize& n, WarpGrid grid,
+                          std::array<bool, 2> dense = {});
 
 /// The left operand of `mma.sync` or wgmma, for an accumulator whose rows are laid out as `rows`.
 Layout left_operand_layout(const AxisLayout& rows, const AxisSize& k, int element_bytes);

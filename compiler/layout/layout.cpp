@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <sstream>
 
 #include "kiln/error.h"
@@ -138,6 +139,17 @@ Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vecto
     axes[i] = {shape[i].axis, {{run}, {spread, stride}, {shape[i].size / run / spread}}};
     stride *= spread;
   }
+  return Layout(std::move(axes));
+}
+
+Layout stencil_layout(const std::vector<AxisSize>& shape, int threads, int vector, int element_bytes,
+                      const std::vector<std::string>& shifted, int taps) {
+  const auto is_shifted = [&](const std::string& axis) { return std::ranges::count(shifted, axis) > 0; };
+  if (!is_shifted(shape.back().axis) && shifted.size() > 1)
+    vector = std::min(vector, std::max(taps > 9 ? 2 : 4, 4 / element_bytes));
+  std::vector<AxisLayout> axes = blocked_layout(shape, threads, vector).axes();
+  for (AxisLayout& axis : std::span(axes).first(axes.size() - 1))
+    if (is_shifted(axis.axis)) std::ranges::stable_partition(axis.digits, &Digit::in_registers);
   return Layout(std::move(axes));
 }
 

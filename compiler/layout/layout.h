@@ -118,6 +118,12 @@ int shared_vector(int elements, int threads, int vector);
 /// `vector` neighbours along it.
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector);
 
+/// The same for a stencil of that many `taps`. What a thread holds along the `shifted` axes lies side by
+/// side, so that its taps share elements. Unless the last axis is one of those, many taps get shorter
+/// vectors, which leave it registers for a larger block.
+Layout stencil_layout(const std::vector<AxisSize>& shape, int threads, int vector, int element_bytes,
+                      const std::vector<std::string>& shifted, int taps);
+
 /// The same where other accesses are contiguous along the last axis but one. A thread then holds a block,
 /// with up to `crossing` neighbours along that axis too.
 Layout crossed_layout(std::vector<AxisSize> shape, int threads, int vector, int crossing);

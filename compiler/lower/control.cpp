@@ -5,6 +5,7 @@
 #include "compiler/lower/exchange.h"
 #include "compiler/lower/fences.h"
 #include "compiler/lower/fetch.h"
+#include "compiler/lower/fma.h"
 #include "compiler/lower/global_memory.h"
 #include "compiler/lower/mma_sync.h"
 #include "compiler/lower/packed.h"
@@ -13,6 +14,7 @@
 #include "compiler/lower/selection.h"
 #include "compiler/lower/shared_memory.h"
 #include "compiler/lower/shifted_rows.h"
+#include "compiler/lower/stencil.h"
 #include "compiler/lower/tcgen05.h"
 #include "compiler/lower/tiles.h"
 #include "compiler/lower/timeline.h"
@@ -46,7 +48,10 @@ bool lower_by_overload(ThreadCode& t, Operation* op) {
 
 class Dispatcher {
  public:
-  explicit Dispatcher(ThreadCode& t) : t_(t), wgmmas_(t) {}
+  explicit Dispatcher(ThreadCode& t) : t_(t), wgmmas_(t), stencils_(stencils_in(t.kernel)) {
+    for (const Stencil& stencil : stencils_)
+      for (const Stencil::Tap& tap : stencil.taps) taps_[tap.load] = &stencil;
+  }
 
   void lower_block(Block& block) {
     for (Operation& op : block) {
@@ -73,6 +78,11 @@ class Dispatcher {
         .Case([&](scf::WhileOp loop) { lower_while(loop); })
         .Case([&](scf::IfOp branch) { lower_branch(branch); })
         .Case<tile::RangeOp, tile::AgainOp>([](auto) {})
+        .Case([&](tile::LoadOp load) {
+          const Stencil* stencil = taps_.lookup(load);
+          if (stencil == nullptr) return lower(t_, load);
+          if (stencil->taps[0].load == load) lower_stencil(t_, *stencil);
+        })
         .Case([&](tile::StoreOp store) {
           if (store.getPath() == tile::Path::shifted) return lower_staged_store(t_, store);
           store.getPath() == tile::Path::tma ? lower_tma_store(t_, store) : lower_store(t_, store);
@@ -259,6 +269,8 @@ class Dispatcher {
 
   ThreadCode& t_;
   Wgmmas wgmmas_;
+  std::vector<Stencil> stencils_;
+  llvm::DenseMap<Operation*, const Stencil*> taps_;
 };
 
 }  // namespace

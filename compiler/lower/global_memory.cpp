@@ -163,11 +163,12 @@ void lower_atomic(ThreadCode& t, tile::StoreOp store, MathFunction function) {
 
 }  // namespace
 
-GlobalAddress address(ThreadCode& t, const TensorAccess& access, const Registers& at, int length) {
+GlobalAddress address(ThreadCode& t, const TensorAccess& access, const Registers& at, int length,
+                      ArrayRef<Int> shifts) {
   Int offset = 0;
   GlobalAddress result{.inside = 1};
   for (const auto& [dimension, indices, limits] : llvm::enumerate(access.indices, access.limits)) {
-    const Int position = t.integer(element(t, indices, at));
+    const Int position = t.integer(element(t, indices, at)) + (shifts.empty() ? Int(0) : shifts[dimension]);
     const Int limit = t.index(limits);
     offset = offset + position.widened() * t.stride(access.view, static_cast<int>(dimension));
     result.inside = result.inside && within(position, limit);
@@ -199,18 +200,22 @@ Value last_element(ThreadCode& t, const TensorAccess& access) {
   return named(t.offset(base, offset.value(t.builder, t.builder.getI64Type())), "last");
 }
 
+Value load_aligned(ThreadCode& t, const TensorAccess& access, const GlobalAddress& from, Value fill,
+                   int length) {
+  const Type type = vector_type(t, access.type().getElement(), length);
+  if (!access.ends_with_vector(length * element_bytes(access.type())))
+    return t.call(t.use(load_part, length), {from.pointer, from.count, t.scalar(fill)}, type);
+  return t.call(length == 1 ? t.use(load_one) : t.use(load_whole, length),
+                {from.pointer, t.truth(from.inside), t.scalar(fill)}, type);
+}
+
 Value load_run(ThreadCode& t, const TensorAccess& access, Value fill, const Registers& at, int length,
                bool surrounded) {
   const GlobalAddress from = address(t, access, at, length);
+  if (length == 1 || length * element_bytes(access.type()) <= access.row_alignment())
+    return load_aligned(t, access, from, fill, length);
   const Type type = vector_type(t, access.type().getElement(), length);
-  const int bytes = length * element_bytes(access.type());
-  const auto load = [&](const Wrapper& wrapper, ArrayRef<Input> inputs) {
-    return t.call(length == 1 ? t.use(wrapper) : t.use(wrapper, length), inputs, type);
-  };
-  if (length > 1 && bytes > access.row_alignment())
-    return load(surrounded ? load_around : load_unaligned, {from.pointer, from.count});
-  if (!access.whole_vectors(bytes)) return load(load_part, {from.pointer, from.count, t.scalar(fill)});
-  return load(length == 1 ? load_one : load_whole, {from.pointer, t.truth(from.inside), t.scalar(fill)});
+  return t.call(t.use(surrounded ? load_around : load_unaligned, length), {from.pointer, from.count}, type);
 }
 
 void by_surroundings(ThreadCode& t, const TensorAccess& access, int length,

@@ -12,10 +12,15 @@ struct GlobalAddress {
   Int count;   ///< How many elements from here on lie inside.
 };
 
-GlobalAddress address(ThreadCode& t, const TensorAccess& access, const Registers& at, int length);
+/// `shifts`, if any, are added to the indices.
+GlobalAddress address(ThreadCode& t, const TensorAccess& access, const Registers& at, int length,
+                      ArrayRef<Int> shifts = {});
 Runs runs_of(const TensorAccess& access, bool loading);
 /// The address of the last one below the limits.
 Value last_element(ThreadCode& t, const TensorAccess& access);
+/// `from` must be a multiple of the vector's size.
+Value load_aligned(ThreadCode& t, const TensorAccess& access, const GlobalAddress& from, Value fill,
+                   int length);
 /// With `surrounded`, the 16 bytes on either side of each row may be read too.
 Value load_run(ThreadCode& t, const TensorAccess& access, Value fill, const Registers& at, int length,
                bool surrounded = false);

@@ -4,7 +4,6 @@
 #include "compiler/lower/math.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
-#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -119,44 +118,6 @@ void lower_mma_sync(ThreadCode& t, tile::MmaOp mma) {
       });
     });
   });
-  t.arrays[mma] = acc;
-}
-
-void lower_fma(ThreadCode& t, tile::MmaOp mma) {
-  const Layout layout = mma.getType().getLayout();
-  const Type real = t.builder.getF32Type();
-  const Value acc = take_array(t, mma.getAcc(), mma);
-  constexpr int run = 4;
-  t.repeat(
-      size_of_axis(t.kernel, mma.getK()) / run, "step",
-      [&](const Int& step) {
-        const auto fetch = [&](Value buffer, const AxisLayout& axis, const Int& i) {
-          const SharedLayout shared = shared_layout_of(buffer_of(buffer));
-          const Int address =
-              t.index(buffer) + shared.offset(t.coordinate(axis, {{axis.axis, i}}).named("row"), step * run);
-          return named(load_shared(t, vector_type(t, real, run), address), "run");
-        };
-        const auto part = [&](Value packed, const Int& e) {
-          return t.expression(real, "$0.at($1)", {packed, e});
-        };
-        const AxisLayout& rows = layout.at(mma.getM());
-        const AxisLayout& columns = layout.at(mma.getN());
-        const Value left = t.variable("left", real, {rows.registers(), run});
-        t.repeat(rows.registers(), "i", [&](const Int& i) {
-          const Value packed = fetch(mma.getA(), rows, i);
-          t.repeat(run, "e", [&](const Int& e) { t.set(left, {i, e}, part(packed, e)); });
-        });
-        t.repeat(columns.registers(), "j", [&](const Int& j) {
-          const Value right = fetch(mma.getB(), columns, j);
-          t.repeat(run, "e", [&](const Int& e) {
-            t.repeat(rows.registers(), "i", [&](const Int& i) {
-              const auto at = position(mma.getType(), {{rows.axis, i}, {columns.axis, j}});
-              t.set(acc, at, t.apply(real, "fmaf", {t.get(left, {i, e}), part(right, e), t.get(acc, at)}));
-            });
-          });
-        });
-      },
-      1);
   t.arrays[mma] = acc;
 }
 

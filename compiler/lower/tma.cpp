@@ -254,7 +254,7 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
     shares *= ctas;
   }
   const int share_rows = (rows > 0 ? rows : layout.rows) / shares;
-  int box_rows = std::min(share_rows, 256);
+  int box_rows = std::min(share_rows, largest_box);
   while (share_rows % box_rows != 0) box_rows -= 8;
   const SharedLayout shape{box_rows, layout.panel_columns(), layout.element_bytes, layout.swizzle_bytes};
   // A pair's CTAs each hold half of the right operand.
@@ -275,8 +275,10 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
             im2col ? first_pixel(t, access, down, across, loop)
                    : corner(t, access,
                             {{buffer.getRowAxis().str(), down}, {buffer.getColumnAxis().str(), across}});
-        body({shape, panel * layout.panel_bytes() + row * layout.swizzle_bytes, at,
-              shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt});
+        body({shape,
+              panel * layout.panel_bytes() +
+                  row * (std::int64_t{layout.panel_columns()} * layout.element_bytes),
+              at, shares > 1 ? std::optional(Int(sharers) << lowest) : std::nullopt});
       });
     });
   });

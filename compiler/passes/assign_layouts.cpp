@@ -17,6 +17,7 @@
 #include "compiler/analysis/homes.h"
 #include "compiler/analysis/positions.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/stencils.h"
 #include "compiler/layout/fragments.h"
 #include "compiler/passes/passes.h"
 #include "kiln/error.h"
@@ -27,7 +28,10 @@ namespace {
 class Assigner {
  public:
   explicit Assigner(tile::KernelOp kernel)
-      : kernel_(kernel), warps_(team_of(kernel).getWarps()), free_(recomputable_tiles(kernel)) {}
+      : kernel_(kernel),
+        warps_(team_of(kernel).getWarps()),
+        free_(recomputable_tiles(kernel)),
+        stencils_(stencils_in(kernel)) {}
 
   void run() {
     const auto all = collect<Operation*>(kernel_);
@@ -65,13 +69,17 @@ class Assigner {
     return Layout(std::move(axes));
   }
 
-  [[nodiscard]] Layout blocked(Type type, StringAttr dense, int threads, int vector) const {
+  [[nodiscard]] std::vector<AxisSize> shape_of(Type type, StringAttr last) const {
     std::vector<AxisSize> shape;
     for (const StringAttr axis : axes_of(type)) {
-      if (axis != dense) shape.push_back(sized(axis));
+      if (axis != last) shape.push_back(sized(axis));
     }
-    if (dense) shape.push_back(sized(dense));
-    return blocked_layout(shape, threads, dense ? vector : 1);
+    if (last) shape.push_back(sized(last));
+    return shape;
+  }
+
+  [[nodiscard]] Layout blocked(Type type, StringAttr dense, int threads, int vector) const {
+    return blocked_layout(shape_of(type, dense), threads, dense ? vector : 1);
   }
 
   [[nodiscard]] Layout coalesced(const TensorAccess& access, int threads) const {
@@ -79,6 +87,21 @@ class Assigner {
     const int bytes =
         access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
     return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
+  }
+
+  /// For an access that has the axes of a stencil whose taps overlap.
+  [[nodiscard]] std::optional<Layout> for_stencil(const TensorAccess& access) const {
+    for (const Stencil& stencil : stencils_) {
+      std::vector<std::string> shifted;
+      for (const Stencil::Side& side : stencil.sides)
+        if (side.overlaps()) shifted.push_back(side.axis.str());
+      const TensorAccess own = TensorAccess::of(stencil.taps[0].load);
+      if (shifted.empty() || !access.dense_axis() || axes_of(own.shape) != axes_of(access.shape)) continue;
+      return stencil_layout(shape_of(access.shape, access.dense_axis()), warps_ * warp_size,
+                            access.row_alignment() / element_bytes(access.type()), element_bytes(own.type()),
+                            shifted, static_cast<int>(stencil.taps.size()));
+    }
+    return std::nullopt;
   }
 
   /// For an access and the others of the same axes. If some are dense along another axis, as in a transpose,
@@ -91,7 +114,7 @@ class Assigner {
       if (is_alike && (sides.empty() || sides[0]->dense_axis() != other.dense_axis()))
         sides.push_back(&other);
     }
-    if (sides.size() < 2) return coalesced(access, warps_ * warp_size);
+    if (sides.size() < 2) return for_stencil(access).value_or(coalesced(access, warps_ * warp_size));
     std::vector<AxisSize> shape;
     for (const StringAttr axis : axes_of(access.shape))
       if (axis != sides[0]->dense_axis() && axis != sides[1]->dense_axis()) shape.push_back(sized(axis));
@@ -128,8 +151,12 @@ class Assigner {
     const tile::MmaAttr own = mma.getPlanAttr();
     if (!own) throw InternalError("assign-layouts needs a plan for each mma");
     const auto kind = static_cast<MmaKind>(mma.getInstruction().value_or(tile::Instruction::sync));
+    const auto is_dense = [&](Value operand, StringRef mn) {
+      return !phase_of(kernel_).getInvariant() && contiguous_axis(operand, mn, mma.getK()) == mn;
+    };
     return fitted(
-        accumulator_layout(kind, sized(mma.getM()), sized(mma.getN()), {own.getRows(), own.getColumns()}),
+        accumulator_layout(kind, sized(mma.getM()), sized(mma.getN()), {own.getRows(), own.getColumns()},
+                           {is_dense(mma.getA(), mma.getM()), is_dense(mma.getB(), mma.getN())}),
         mma.getType());
   }
 
@@ -298,6 +325,7 @@ class Assigner {
   std::vector<Layout> anchors_;
   llvm::DenseMap<Operation*, Layout> accumulators_;
   llvm::DenseSet<Value> free_;
+  std::vector<Stencil> stencils_;
   llvm::DenseSet<Value> staged_;
   std::map<std::pair<void*, std::string>, Value> copies_;
 };

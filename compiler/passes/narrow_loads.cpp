@@ -47,7 +47,6 @@ class Narrower {
                                              : distinct(*other);
     const int columns = distinct(dense);
     // For TMA, rows that are no multiple of the swizzle's period must be a single box.
-    constexpr int largest_box = 256;
     if (rows == 0 || columns == 0 || columns * bytes % 16 != 0 ||
         known_divisor(along.start) / along.divisor * bytes < 16 ||
         (load_.getPath() == tile::Path::tma && rows % 8 != 0 && std::max(rows, columns) > largest_box)) {

@@ -115,10 +115,13 @@ class Stager {
     const auto size = [&](StringRef axis) {
       return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1);
     };
+    // Lanes read such a buffer along its rows, which needs no swizzle.
+    const bool is_plain = mma.getInstruction() == tile::Instruction::fma && columns == mn;
     mlir::Builder builder(kernel_.getContext());
     staged.buffer = sched::BufferType::get(
         kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows), size(rows),
-        builder.getStringAttr(columns), size(columns), element_of(use.get().getType()));
+        builder.getStringAttr(columns), size(columns), element_of(use.get().getType()),
+        is_plain ? sched::Arrangement::plain : sched::Arrangement::swizzled);
     if (writer == Agent::tma && !phase_.getPair())
       staged.multicast = sharing_axes(staged.load, staged.buffer);
     if (const tile::MmaAttr own = mma.getPlanAttr(); own && !staged.load)

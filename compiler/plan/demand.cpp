@@ -31,6 +31,9 @@ class Tally {
     if (facts_.mmas.empty() && demands_.looped.math == 0)
       demands_.once.math =
           std::max(demands_.once.math, thread_instructions * warp_size * plan_.warps / lanes);
+    // Multiply-adds leave no slots in which other instructions could issue.
+    if (std::ranges::count(plan_.mmas, MmaKind::fma, &MmaPlan::kind) > 0)
+      demands_.looped.tensor += demands_.looped.math;
     if (plan_.spread > 1)
       demands_.once.stall += mailbox_latency + (mailbox_bytes(problem_, plan_) / mailbox_rate);
     return demands_;
@@ -139,7 +142,9 @@ class Tally {
     const bool tma = goes_by_tma(problem_.chip, plan_, transfer);
     const int run =
         (transfer.dense < 0 ? 1 : plan_.elements(transfer, transfer.dense)) * transfer.element_bytes;
-    const double bytes = count * plan_.elements(transfer) * transfer.element_bytes;
+    const double elements =
+        transfer.sides.empty() ? plan_.elements(transfer) : window_size(problem_, plan_, transfer).held;
+    const double bytes = count * elements * transfer.element_bytes;
     double moved = bytes * std::max(1.0, static_cast<double>(sector_bytes) / run) *
                    (run < line_bytes && !tma ? short_run : 1);
     for (const int axis : transfer.axes)
@@ -149,6 +154,7 @@ class Tally {
   }
 
   void add(const TransferFacts& transfer, std::size_t index) {
+    if (transfer.taps == 0) return;
     const double kept = transfer.repeated ? std::min(1.0, plan_.keep / trips({transfer.loops.front()})) : 0;
     const Movement movement = movement_of(transfer, trips(transfer.loops) * (1 - kept));
     if (!movement.tma) add_instructions(movement);
@@ -261,7 +267,11 @@ class Tally {
   /// To L2.
   void add_requests(const Movement& movement) {
     const TransferFacts& transfer = movement.transfer;
-    const double own = movement.moved / sharers(problem_, plan_, transfer);
+    double own = movement.moved / sharers(problem_, plan_, transfer);
+    if (!transfer.sides.empty()) {
+      const auto [held, distinct] = window_size(problem_, plan_, transfer);
+      own *= distinct / held;
+    }
     const double lines = 1 + (movement.straddling * (straddled_lines - 1));
     demands_.fetched += lines * own;
     if (!plan_.stages_load(transfer)) return;

@@ -37,6 +37,13 @@ struct PageFacts {
   bool cut = false;  ///< They end where only the device knows.
 };
 
+/// How a stencil reads along one axis.
+struct SideFacts {
+  int axis = 0;
+  int step = 1;
+  int span = 0;  ///< From its first tap to its last.
+};
+
 struct TransferFacts : Occurrence {
   int argument = 0;
   int element_bytes = 0;
@@ -45,15 +52,17 @@ struct TransferFacts : Occurrence {
   bool store = false;
   bool box = false;  ///< TMA can move it.
   std::optional<PageFacts> pages;
-  int contiguous = -1;        ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
-  bool scales = false;        ///< It is staged as an MMA's scales.
-  bool fetchable = false;     ///< It feeds math, for which it can come through its loop's ring.
-  bool beside_mma = false;    ///< That loop has an MMA.
-  bool shiftable = false;     ///< As a left operand or with `store=staged`, it goes through shifted rows.
-  int slots = 0;              ///< Of the declared channel that it is sent on, if any.
-  bool reread = false;        ///< A later loop loads the same.
-  bool repeated = false;      ///< An earlier loop loaded the same.
-  std::vector<int> divisors;  ///< If not empty, for each of `axes`: how many neighbours share an element.
+  int contiguous = -1;           ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
+  bool scales = false;           ///< It is staged as an MMA's scales.
+  bool fetchable = false;        ///< It feeds math, for which it can come through its loop's ring.
+  bool beside_mma = false;       ///< That loop has an MMA.
+  bool shiftable = false;        ///< As a left operand or with `store=staged`, it goes through shifted rows.
+  int slots = 0;                 ///< Of the declared channel that it is sent on, if any.
+  bool reread = false;           ///< A later loop loads the same.
+  bool repeated = false;         ///< An earlier loop loaded the same.
+  std::vector<int> divisors;     ///< If not empty, for each of `axes`: how many neighbours share an element.
+  int taps = 1;                  ///< A stencil's first load stands for all of them, and the others have 0.
+  std::vector<SideFacts> sides;  ///< Of that stencil, with the dense one last.
 };
 
 struct OperandFacts {

@@ -165,6 +165,13 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
     }
     live = std::max(live, words);
   }
+  // A stencil's taps are parts of its window, whose elements stay converted between their uses.
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (transfer.sides.empty()) continue;
+    const double taps = transfer.taps * plan.elements(transfer) * transfer.element_bytes / 4;
+    live = std::max(live - taps, 0.0) +
+           (window_size(problem, plan, transfer).held * std::max(transfer.element_bytes, 3) / 4);
+  }
   double accumulated = 0;
   double late = 0;
   int scratch = 32;
@@ -221,6 +228,31 @@ double copies_of(const Problem& problem, const Plan& plan, double elements) {
   const auto count = static_cast<int>(elements);
   vector = shared_vector(count, threads, vector);
   return static_cast<double>(threads) / std::gcd(count / std::gcd(count, vector), threads);
+}
+
+WindowSize window_size(const Problem& problem, const Plan& plan, const TransferFacts& stencil) {
+  const double elements = plan.elements(stencil);
+  if (elements > INT32_MAX) return {elements, elements};
+  std::vector<AxisSize> shape;
+  std::vector<std::string> shifted;
+  for (const SideFacts& side : stencil.sides) {
+    shape.push_back({problem.facts.axes[side.axis].name, plan.sizes[side.axis]});
+    if (side.span >= side.step) shifted.push_back(shape.back().axis);
+  }
+  const Layout layout =
+      stencil_layout(shape, warp_size * plan.warps, stencil.alignment / stencil.element_bytes,
+                     stencil.element_bytes, shifted, stencil.taps);
+  WindowSize size{elements, 1};
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const SideFacts& side = stencil.sides[i];
+    const int width = side.axis == stencil.dense ? std::max(side.span + 1, side.step) : side.span + 1;
+    const auto reach = [&](int run) {
+      return static_cast<double>((std::min(side.step, width) * (run - 1)) + width);
+    };
+    size.held *= reach(layout.axes()[i].vector()) / layout.axes()[i].vector();
+    size.distinct *= reach(shape[i].size);
+  }
+  return size;
 }
 
 double mailbox_bytes(const Problem& problem, const Plan& plan) {

@@ -34,6 +34,13 @@ Footprint footprint_of(const Problem& problem, const Plan& plan);
 /// How many threads compute each element of a tile. One such as 2 x 2304 divides evenly among only a few.
 double copies_of(const Problem& problem, const Plan& plan, double elements);
 
+/// The elements of a stencil's windows in all threads together, and the distinct ones among them.
+struct WindowSize {
+  double held = 0;
+  double distinct = 0;
+};
+WindowSize window_size(const Problem& problem, const Plan& plan, const TransferFacts& stencil);
+
 /// What one CTA receives from the others that share its tile.
 double mailbox_bytes(const Problem& problem, const Plan& plan);
 

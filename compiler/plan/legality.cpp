@@ -173,7 +173,7 @@ class Checker {
     const bool fma = product.kind == MmaKind::fma;
     const int k_step = fma ? 4 : 32 / product.element_bytes;
     const auto whole_rows = [&](const OperandFacts& operand) {
-      return operand.contiguous == mma.k || plan_.sizes[operand.contiguous] % 16 == 0;
+      return fma || operand.contiguous == mma.k || plan_.sizes[operand.contiguous] % 16 == 0;
     };
     const int columns = product.n / product.grid().columns;
     if (product.kind == MmaKind::wgmma && mma.a.dtype == int8 && columns > 32 && columns % 16 != 0) {
@@ -187,7 +187,8 @@ class Checker {
              const int m = product.row_axis;
              const int n = product.column_axis;
              const int m_step = std::array{4, 16, 64, 128}.at(static_cast<std::size_t>(product.kind));
-             const int n_step = product.kind == MmaKind::tcgen05 || product.right.contiguous == n ? 16 : 8;
+             const int n_step =
+                 product.kind == MmaKind::tcgen05 || (!fma && product.right.contiguous == n) ? 16 : 8;
              return fmt::format(
                  "{} does not fit mma={} warps={}: {} takes multiples of {}, {} multiples of {}{}, and {} "
                  "multiples "

@@ -81,6 +81,14 @@ std::vector<bool> Menu::roles(Mma mma) const {
   const Chip& chip = problem_.chip;
   if (facts_.mmas.empty() || !chip.has(Feature::tma) || !can_specialize(facts_, mma)) return {false};
   if (thorough_ || (!chip.has(Feature::wgmma) && !chip.has(Feature::tcgen05))) return {true, false};
+  // The instructions with which threads copy are taken from those that multiply fp32.
+  const auto is_by_tma = [&](const OperandFacts& one) {
+    return one.transfer >= 0 && facts_.transfers[one.transfer].box;
+  };
+  const auto gains = [&](const MmaFacts& one) {
+    return one.a.dtype == fp32 && is_by_tma(one.a) && is_by_tma(one.b);
+  };
+  if (mma == Mma::sync && std::ranges::any_of(facts_.mmas, gains)) return {true, false};
   return {mma != Mma::sync};
 }
 

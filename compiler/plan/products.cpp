@@ -164,7 +164,11 @@ bool crosses_threads(const KernelFacts& facts, const Plan& plan, const HandoverF
   const Product from(facts.mmas[handover.from], plan);
   const Product to(facts.mmas[handover.to], plan);
   return !std::ranges::all_of(handover.axes, [&](int axis) {
-    const bool alike = from.kind == to.kind && from.grid().rows == to.grid().rows;
+    const auto is_dense = [&](const Product& one) {
+      return one.kind == MmaKind::fma && (axis == one.row_axis ? one.left : one.right).contiguous == axis;
+    };
+    const bool alike =
+        from.kind == to.kind && from.grid().rows == to.grid().rows && is_dense(from) == is_dense(to);
     return plan.sizes[axis] == 1 || (alike && (axis == from.row_axis) == (axis == to.row_axis));
   });
 }

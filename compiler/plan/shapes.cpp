@@ -99,6 +99,8 @@ Knobs streaming_knobs(const Problem& problem) {
   std::ranges::sort(order, std::greater(), [&](int axis) { return std::pair(weights[axis], axis); });
 
   Knobs knobs{Knob{{}, powers_of_two(1, 8192)}, Knob{{}, powers_of_two(1, 1024)}, Knob{{}, {1, 2, 4}}};
+  if (std::ranges::any_of(facts.transfers, [](const TransferFacts& one) { return one.taps > 1; }))
+    knobs.back().sizes.push_back(8);
   for (const int axis : order) {
     for (Knob& knob : knobs) {
       if (&knob == &knobs.back() && weights[axis] > 0) break;

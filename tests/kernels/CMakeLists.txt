@@ -20,5 +20,5 @@ kiln_test(product_test SOURCES product_test.cpp own_key_test.cpp ring_test.cpp t
 kiln_test(algorithm_test SOURCES atomic_test.cpp scan_test.cpp selection_test.cpp while_test.cpp word_test.cpp
   LIBRARIES kiln_test_rig)
 kiln_test(primitive_test SOURCES conv_test.cpp index_test.cpp profile_test.cpp slice_test.cpp
-  everyday_test.cpp
+  everyday_test.cpp stencil_test.cpp
   LIBRARIES kiln_test_rig nlohmann_json::nlohmann_json)

@@ -1,0 +1,98 @@
+// Several loads of one tensor at small shifts, which share each thread's window of it.
+#include "tests/kernels/dice.h"
+
+namespace kiln::test {
+namespace {
+
+struct Taps {
+  std::vector<std::array<int, 3>> shifts;
+  std::array<int, 3> steps{1, 1, 1};
+  double fill = 0;
+
+  /// Each tap has a weight of its own, so that one in another's place shows.
+  void operator()(In x, Out y) const {
+    for (auto [a, b, c] : tiles(y.size(0), y.size(1), y.size(2))) {
+      Tile total = zeros({a, b, c}, fp32);
+      int weight = 0;
+      for (const auto& [i, j, k] : shifts)
+        total += x.fill(fill)((a * steps[0]) + i, (b * steps[1]) + j, (c * steps[2]) + k) * ++weight;
+      y(a, b, c) = total;
+    }
+  }
+
+  [[nodiscard]] double at(const HostArray& x, const Shape& sizes, const Coordinates& place) const {
+    double total = 0;
+    int weight = 0;
+    for (const std::array<int, 3>& shift : shifts) {
+      std::array<std::int64_t, 3> index{};
+      bool inside = true;
+      for (int d = 0; d < 3; ++d) {
+        index[d] = (place[d] * steps[d]) + shift[d];
+        inside &= index[d] >= 0 && index[d] < sizes[d];
+      }
+      total += (inside ? x(index[0], index[1], index[2]) : fill) * ++weight;
+    }
+    return total;
+  }
+};
+
+Taps drawn(Dice& dice) {
+  Taps taps{.fill = dice.among({0.0, 0.0, 3.0})};
+  std::array<int, 3> reach{};
+  for (int d = 0; d < 3; ++d) {
+    reach[d] = dice.among({1, 2, 3, 5});
+    taps.steps[d] = dice.among({1, 1, 1, 2, 2, 3, 4});
+  }
+  const int offset = dice.among({0, -1, -1, -2, 5, -9});
+  for (int count = 1 + dice.below(10); count > 0; --count)
+    taps.shifts.push_back(
+        {offset + dice.below(reach[0]), dice.below(reach[1]) - 1, offset + dice.below(reach[2])});
+  return taps;
+}
+
+TEST_CASE("stencils are exact for any shifts, steps, types, strides and tiles") {
+  check_cases(24, 600, [](std::size_t number) {
+    Dice dice(number);
+    Rig rig = rig_for(dice.among({Target::sm_80, Target::sm_90a}), number);
+    const Taps taps = drawn(dice);
+    Shape sizes{1 + dice.below(9), dice.size(24), dice.size(72)};
+    const Guarded y =
+        rig.output(dice.among({fp32, fp16}), sizes, dice.one_in(4) ? dice.placement(3) : Placement());
+    for (int d = 0; d < 3; ++d) sizes[d] *= taps.steps[d];
+    const Guarded x = rig.input(dice.among({bf16, fp16, fp32, int8, int64}), sizes, dice.placement(3));
+    const std::string schedule =
+        dice.one_in(3)
+            ? ""
+            : fmt::format("tile={}x{}x{} warps={}", dice.among({1, 2, 3}), dice.among({1, 4, 6, 8}),
+                          dice.among({8, 20, 32, 64}), dice.among({1, 2, 4}));
+    const HostArray host = x.download();
+    const std::string fault = fault_of([&] { jit(taps).with(schedule)(x, y); }, y,
+                                       [&](const Coordinates& at) { return taps.at(host, sizes, at); });
+    return fault.empty() ? fault : schedule + ": " + fault;
+  });
+}
+
+std::size_t loads_of(const Taps& taps, const Guarded& x, const Guarded& y, const std::string& schedule) {
+  const std::string ptx = jit(taps).with(schedule).compile(Target::sm_90a, x, y).binary.ptx;
+  std::size_t count = 0;
+  for (std::size_t at = 0; (at = ptx.find("ld.global", at + 1)) != std::string::npos;) ++count;
+  return count;
+}
+
+TEST_CASE("a thread loads each element of a stencil once, in aligned vectors") {
+  Rig rig = rig_for(Target::sm_90a);
+  const Guarded x = rig.input(fp32, {8, 8, 256});
+  Taps square;
+  for (int i = 0; i < 9; ++i) square.shifts.push_back({(i / 3) - 1, (i % 3) - 1, 0});
+  // Each thread has 4 by 2 pixels, and reads 6 by 4 where its nine taps are 72.
+  CHECK(loads_of(square, x, rig.output(fp32, {8, 8, 256}), "tile=4x2x128 warps=1") == 24);
+
+  const Taps along{{{0, 0, -1}, {0, 0, 0}, {0, 0, 1}}};
+  CHECK(loads_of(along, x, rig.output(fp32, {8, 8, 256}), "tile=1x1x128 warps=1") == 3);
+
+  const Taps pairs{{{0, 0, 0}, {0, 0, 1}}, {1, 1, 2}};
+  CHECK(loads_of(pairs, x, rig.output(fp32, {8, 8, 128}), "tile=1x1x128 warps=1") == 2);
+}
+
+}  // namespace
+}  // namespace kiln::test
