@@ -6,6 +6,7 @@
 #include "compiler/analysis/chains.h"
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/homes.h"
+#include "compiler/analysis/interleavings.h"
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/pages.h"
@@ -126,6 +127,13 @@ class Survey {
       for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
     }
     for (const Stencil& stencil : stencils_in(kernel)) add_stencil(stencil);
+    for (const Interleaving& group : interleavings_in(kernel)) {
+      for (const tile::StoreOp store : group.stores) {
+        TransferFacts& transfer = facts_.transfers[transfers_.at(store)];
+        transfer.dense = index_of(group.axis);
+        transfer.alignment = group.alignment;
+      }
+    }
     for (auto loop : collect<scf::ForOp>(kernel)) add_chains(loop);
     add_live_tiles(kernel);
     facts_.staggers = !facts_.whole_rows && loop_of_mmas(kernel) != nullptr;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/interleavings.h"
 #include "compiler/analysis/pages.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/stencils.h"
@@ -85,6 +86,8 @@ std::vector<std::string> obstacles_in(tile::KernelOp kernel) {
     if (stencil.row_alignment() < widest) continue;
     for (const Stencil::Tap& tap : stencil.taps) in_vectors.insert(tap.load);
   }
+  for (const Interleaving& group : interleavings_in(kernel))
+    if (group.alignment == widest) in_vectors.insert(group.stores.begin(), group.stores.end());
   for (Operation* op : collect<tile::AccessOpInterface>(kernel)) {
     if (in_vectors.contains(op)) continue;
     std::string obstacle = obstacle_of(op);

@@ -1,84 +1,14 @@
 #include "compiler/analysis/stencils.h"
 
-#include <numeric>
-
 #include "compiler/analysis/access.h"
-#include "compiler/analysis/scalars.h"
+#include "compiler/analysis/linear.h"
 
 namespace kiln::compiler {
 namespace {
 
-constexpr int longest_step = 4;
 /// Between a tap and those before it. A wider gap would fill the window with elements that no tap reads.
 constexpr int widest_gap = 3;
 constexpr int widest_span = 16;
-
-/// An index as `step * coordinate + constant + the sum of factor * scalar`.
-class Linear {
- public:
-  explicit Linear(Value index) {
-    is_known_ = element_of(index.getType()).isInteger(32) && add(index, 1, 0) &&
-                std::abs(constant) < largest && (!axis || (step > 0 && step <= longest_step));
-  }
-
-  explicit operator bool() const { return is_known_; }
-
-  [[nodiscard]] bool is_parallel_to(const Linear& other) const {
-    return axis == other.axis && step == other.step && terms_ == other.terms_ &&
-           (axis || constant == other.constant);
-  }
-
-  [[nodiscard]] int divisor() const {
-    std::int64_t all = 1024;
-    for (const auto& [scalar, factor] : terms_) all = std::gcd(all, factor * known_divisor(scalar));
-    return static_cast<int>(all);
-  }
-
-  StringAttr axis;
-  std::int64_t step = 0;
-  std::int64_t constant = 0;
-
- private:
-  static constexpr std::int64_t largest = 1 << 20;
-  static constexpr int deepest = 10;
-
-  bool add(Value value, std::int64_t factor, int depth) {
-    if (std::abs(factor) > largest) return false;
-    if (const auto number = constant_of(value)) {
-      constant += factor * *number;
-      return true;
-    }
-    Operation* op = depth < deepest ? value.getDefiningOp() : nullptr;
-    const auto operand = [&](int i, std::int64_t by) {
-      return add(op->getOperand(i), factor * by, depth + 1);
-    };
-    if (llvm::isa_and_present<arith::AddIOp, arith::SubIOp>(op))
-      return operand(0, 1) && operand(1, isa<arith::AddIOp>(op) ? 1 : -1);
-    if (!is_tile(value)) {
-      terms_[value] += factor;
-      return true;
-    }
-    if (llvm::isa_and_present<tile::RangeOp>(op) && (!axis || axis == range_axis(value))) {
-      axis = range_axis(value);
-      step += factor;
-      return add(start_of(value), factor, depth + 1);
-    }
-    auto map = llvm::dyn_cast_if_present<tile::MapOp>(op);
-    if (!map) return false;
-    switch (map.getFunction()) {
-      case MathFunction::add: return operand(0, 1) && operand(1, 1);
-      case MathFunction::subtract: return operand(0, 1) && operand(1, -1);
-      case MathFunction::multiply:
-        if (const auto by = constant_of(map.getInputs()[0])) return operand(1, *by);
-        if (const auto by = constant_of(map.getInputs()[1])) return operand(0, *by);
-        return false;
-      default: return false;
-    }
-  }
-
-  bool is_known_ = false;
-  llvm::SmallDenseMap<Value, std::int64_t> terms_;
-};
 
 using Indices = SmallVector<Linear>;
 

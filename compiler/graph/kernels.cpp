@@ -181,9 +181,9 @@ void write(const Writer& writer) {
 }
 
 Declaration declaration_of(const Recipe& recipe) {
-  constexpr std::string_view forms[] = {"pointwise", "rows", "gemm",   "gemv",     "gather",
-                                        "copy",      "conv", "window", "take",     "bag",
-                                        "scatter",   "scan", "sort",   "attention"};
+  constexpr std::string_view forms[] = {"pointwise", "rows",    "gemm",   "gemv",    "gather",
+                                        "copy",      "conv",    "window", "stencil", "take",
+                                        "bag",       "scatter", "scan",   "sort",    "attention"};
   constexpr std::size_t longest = 48;
   Declaration declaration;
   declaration.name = forms[static_cast<int>(recipe.form)];

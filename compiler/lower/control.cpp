@@ -48,7 +48,10 @@ bool lower_by_overload(ThreadCode& t, Operation* op) {
 
 class Dispatcher {
  public:
-  explicit Dispatcher(ThreadCode& t) : t_(t), wgmmas_(t), stencils_(stencils_in(t.kernel)) {
+  explicit Dispatcher(ThreadCode& t)
+      : t_(t), wgmmas_(t), stencils_(stencils_in(t.kernel)), interleavings_(interleavings_in(t.kernel)) {
+    for (const Interleaving& group : interleavings_)
+      for (const tile::StoreOp store : group.stores) interleaved_[store] = &group;
     for (const Stencil& stencil : stencils_)
       for (const Stencil::Tap& tap : stencil.taps) taps_[tap.load] = &stencil;
   }
@@ -84,6 +87,10 @@ class Dispatcher {
           if (stencil->taps[0].load == load) lower_stencil(t_, *stencil);
         })
         .Case([&](tile::StoreOp store) {
+          if (const Interleaving* group = interleaved_.lookup(store)) {
+            if (group->last == store) lower_interleaving(t_, *group);
+            return;
+          }
           if (store.getPath() == tile::Path::shifted) return lower_staged_store(t_, store);
           store.getPath() == tile::Path::tma ? lower_tma_store(t_, store) : lower_store(t_, store);
         })
@@ -271,6 +278,8 @@ class Dispatcher {
   Wgmmas wgmmas_;
   std::vector<Stencil> stencils_;
   llvm::DenseMap<Operation*, const Stencil*> taps_;
+  std::vector<Interleaving> interleavings_;
+  llvm::DenseMap<Operation*, const Interleaving*> interleaved_;
 };
 
 }  // namespace

@@ -100,6 +100,14 @@ __device__ __forceinline__ void store_part(T* to, Vector<T, N> v, int count) {
     if (i < count) to[i] = v.at(i);
 })"};
 
+const Wrapper vector_of{"vector_of", R"(template <class T, class... Elements>
+__device__ __forceinline__ Vector<T, sizeof...(Elements)> vector_of(Elements... elements) {
+  Vector<T, sizeof...(Elements)> v = {};
+  int i = 0;
+  (v.put(i++, (T)elements), ...);
+  return v;
+})"};
+
 const Wrapper store_traded{
     "store_traded",
     R"(// Four lanes hold 16 bytes of a row in `first`, and the next 16 in `second`. Neighbours trade a word, so that
@@ -282,6 +290,39 @@ void lower_store(ThreadCode& t, tile::StoreOp store) {
                           t.truth(address(t, access, next, 1).inside)});
   };
   t.for_each(layout, trade, {runs.axis, 4});
+}
+
+void lower_interleaving(ThreadCode& t, const Interleaving& group) {
+  const TensorAccess& access = group.access;
+  const Layout layout = layout_of(access.shape);
+  const Runs runs{group.axis.str(), layout.at(group.axis.strref()).vector()};
+  const int step = static_cast<int>(group.stores.size());
+  const int length = std::gcd(group.alignment / element_bytes(access.type()), step * runs.run);
+  if (length == 1 || length * element_bytes(access.type()) < 4) {
+    for (const tile::StoreOp store : group.stores) lower_store(t, store);
+    return;
+  }
+  const Type type = vector_type(t, access.type().getElement(), length);
+  const auto write = [&](const Registers& at) {
+    const Int kept =
+        group.end ? max(min(t.index(group.end) - t.integer(element(t, group.coordinates, at)), Int(runs.run)),
+                        Int(0)) *
+                        step
+                  : Int(runs.run) * step;
+    for (int first = 0; first < step * runs.run; first += length) {
+      SmallVector<Input> elements;
+      for (int i = first; i < first + length; ++i)
+        elements.push_back(
+            element(t, tile::StoreOp(group.stores[i % step]).getValue(), shifted(at, runs.axis, i / step)));
+      SmallVector<Int> shifts(access.indices.size());
+      shifts[access.type().getDense()] = first;
+      const GlobalAddress to = address(t, access, at, length, shifts);
+      t.call(store_part,
+             {to.pointer, t.apply(type, t.use(vector_of, c_name(access.type().getElement())), elements),
+              min(to.count, kept.named("kept") - first)});
+    }
+  };
+  t.when(t.is_owner(layout), [&] { t.for_each(layout, write, runs); });
 }
 
 void lower_prefetch(ThreadCode& t, sched::PrefetchOp prefetch) {

@@ -1,7 +1,7 @@
 // Loads and stores between global memory and registers, in vectors of up to 16 bytes.
 #pragma once
 
-#include "compiler/analysis/access.h"
+#include "compiler/analysis/interleavings.h"
 #include "compiler/lower/thread_code.h"
 
 namespace kiln::compiler {
@@ -29,6 +29,8 @@ void by_surroundings(ThreadCode& t, const TensorAccess& access, int length,
                      llvm::function_ref<void(bool)> body);
 void lower(ThreadCode& t, tile::LoadOp load);
 void lower_store(ThreadCode& t, tile::StoreOp store);
+/// Makes all its stores, in the place of the last.
+void lower_interleaving(ThreadCode& t, const Interleaving& group);
 void lower_prefetch(ThreadCode& t, sched::PrefetchOp prefetch);
 
 }  // namespace kiln::compiler

@@ -94,7 +94,7 @@ class Window {
     // The gap after a strided stretch's last element may be read along.
     const int rest = one.length() - offset + (one.side.overlaps() ? 0 : one.side.step - one.side.span() - 1);
     length = std::min(length, static_cast<int>(std::bit_floor(static_cast<unsigned>(rest))));
-    return bytes > 4 || length * bytes < 4 ? 1 : length;
+    return bytes > 4 || length * bytes < 4 || offset == one.length() - 1 ? 1 : length;
   }
 
   void load(const Place& outer) {

@@ -20,6 +20,7 @@ void order_memory(tile::KernelOp kernel);
 void flatten_loops(tile::KernelOp kernel);
 void reload_slices(tile::KernelOp kernel);
 void share_gathers(tile::KernelOp kernel);
+void unroll_taps(tile::KernelOp kernel);
 /// Runs before the scheduling passes.
 void attach_plan(tile::KernelOp kernel, const Plan& plan);
 void fuse_products(tile::KernelOp kernel);
@@ -65,6 +66,7 @@ inline constexpr std::array preparing_passes{
 inline constexpr std::array refining_passes{
     Pass{"reload-slices", reload_slices},
     Pass{"share-gathers", share_gathers},
+    Pass{"unroll-taps", unroll_taps},
 };
 
 /// These carry out the plan.

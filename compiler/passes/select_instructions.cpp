@@ -59,12 +59,14 @@ void store_by_tma(tile::StoreOp store) {
 }
 
 /// The planner took each tile size for a multiple of 16. Where a smaller one moves a load's corner, threads
-/// copy it, and so they do rows without a swizzle that are too long for a box.
+/// copy it, and so they do a buffer without a swizzle that is too large for one box.
 void load_by_tma(tile::LoadOp load) {
   const TensorAccess access = TensorAccess::of(load);
   const StringAttr dense = access.dense_axis();
   const auto size = [&](StringAttr axis) { return size_of_axis(kernel_of(load), axis); };
-  if (is_read_plain(load) && size(dense) > largest_box) return load.setPath(tile::Path::threads, 0);
+  const auto is_long = [&](StringAttr axis) { return size(axis) > largest_box; };
+  if (is_read_plain(load) && llvm::any_of(axes_of(load.getType()), is_long))
+    return load.setPath(tile::Path::threads, 0);
   if (dense && fits_tma(load, dense)) return;
   const auto pages = dense && fits_pages(load, dense) ? Pages::of(access) : std::nullopt;
   const bool fits = pages && (!pages->is_cut || can_cut_rows(size(dense) * element_bytes(access.type())));

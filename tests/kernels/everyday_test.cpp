@@ -127,6 +127,30 @@ TEST_CASE("tensors that are dense along different axes give exact results under 
   });
 }
 
+TEST_CASE("fp32 products are exact whichever way their operands lie") {
+  check_cases(12, 400, [](std::size_t number) {
+    Dice dice(number);
+    Rig rig = rig_for(dice.among({Target::sm_80, Target::sm_90a, Target::sm_90a, Target::sm_120}), number);
+    const bool roles = rig.has_tma() && dice.one_in(2);
+    const bool shares = roles && rig.has_clusters() && dice.one_in(2);
+    const auto placement = [&] { return shares ? Placement{.dense = dice.below(2)} : dice.placement(2); };
+    const GemmCase problem{dice.size(80), dice.size(80), dice.size(64), fp32,
+                           fp32,          placement(),   placement(),   dice.placement(2)};
+    const std::string schedule =
+        fmt::format("tile={}x{} warps=4 specialize={} cluster={} swap={} repack=off",
+                    dice.among<const char*>({"32x32", "64x64", "16x96", "96x32"}),
+                    shares ? 16 : dice.among({4, 12, 16, 32}), roles ? "on" : "off",
+                    shares ? dice.among<const char*>({"2x1", "1x2"}) : "1x1", dice.one_in(4) ? "on" : "off");
+    return gemm_fault(rig, schedule, problem);
+  });
+  Rig rig(Target::sm_90a);
+  for (const char* schedule : {"tile=16x288x4 specialize=on", "tile=16x32x260 specialize=on"})
+    CHECK(gemm_fault(rig, schedule, {20, 300, 300, fp32, fp32, {.dense = 0}, {.dense = 1}}) == "");
+  const Guarded square = rig.output(fp32, {1024, 1024});
+  CHECK_THAT(plain_gemm().source(rig.target, square, square, square),
+             says("tma_load") && !says("copy_async"));
+}
+
 TEST_CASE("a transpose loads and stores whole vectors") {
   const Kernel transposed = jit([](In x, Out y) {
     for (auto [m, n] : tiles(y)) y(m, n) = x(n, m);

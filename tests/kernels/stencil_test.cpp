@@ -94,5 +94,76 @@ TEST_CASE("a thread loads each element of a stencil once, in aligned vectors") {
   CHECK(loads_of(pairs, x, rig.output(fp32, {8, 8, 128}), "tile=1x1x128 warps=1") == 2);
 }
 
+TEST_CASE("taps in loops share their loads too, under the keys that their loops took") {
+  const Kernel blur = jit([](In x, Out y) {
+    for (auto [m, n] : tiles(y)) {
+      Tile total = zeros({m, n}, fp32);
+      for (auto i : each(3))
+        for (auto j : each(3)) total += x(m + i - 1, n + j - 1) * (i * 3 + j);
+      y(m, n) = total;
+    }
+  });
+  Rig rig = rig_for(Target::sm_90a);
+  const Guarded x = rig.input(fp32, {9, 200});
+  const Guarded y = rig.output(fp32, {9, 200});
+  const auto expected = [host = x.download()](const Coordinates& at) {
+    double total = 0;
+    for (int tap = 0; tap < 9; ++tap) {
+      const std::int64_t row = at[0] + (tap / 3) - 1, column = at[1] + (tap % 3) - 1;
+      total += row >= 0 && row < 9 && column >= 0 && column < 200 ? host(row, column) * tap : 0;
+    }
+    return total;
+  };
+  for (const char* schedule : {"", "tile=4x128 warps=1", "stages=3 prefetch=2 keep=0 work=persistent"})
+    CHECK(fault_of([&] { blur.with(schedule)(x, y); }, y, expected) == "");
+  CHECK_THAT(blur.with("tile=4x128 warps=1").source(rig.target, x, y), says("_window[6][6]"));
+}
+
+struct Interleave {
+  std::vector<int> order;
+  int offset = 0;
+
+  void operator()(In x, Out y) const {
+    for (auto [m, n] : tiles(x))
+      for (const int i : order) y(m, (n * static_cast<int>(order.size())) + (i + offset)) = x(m, n) + (5 * i);
+  }
+};
+
+TEST_CASE("stores that fill each other's gaps write the same elements together") {
+  check_cases(16, 400, [](std::size_t number) {
+    Dice dice(number);
+    Rig rig = rig_for(dice.among({Target::sm_80, Target::sm_90a}), number);
+    const Interleave kernel{dice.among<std::vector<int>>({{0, 1}, {1, 0}, {2, 0, 1}, {0, 1, 2, 3}}),
+                            dice.among({0, 0, 0, 1, 8, -2})};
+    const auto step = std::ssize(kernel.order);
+    const Shape sizes{dice.size(16), dice.size(96)};
+    const Guarded x = rig.input(bf16, sizes, dice.placement(2));
+    const Guarded y =
+        rig.output(dice.among({bf16, fp16, fp32, int8, int32}),
+                   {sizes[0], std::max<std::int64_t>((sizes[1] * step) + dice.among({0, 0, -1, 11}), 1)},
+                   dice.one_in(4) ? dice.placement(2) : Placement());
+    const std::string schedule = dice.one_in(3)
+                                     ? ""
+                                     : fmt::format("tile={}x{} warps={}", dice.among({1, 4, 8}),
+                                                   dice.among({8, 20, 64, 256}), dice.among({1, 4}));
+    const auto launch = [&] {
+      y.upload([](const Coordinates&) { return 99; });
+      jit(kernel).with(schedule)(x, y);
+    };
+    const std::string fault = fault_of(launch, y, [&, host = x.download()](const Coordinates& at) {
+      const std::int64_t place = at[1] - kernel.offset;
+      return place < 0 || place >= sizes[1] * step
+                 ? 99
+                 : host(at[0], place / step) + static_cast<double>(5 * (place % step));
+    });
+    return fault.empty() ? fault : schedule + ": " + fault;
+  });
+  Rig rig(Target::sm_90a);
+  CHECK_THAT(jit(Interleave{{1, 0}})
+                 .with("tile=4x256 warps=4")
+                 .source(rig.target, rig.output(bf16, {8, 256}), rig.output(bf16, {8, 512})),
+             says("vector_of<bf16>"));
+}
+
 }  // namespace
 }  // namespace kiln::test
