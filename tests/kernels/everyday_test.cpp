@@ -181,7 +181,7 @@ TEST_CASE("an explanation names the limit, the work, and each line that misses a
   const Kernel strided = jit([](In x, Out y) {
     for (auto m : tiles(each(2))) {
       Tile total = 0.0;
-      for (auto n : loop(x.size(1))) total += sum(x(m, n * 2), n);
+      for (auto n : loop(x.size(1))) total += sum(x(m, n * 5), n);
       y(m, 0) = total;
     }
   });
