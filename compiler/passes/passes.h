@@ -21,6 +21,7 @@ void flatten_loops(tile::KernelOp kernel);
 void reload_slices(tile::KernelOp kernel);
 void share_gathers(tile::KernelOp kernel);
 void unroll_taps(tile::KernelOp kernel);
+void hoist_indices(tile::KernelOp kernel);
 /// Runs before the scheduling passes.
 void attach_plan(tile::KernelOp kernel, const Plan& plan);
 void fuse_products(tile::KernelOp kernel);
@@ -67,6 +68,7 @@ inline constexpr std::array refining_passes{
     Pass{"reload-slices", reload_slices},
     Pass{"share-gathers", share_gathers},
     Pass{"unroll-taps", unroll_taps},
+    Pass{"hoist-indices", hoist_indices},
 };
 
 /// These carry out the plan.

@@ -16,6 +16,13 @@ using Work = Schedule::Work;
 
 constexpr int deepest_ring = 16;
 
+/// Many of them want several CTAs on each SM.
+bool has_small_matrices(const Problem& problem, int side) {
+  if (problem.facts.mmas.size() != 1 || problem.facts.domain.size() <= 2) return false;
+  const MmaFacts& mma = problem.facts.mmas[0];
+  return std::max(problem.extents[mma.m], problem.extents[mma.n]) <= side && problem.extents[mma.k] <= 256;
+}
+
 }  // namespace
 
 // None, or all trips of the first pass, as far as they leave room for a second CTA.
@@ -56,11 +63,7 @@ std::vector<Mma> Menu::instructions() const {
     const auto by_threads = [&](const OperandFacts& operand) {
       return operand.transfer < 0 || !facts_.transfers[operand.transfer].box;
     };
-    // Many small matrices want several CTAs on each SM.
-    const bool is_small = facts_.mmas.size() == 1 &&
-                          std::max(problem_.extents[mma.m], problem_.extents[mma.n]) <= 64 &&
-                          problem_.extents[mma.k] <= 256;
-    return by_threads(mma.a) || by_threads(mma.b) || (is_small && facts_.domain.size() > 2);
+    return by_threads(mma.a) || by_threads(mma.b) || has_small_matrices(problem_, 64);
   };
   if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);
   return all;
@@ -74,6 +77,8 @@ std::vector<int> Menu::warps(Mma mma) const {
     return cluster_tiles(problem_, finest) >= problem_.sms;
   };
   if (facts_.mmas.empty() && (facts_.all_receive || !fills_sms())) return {4, 8, 16};
+  // A small matrix is too little for four warps to share.
+  if (mma == Mma::sync && has_small_matrices(problem_, 32)) return {4, 8, 2, 1};
   return mma == Mma::wgmma ? std::vector{4, 8, 12} : std::vector{4, 8};
 }
 

@@ -1,6 +1,6 @@
 // The tile of an `axis()` is lengthened where an MMA has no instruction for it, a sort has no network, or few
 // threads could share it evenly. The new lanes lie outside the domain, and are masked like those at the end
-// of a loop.
+// of a loop. A narrow axis, such as 3 channels, starts with 16 lanes, and loses those that nothing needs.
 #include <bit>
 
 #include "compiler/analysis/quotients.h"
@@ -42,6 +42,16 @@ int shareable_size(unsigned size) {
   return static_cast<int>(llvm::alignTo(size, std::bit_floor(size) / 4));
 }
 
+/// Whether tiles with this axis are only moved, computed element by element and reduced.
+bool takes_any_size(tile::KernelOp kernel, StringRef axis) {
+  const auto is_along = [&](Type type) { return has_axis(type, axis); };
+  return llvm::all_of(collect<Operation*>(kernel), [&](Operation* op) {
+    return isa<tile::LoadOp, tile::StoreOp, tile::MapOp, tile::RangeOp, tile::ReduceOp>(op) ||
+           isa<scf::SCFDialect>(op->getDialect()) ||
+           (llvm::none_of(op->getOperandTypes(), is_along) && llvm::none_of(op->getResultTypes(), is_along));
+  });
+}
+
 }  // namespace
 
 void Tracer::pad_axes() {
@@ -75,15 +85,17 @@ void Tracer::pad_axes() {
     const auto multiplies = [&](tile::MmaOp mma) {
       return has_axis(mma.getType(), axis.name) || mma.getK() == axis.name;
     };
-    if (axis.kind != tile::AxisKind::fixed || shareable_size(axis.size) == axis.size ||
-        llvm::any_of(mmas, multiplies))
-      continue;
+    if (axis.kind != tile::AxisKind::fixed || llvm::any_of(mmas, multiplies)) continue;
+    const auto extent = static_cast<int>(constant_of(axis.extent).value_or(axis.size));
+    const bool narrows = extent < axis.size && axis.size == 16 && takes_any_size(kernel_, axis.name);
+    const int size = narrows ? extent : shareable_size(axis.size);
+    if (size == axis.size) continue;
     if (!as_released_) {
       mlir::IRMapping mapping;
       as_released_ = llvm::cast<tile::KernelOp>(kernel_->clone(mapping));
       settle_axes(*as_released_, mapping);
     }
-    axis.size = shareable_size(axis.size);
+    axis.size = size;
   }
   settle_axes(kernel_, {});
 }

@@ -29,6 +29,19 @@ TEST_CASE("whole warps share a row of an awkward length, and its records still a
   }
 }
 
+TEST_CASE("a narrow axis has no idle lanes, and its records still apply") {
+  Rig rig = rig_for(Target::sm_90a);
+  for (const int length : {3, 6, 15}) {
+    const Guarded x = rig.output(fp32, {70, length});
+    const Guarded y = rig.output(fp32, {70, length});
+    x.upload([](const Coordinates& at) { return -1 - at[0] - at[1]; });
+    const Kernel kernel = jit(centred);
+    CHECK(fault_of([&] { kernel(x, y); }, y, [](const Coordinates& at) { return -at[1]; }) == "");
+    CHECK_THAT(kernel.ir("canonicalize", rig.target, x, y), says(fmt::format("\"d\" fixed {}>", length)));
+    if (length == 3) CHECK(kernel.fingerprint(x, y) == "7ad68e60a86041c1");
+  }
+}
+
 TEST_CASE("a tensor that is also indexed at a shift may differ from its loop in size") {
   Rig rig = rig_for(Target::sm_90a);
   const Guarded x = rig.input(bf16, {5, 80});
