@@ -192,8 +192,8 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
   const bool busy = plan.splits_loop() || (plan.mma == Schedule::Mma::tcgen05 && facts.mmas.size() > 1);
   footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan), busy);
-  // Without an MMA, a tile that spills is merely slow.
-  footprint.held_limit = facts.mmas.empty() ? static_cast<int>(256 / copies_of(problem, plan, largest))
+  footprint.copies = copies_of(problem, plan, largest);
+  footprint.held_limit = facts.mmas.empty() ? static_cast<int>(most_elements / footprint.copies)
                                             : register_limit(problem, plan, false, plan.splits_loop()) - 24;
 }
 

@@ -7,6 +7,9 @@
 
 namespace kiln::compiler {
 
+/// Of one tile in one thread. Without an MMA, a tile that spills is merely slow.
+inline constexpr int most_elements = 256;
+
 struct Footprint {
   double fixed_bytes = 0;
   double stage_bytes = 0;
@@ -16,6 +19,7 @@ struct Footprint {
   int tensor_columns = 0;
   int held_registers = 0;    ///< Per computing thread: accumulators, or the largest tile.
   int held_limit = 0;        ///< Past this, no code is worth compiling.
+  double copies = 1;         ///< How many threads hold each element of the largest tile.
   int wanted_registers = 0;  ///< For all tiles that live at once, and what it takes to compute them.
   int register_limit = 0;
 

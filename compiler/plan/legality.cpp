@@ -303,6 +303,14 @@ class Checker {
     const int room = footprint.held_limit;
     if (footprint.held_registers > room) {
       return object(Rule::registers, static_cast<double>(footprint.held_registers) / std::max(room, 1), [&] {
+        if (footprint.copies > 1) {
+          return fmt::format(
+              "{} divides evenly among only {:.0f} of the {} threads of warps={}, which leaves each of them "
+              "more than "
+              "{} values; use a smaller tile, or powers of two for both",
+              tile(), warp_size * plan_.warps / footprint.copies, warp_size * plan_.warps, plan_.warps,
+              most_elements);
+        }
         return fmt::format(
             "{} warps={} holds {} values in each thread, but its registers have room for {}; use a "
             "smaller tile",

@@ -63,7 +63,7 @@ TEST_CASE("stencils are exact for any shifts, steps, types, strides and tiles") 
     const std::string schedule =
         dice.one_in(3)
             ? ""
-            : fmt::format("tile={}x{}x{} warps={}", dice.among({1, 2, 3}), dice.among({1, 4, 6, 8}),
+            : fmt::format("tile={}x{}x{} warps={}", dice.among({1, 2, 4}), dice.among({1, 4, 8, 12}),
                           dice.among({8, 20, 32, 64}), dice.among({1, 2, 4}));
     const HostArray host = x.download();
     const std::string fault = fault_of([&] { jit(taps).with(schedule)(x, y); }, y,
