@@ -81,7 +81,9 @@ class Tally {
     if (only_sync && product.kind == MmaKind::sync)
       demand.tensor += count * (fragment_refill + (fragment_share * rows_read * row_bytes / shared_rate));
     demand.stall += count * step;
-    if (product.left.transfer < 0 && grid.columns > 1) demand.shared += count * column_exchange;
+    // tcgen05 takes its operands from shared memory in any case, so only a reduction has more to exchange.
+    const bool exchanges = product.kind != MmaKind::tcgen05 || !facts_.reductions.empty();
+    if (product.left.transfer < 0 && grid.columns > 1 && exchanges) demand.shared += count * column_exchange;
     for (const auto& [offset, rows] :
          {std::pair(product.own.left_offset, m), {product.own.right_offset, n}}) {
       if (offset < 0) continue;

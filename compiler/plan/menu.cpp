@@ -86,6 +86,9 @@ std::vector<bool> Menu::roles(Mma mma) const {
   const Chip& chip = problem_.chip;
   if (facts_.mmas.empty() || !chip.has(Feature::tma) || !can_specialize(facts_, mma)) return {false};
   if (thorough_ || (!chip.has(Feature::wgmma) && !chip.has(Feature::tcgen05))) return {true, false};
+  // tcgen05 runs beside its warps anyway, and many results may need the registers of those that would serve
+  // them.
+  if (mma == Mma::tcgen05 && facts_.mmas.size() > 2) return {true, false};
   // The instructions with which threads copy are taken from those that multiply fp32.
   const auto is_by_tma = [&](const OperandFacts& one) {
     return one.transfer >= 0 && facts_.transfers[one.transfer].box;

@@ -159,5 +159,22 @@ TEST_CASE("one function of the scores gives the same rows in attention, prefill 
             .first_wrong == "");
 }
 
+TEST_CASE("attention's backward pass has each target's best instruction and no spill") {
+  for (const auto& [target, instruction] : {std::pair(Target::sm_110a, "tcgen05.mma"),
+                                            {Target::sm_80, "mma.sync"},
+                                            {Target::sm_100a, "tcgen05.mma"},
+                                            {Target::sm_90a, "wgmma"}}) {
+    const Rig rig(make_simulator({.device = typical_device(target)}));
+    const Array heads(bf16, {1, 16, 2048, 128}, rig.device), lse(fp32, {1, 16, 2048}, rig.device);
+    const auto like = [&](const Array& other) { return Array(bf16, other.tensor().shape(), rig.device); };
+    const Compiled backward =
+        stock("attention_backward", "causal=on")
+            .compile(target, heads, heads, heads, heads, lse, heads, like(heads), like(heads), like(heads));
+    CHECK(backward.faults == "");
+    CHECK(backward.binary.ptx.find(instruction) != std::string::npos);
+    if (!sweeps_whole()) break;
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test
