@@ -276,10 +276,12 @@ class Survey {
     const tile::ViewType view = TensorAccess::of(stencil.taps[0].load).type();
     for (const auto& [dimension, side] : llvm::enumerate(stencil.sides)) {
       if (!side.axis) continue;
-      first.sides.push_back({index_of(side.axis), side.step, side.span()});
-      if (std::cmp_equal(dimension, view.getDense())) first.dense = index_of(side.axis);
+      first.sides.push_back({index_of(side.axis), side.step, side.span(), side.share});
+      if (std::cmp_not_equal(dimension, view.getDense())) continue;
+      first.dense = index_of(side.axis);
+      // A tile that is long enough starts a quotient at a whole vector too.
+      first.alignment = side.share > 1 && side.divisor >= 16 ? view.getAlignment() : stencil.row_alignment();
     }
-    first.alignment = stencil.row_alignment();
     std::ranges::sort(first.sides, {},
                       [&](const SideFacts& side) { return std::pair(side.axis == first.dense, side.axis); });
   }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/quotients.h"
 #include "compiler/analysis/scalars.h"
 
 namespace kiln::compiler {
@@ -15,17 +16,24 @@ constexpr int deepest = 10;
 }  // namespace
 
 Linear::Linear(Value index) {
+  if (const auto quotient = quotient_of(index); quotient && quotient->divisor > 1) {
+    axis = quotient->axis;
+    step = terms_[quotient->start] = 1;
+    share = quotient->divisor;
+    is_known_ = known_not_negative(quotient->start);
+    return;
+  }
   is_known_ = element_of(index.getType()).isInteger(32) && add(index, 1, 0) && std::abs(constant) < largest &&
               (!axis || (step > 0 && step <= longest_step));
 }
 
 bool Linear::is_parallel_to(const Linear& other) const {
-  return axis == other.axis && step == other.step && terms_ == other.terms_ &&
+  return axis == other.axis && step == other.step && share == other.share && terms_ == other.terms_ &&
          (axis || constant == other.constant);
 }
 
 bool Linear::is_shifted_by(Value scalar) const {
-  return is_known_ && axis && std::abs(terms_.lookup(scalar)) == 1;
+  return is_known_ && axis && share == 1 && std::abs(terms_.lookup(scalar)) == 1;
 }
 
 int Linear::divisor() const {

@@ -1,4 +1,5 @@
-// An index as `step * coordinate + constant + the sum of factor * scalar`.
+// An index as `step * coordinate + constant + the sum of factor * scalar`, or as `(coordinate + scalar) /
+// share`.
 #pragma once
 
 #include "compiler/dialect/queries.h"
@@ -21,6 +22,7 @@ class Linear {
   StringAttr axis;
   std::int64_t step = 0;
   std::int64_t constant = 0;
+  int share = 1;
 
  private:
   bool add(Value value, std::int64_t factor, int depth);

@@ -80,10 +80,11 @@ std::string obstacle_of(Operation* op) {
 
 std::vector<std::string> obstacles_in(tile::KernelOp kernel) {
   std::vector<std::string> obstacles;
-  // A window has vectors wherever its tensor and its tile's start allow them.
+  // A window has vectors wherever its tensor and its tile's start allow them. A group's scale needs none.
   llvm::DenseSet<Operation*> in_vectors;
   for (const Stencil& stencil : stencils_in(kernel)) {
-    if (stencil.row_alignment() < widest) continue;
+    const auto is_shared = [](const Stencil::Side& side) { return side.share >= widest; };
+    if (stencil.row_alignment() < widest && llvm::none_of(stencil.sides, is_shared)) continue;
     for (const Stencil::Tap& tap : stencil.taps) in_vectors.insert(tap.load);
   }
   for (const Interleaving& group : interleavings_in(kernel))

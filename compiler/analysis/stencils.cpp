@@ -49,7 +49,9 @@ bool joins(Stencil& stencil, const Indices& first, tile::LoadOp load, const Indi
 }
 
 bool gains_nothing(const Stencil& stencil) {
-  if (stencil.taps.size() > 1) return false;
+  if (stencil.taps.size() > 1 ||
+      llvm::any_of(stencil.sides, [](const Stencil::Side& side) { return side.share > 1; }))
+    return false;
   const TensorAccess access = TensorAccess::of(stencil.taps[0].load);
   return stencil.row_alignment() < 16 || access.row_alignment() == 16;
 }
@@ -60,23 +62,26 @@ int Stencil::row_alignment() const {
   const tile::ViewType view = TensorAccess::of(taps[0].load).type();
   const int bytes = element_bytes(view);
   if (view.getDense() < 0 || !sides[view.getDense()].axis) return bytes;
-  return std::max(bytes, std::min(view.getAlignment(), sides[view.getDense()].divisor * bytes));
+  const Side& dense = sides[view.getDense()];
+  return std::max(bytes, std::min(view.getAlignment(), dense.divisor / dense.share * bytes));
 }
 
 std::vector<Stencil> stencils_in(tile::KernelOp kernel) {
   std::vector<Stencil> all;
+  const bool multiplies = !collect<tile::MmaOp>(kernel).empty();
   // For each tensor in each block, its stencils so far with their first indices.
   llvm::DenseMap<std::pair<Value, Block*>, std::vector<std::pair<std::size_t, Indices>>> open;
   for (auto load : collect<tile::LoadOp>(kernel)) {
     Indices own = indices_of(load);
-    if (own.empty()) continue;
+    if (own.empty() || (multiplies && llvm::any_of(own, [](const Linear& index) { return index.share > 1; })))
+      continue;
     auto& others = open[{load.getView(), load->getBlock()}];
     const auto takes = [&](const auto& other) { return joins(all[other.first], other.second, load, own); };
     if (llvm::any_of(others, takes)) continue;
     Stencil& stencil = all.emplace_back();
     for (const Linear& index : own) {
       stencil.sides.push_back({index.axis, static_cast<int>(index.step), 0, 0,
-                               static_cast<int>(index.constant), index.divisor()});
+                               static_cast<int>(index.constant), index.divisor(), index.share});
     }
     stencil.taps.push_back({load, SmallVector<int>(own.size())});
     others.emplace_back(all.size() - 1, std::move(own));

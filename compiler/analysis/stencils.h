@@ -15,6 +15,7 @@ struct Stencil {
     int most = 0;
     int offset = 0;   ///< The constant in the first tap's index.
     int divisor = 1;  ///< A power of two that divides the rest of that index, at the start of a tile.
+    int share = 1;    ///< By which the index is then divided, so that as many neighbours share an element.
 
     [[nodiscard]] int span() const { return most - least; }
     /// Whether neighbours along the axis read some of the same elements.
@@ -34,7 +35,7 @@ struct Stencil {
 };
 
 /// A lone load counts if it is shifted or strided along its tensor's dense dimension, since only its window
-/// then has vectors.
+/// then has vectors, or if neighbours share its elements. Beside an MMA, those go through `narrow-loads`.
 std::vector<Stencil> stencils_in(tile::KernelOp kernel);
 
 }  // namespace kiln::compiler

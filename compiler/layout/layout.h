@@ -5,6 +5,7 @@
 // Threads that differ only in a part of their index that no digit reads hold copies.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -118,14 +119,21 @@ int shared_vector(int elements, int threads, int vector);
 /// `vector` neighbours along it.
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector);
 
-/// The same for a stencil of that many `taps`. What a thread holds along the `shifted` axes lies side by
-/// side, so that its taps share elements. Unless the last axis is one of those, many taps get shorter
+/// How many neighbours a thread holds to fill a vector of that many `elements`, if their index rises by
+/// `step` or `share` of them have one.
+inline int window_vector(int elements, int step, int share) {
+  constexpr int longest = 32;
+  return std::clamp(elements * std::min(share, longest) / (step % 2 == 0 ? step : 1), 1, longest);
+}
+
+/// As `blocked_layout`, for a stencil of that many `taps`. What a thread holds along the `shifted` axes lies
+/// side by side, so that its taps share elements. Unless the last axis is one of those, many taps get shorter
 /// vectors, which leave it registers for a larger block.
 Layout stencil_layout(const std::vector<AxisSize>& shape, int threads, int vector, int element_bytes,
                       const std::vector<std::string>& shifted, int taps);
 
-/// The same where other accesses are contiguous along the last axis but one. A thread then holds a block,
-/// with up to `crossing` neighbours along that axis too.
+/// As `blocked_layout`, where other accesses are contiguous along the last axis but one. A thread then holds
+/// a block, with up to `crossing` neighbours along that axis too.
 Layout crossed_layout(std::vector<AxisSize> shape, int threads, int vector, int crossing);
 
 }  // namespace kiln::compiler

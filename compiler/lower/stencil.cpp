@@ -35,7 +35,7 @@ struct Stretches {
   int count = 1;
 
   [[nodiscard]] std::string axis() const { return side.axis.str(); }
-  [[nodiscard]] int length() const { return (side.step * (run - 1)) + side.span() + 1; }
+  [[nodiscard]] int length() const { return (side.step * (run - 1) / side.share) + side.span() + 1; }
 };
 
 class Window {
@@ -49,7 +49,10 @@ class Window {
     for (const auto& [dimension, side] : llvm::enumerate(stencil.sides)) {
       if (!side.axis) continue;
       const AxisLayout& own = layout.at(side.axis.strref());
-      dimensions_.push_back({dimension, side, own.vector(), own.registers() / own.vector()});
+      // A run starts with the first neighbour of an element, or lies within those of one.
+      const int sharers = std::gcd(std::gcd(own.vector(), side.share), side.divisor);
+      const int run = sharers == side.share ? own.vector() : sharers;
+      dimensions_.push_back({dimension, side, run, own.registers() / run});
     }
     std::ranges::stable_partition(dimensions_, [&](const Stretches& one) { return !is_dense(one); });
     SmallVector<std::int64_t> shape;
@@ -66,7 +69,8 @@ class Window {
       for (const Stretches& one : dimensions_) {
         const Int& i = at.at(one.axis());
         const Int within =
-            one.count == 1 ? i * one.side.step : (i / one.run * one.length()) + (i % one.run * one.side.step);
+            one.count == 1 ? i * one.side.step / one.side.share
+                           : (i / one.run * one.length()) + (i % one.run * one.side.step / one.side.share);
         indices.push_back(within + (tap.shifts[one.dimension] - one.side.least));
       }
       t_.set(array, position(type, at), t_.get(array_, indices));
@@ -89,7 +93,7 @@ class Window {
   /// The elements of the longest aligned vector that starts at `offset` of a stretch.
   [[nodiscard]] int vector_at(const Stretches& one, int offset) const {
     const int bytes = element_bytes(access_.type());
-    int length = std::gcd(std::gcd(alignment_ / bytes, one.side.step * one.run),
+    int length = std::gcd(std::gcd(alignment_ / bytes, std::max(one.side.step * one.run / one.side.share, 1)),
                           one.side.offset + one.side.least + offset);
     // The gap after a strided stretch's last element may be read along.
     const int rest = one.length() - offset + (one.side.overlaps() ? 0 : one.side.step - one.side.span() - 1);

@@ -89,14 +89,23 @@ class Assigner {
     return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
   }
 
-  /// For an access that has the axes of a stencil whose taps overlap.
+  /// For an access that has vectors only in its window, or has the axes of a stencil whose taps overlap.
   [[nodiscard]] std::optional<Layout> for_stencil(const TensorAccess& access) const {
     for (const Stencil& stencil : stencils_) {
       std::vector<std::string> shifted;
       for (const Stencil::Side& side : stencil.sides)
         if (side.overlaps()) shifted.push_back(side.axis.str());
       const TensorAccess own = TensorAccess::of(stencil.taps[0].load);
-      if (shifted.empty() || !access.dense_axis() || axes_of(own.shape) != axes_of(access.shape)) continue;
+      if (axes_of(own.shape) != axes_of(access.shape)) continue;
+      if (!access.dense_axis() && own.view == access.view && own.type().getDense() >= 0) {
+        const Stencil::Side& dense = stencil.sides[own.type().getDense()];
+        if (!dense.axis) continue;
+        const int vector =
+            window_vector(stencil.row_alignment() / element_bytes(own.type()), dense.step, dense.share);
+        return stencil_layout(shape_of(access.shape, dense.axis), warps_ * warp_size, vector,
+                              element_bytes(own.type()), shifted, static_cast<int>(stencil.taps.size()));
+      }
+      if (shifted.empty() || !access.dense_axis()) continue;
       return stencil_layout(shape_of(access.shape, access.dense_axis()), warps_ * warp_size,
                             access.row_alignment() / element_bytes(access.type()), element_bytes(own.type()),
                             shifted, static_cast<int>(stencil.taps.size()));

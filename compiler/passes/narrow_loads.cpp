@@ -9,6 +9,7 @@
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/stencils.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
 
@@ -150,6 +151,24 @@ class Narrower {
   SmallVector<Value> indices_{load_.getIndices()};
 };
 
+/// A window needs to know that a quotient starts at no negative number, which the arithmetic of
+/// `distribute-work` would hide.
+void keep_signs(tile::KernelOp kernel) {
+  for (const Stencil& stencil : stencils_in(kernel)) {
+    for (const Stencil::Tap& tap : stencil.taps) {
+      for (const auto [side, index] : llvm::zip(stencil.sides, tile::LoadOp(tap.load).getIndices())) {
+        if (side.share == 1) continue;
+        OpOperand& dividend = index.getDefiningOp()->getOpOperand(0);
+        const Value start = start_of(dividend.get());
+        if (start.getDefiningOp<arith::MaxSIOp>()) continue;
+        Builder builder(index.getLoc(), dividend.getOwner());
+        dividend.set(tile::RangeOp::create(builder, dividend.get().getType(),
+                                           arith::MaxSIOp::create(builder, start, Int(0).value(builder))));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void narrow_loads(tile::KernelOp kernel) {
@@ -158,6 +177,7 @@ void narrow_loads(tile::KernelOp kernel) {
     if (is_scales(load)) narrower.narrow_scales();
     if (!load.isFetched() || !narrower.fetch()) narrower.drop_uniform_axes();
   }
+  keep_signs(kernel);
   canonicalize(kernel);
 }
 

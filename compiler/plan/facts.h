@@ -41,7 +41,8 @@ struct PageFacts {
 struct SideFacts {
   int axis = 0;
   int step = 1;
-  int span = 0;  ///< From its first tap to its last.
+  int span = 0;   ///< From its first tap to its last.
+  int share = 1;  ///< How many neighbours have one element.
 };
 
 struct TransferFacts : Occurrence {

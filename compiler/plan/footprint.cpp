@@ -168,7 +168,7 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   // A stencil's taps are parts of its window, whose elements stay converted between their uses.
   for (const TransferFacts& transfer : facts.transfers) {
     if (transfer.sides.empty()) continue;
-    const double taps = transfer.taps * plan.elements(transfer) * transfer.element_bytes / 4;
+    const double taps = transfer.taps * plan.elements(transfer.axes) * transfer.element_bytes / 4;
     live = std::max(live - taps, 0.0) +
            (window_size(problem, plan, transfer).held * std::max(transfer.element_bytes, 3) / 4);
   }
@@ -231,7 +231,7 @@ double copies_of(const Problem& problem, const Plan& plan, double elements) {
 }
 
 WindowSize window_size(const Problem& problem, const Plan& plan, const TransferFacts& stencil) {
-  const double elements = plan.elements(stencil);
+  const double elements = plan.elements(stencil.axes);
   if (elements > INT32_MAX) return {elements, elements};
   std::vector<AxisSize> shape;
   std::vector<std::string> shifted;
@@ -239,15 +239,19 @@ WindowSize window_size(const Problem& problem, const Plan& plan, const TransferF
     shape.push_back({problem.facts.axes[side.axis].name, plan.sizes[side.axis]});
     if (side.span >= side.step) shifted.push_back(shape.back().axis);
   }
+  const SideFacts& last = stencil.sides.back();
+  const int vector = last.axis != stencil.dense ? 1
+                     : last.step > 1
+                         ? stencil.alignment / stencil.element_bytes
+                         : window_vector(stencil.alignment / stencil.element_bytes, 1, last.share);
   const Layout layout =
-      stencil_layout(shape, warp_size * plan.warps, stencil.alignment / stencil.element_bytes,
-                     stencil.element_bytes, shifted, stencil.taps);
+      stencil_layout(shape, warp_size * plan.warps, vector, stencil.element_bytes, shifted, stencil.taps);
   WindowSize size{elements, 1};
   for (std::size_t i = 0; i < shape.size(); ++i) {
     const SideFacts& side = stencil.sides[i];
     const int width = side.axis == stencil.dense ? std::max(side.span + 1, side.step) : side.span + 1;
     const auto reach = [&](int run) {
-      return static_cast<double>((std::min(side.step, width) * (run - 1)) + width);
+      return static_cast<double>((std::min(side.step, width) * (run - 1) / side.share) + width);
     };
     size.held *= reach(layout.axes()[i].vector()) / layout.axes()[i].vector();
     size.distinct *= reach(shape[i].size);

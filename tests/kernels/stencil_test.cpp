@@ -119,6 +119,62 @@ TEST_CASE("taps in loops share their loads too, under the keys that their loops 
   CHECK_THAT(blur.with("tile=4x128 warps=1").source(rig.target, x, y), says("_window[6][6]"));
 }
 
+TEST_CASE("neighbours that share an element load it once") {
+  check_cases(16, 400, [](std::size_t number) {
+    Dice dice(number);
+    Rig rig = rig_for(dice.among({Target::sm_80, Target::sm_90a}), number);
+    const int down = dice.among({1, 1, 2, 16}), across = dice.among({2, 2, 4, 64}),
+              shift = dice.among({0, 0, 0, 1, 16, -3});
+    const bool sums = dice.one_in(2);
+    const Kernel kernel = jit([=](In x, Out y, Scalar columns) {
+      const auto at = [&](const Axis& m, const Axis& n) { return x(m / down, (n + shift) / across); };
+      if (!sums) {
+        for (auto [m, n] : tiles(y)) y(m, n) = at(m, n);
+        return;
+      }
+      for (auto m : tiles(y.size(0))) {
+        Tile total = zeros({m}, fp32);
+        for (auto n : reduction(columns)) total += sum(at(m, n) * (n % 5), n);
+        y(m, 0) = total;
+      }
+    });
+    const int rows = dice.size(40), columns = dice.size(600);
+    const Shape sizes{((rows - 1) / down) + 1, (columns / across) + 1};
+    const Guarded x = rig.input(dice.among({bf16, fp32, int8}), sizes, dice.placement(2));
+    const Guarded y = rig.output(fp32, {rows, sums ? 1 : columns});
+    const auto element = [&, host = x.download()](std::int64_t m, std::int64_t n) {
+      const std::int64_t column = (n + shift) / across;
+      return column >= 0 && column < sizes[1] ? host(m / down, column) : 0;
+    };
+    const auto expected = [&](const Coordinates& at) {
+      double total = 0;
+      for (int n = 0; n < columns; ++n) total += element(at[0], n) * (n % 5);
+      return sums ? total : element(at[0], at[1]);
+    };
+    const std::string schedule = dice.one_in(3)
+                                     ? ""
+                                     : fmt::format("tile={}x{} warps={}", dice.among({1, 4, 8}),
+                                                   dice.among({6, 24, 64, 1024}), dice.among({1, 4}));
+    const std::string fault = fault_of([&] { kernel.with(schedule)(x, y, columns); }, y, expected);
+    return fault.empty() ? fault : schedule + ": " + fault;
+  });
+  const Kernel packed = jit([](In w, Out y) {
+    for (auto n : tiles(y.size(0))) {
+      Tile total = zeros({n}, int32);
+      for (auto k : reduction(w.size(1) * 2)) total += sum(unpack(w(n, k / 2), k, Field::uint4), k);
+      y(n) = total;
+    }
+  });
+  Rig rig(Target::sm_90a);
+  const Kernel doubled = jit([](In x, Out y) {
+    for (auto [m, n] : tiles(y)) y(m, n) = x(m, n / 2);
+  });
+  CHECK_THAT(doubled.source(rig.target, rig.output(bf16, {512, 2048}), rig.output(bf16, {512, 4096})),
+             says("load_words2<4>"));
+  CHECK_THAT(packed.source(rig.target, rig.output(uint8, {4096, 1024}), rig.output(int32, {4096})),
+             says("load_words4<16>"));
+}
+
 struct Interleave {
   std::vector<int> order;
   int offset = 0;
