@@ -33,7 +33,7 @@ struct Weights {
 struct Step {
   int heads = 0;
   double eps = 0;
-  /// For one or two rows of bf16, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
+  /// For one or two rows, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
   bool by_sums = false;
 
   [[nodiscard]] Tile add_product(const Tile& acc, const Tile& x, const Tile& w, const Axis& k) const {
