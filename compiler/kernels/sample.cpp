@@ -71,7 +71,7 @@ void draw_tokens(In given, Out token, const Tile& temperature, const Tile& top_k
       const Tile at = order(row, n / width) * width + n % width;
       return rank_of(logits(row, at), at);
     });
-    // The logits above `bar` take part, and those equal to it up to the token `last`.
+    // In those blocks, the logits above `bar` take part, and those equal to it up to the token `last`.
     auto [bar, last] = logit_and_token(max(rank, rank_of(-infinity, length - 1)));
     const Tile top = max(peak, block), scale = std::numbers::log2e / temperature;
     const auto weight = [&](const Tile& at) {
@@ -90,9 +90,10 @@ void draw_tokens(In given, Out token, const Tile& temperature, const Tile& top_k
                    is_open = above > 0 && above >= share;
                    when(is_open, [&] {
                      const Tile column = pick(lanes, lane, random_uniform(seed, row, draws, 0, lane));
-                     const Tile chances = weight(block * width + column);
+                     const Tile ats = order(row, block) * width + column;
+                     const Tile chances = where(block < live, weight(ats), 0);
                      drawn =
-                         pick(chances, block, random_uniform(seed, row, draws, 1, block)) * width + column;
+                         slice(ats, block, pick(chances, block, random_uniform(seed, row, draws, 1, block)));
                      bar = cast(logits(row, drawn), fp32);
                      last = drawn - 1;
                      live = min(live, sum(peak >= bar, block));

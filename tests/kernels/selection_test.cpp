@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "tests/kernels/drawn.h"
 
@@ -161,17 +162,27 @@ TEST_CASE("sample draws each token that top_k and top_p leave as often as it sho
   CHECK(counts(3, 0, 0, 1) == std::map<int, int>{{258, 3}});
 }
 
+TEST_CASE("sample draws no near miss from a block that has none of the top_k") {
+  // Tokens 1 and 33 are the top two. 65 stands in their column, and has the same leading bits.
+  const Array row(fp32, {96}), tokens(int32, {24});
+  row.upload([](const Coordinates& at) { return at[0] % 32 != 1 ? 0 : at[0] == 65 ? 12.25 : 12.5; });
+  stock("sample", "dtype=fp32 top_k=2").with("warps=1")(row.broadcast(0, 24), tokens);
+  const std::vector<double> drawn = tokens.download().values();
+  CHECK(std::set(drawn.begin(), drawn.end()) == std::set<double>{1, 33});
+}
+
 TEST_CASE("sample keeps to its top_k and top_p where many logits are equal") {
   check_cases(4, 100, [](std::size_t number) {
     return fault_in_case(number, [](Dice& dice) {
       const Rig rig = drawn_rig(dice);
-      const Guarded logits = rig.output(bf16, {2, dice.size(dice.among({40, 3000}))}, dice.placement(2));
+      const int rows = sweeps_whole() ? 24 : 4;
+      const Guarded logits = rig.output(bf16, {rows, dice.size(dice.among({40, 3000}))}, dice.placement(2));
       const int spread = dice.among({1, 5, 200});
       logits.upload(
           [&](const Coordinates&) { return dice.one_in(9) ? -infinity : dice.below(spread) / 16.0; });
       const std::string options = fmt::format("top_k={} top_p={} seed={}", dice.among({0, 1, 3, 50, 5000}),
                                               dice.among({0.01, 0.5, 1.0}), dice.below(1000));
-      return stock("sample", options).check(logits, rig.output(int32, {2})).first_wrong;
+      return stock("sample", options).check(logits, rig.output(int32, {rows})).first_wrong;
     });
   });
 }
