@@ -157,11 +157,14 @@ StringRef contiguous_axis(Value operand, StringRef mn, StringRef k) {
 
 bool is_read_plain(tile::LoadOp load) {
   const StringAttr dense = TensorAccess::of(load).dense_axis();
-  return dense && dtype_of(load.getType()) == fp32 && llvm::any_of(load->getUses(), [&](OpOperand& use) {
-           auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
-           return mma && use.getOperandNumber() < 2 &&
-                  dense == (use.getOperandNumber() == 0 ? mma.getMAttr() : mma.getNAttr());
-         });
+  bool is_operand = false;
+  for (OpOperand& use : load->getUses()) {
+    auto mma = dyn_cast<tile::MmaOp>(use.getOwner());
+    if (!mma || use.getOperandNumber() > 1) continue;
+    if (dense != (use.getOperandNumber() == 0 ? mma.getMAttr() : mma.getNAttr())) return false;
+    is_operand = true;
+  }
+  return is_operand && dtype_of(load.getType()) == fp32;
 }
 
 bool is_shiftable(Value operand, StringRef k) {

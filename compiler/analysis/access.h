@@ -74,8 +74,8 @@ inline bool is_turned(OpOperand& operand) {
 /// CUDA cores read fp32 as it lies.
 StringRef contiguous_axis(Value operand, StringRef mn, StringRef k);
 
-/// Whether the CUDA cores multiply it, and it is dense across k. Their lanes read along its rows, so its
-/// buffer has no swizzle.
+/// Whether the CUDA cores multiply it, and it is dense across the k of each product. Their lanes read along
+/// its rows, so its buffer has no swizzle.
 bool is_read_plain(tile::LoadOp load);
 
 /// Whether an MMA's operand has rows along `k` so badly aligned that, as the left one, it is best brought

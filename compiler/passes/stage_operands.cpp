@@ -115,8 +115,7 @@ class Stager {
     const auto size = [&](StringRef axis) {
       return size_of_axis(kernel_, axis) / (halved && axis == mn ? 2 : 1);
     };
-    // Lanes read such a buffer along its rows, which needs no swizzle.
-    const bool is_plain = mma.getInstruction() == tile::Instruction::fma && columns == mn;
+    const bool is_plain = staged.load && is_read_plain(staged.load);
     mlir::Builder builder(kernel_.getContext());
     staged.buffer = sched::BufferType::get(
         kernel_.getContext(), sched::Space::shared, builder.getStringAttr(rows), size(rows),

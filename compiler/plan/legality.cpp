@@ -272,13 +272,13 @@ class Checker {
     for (const TransferFacts& transfer : facts_.transfers) {
       if (transfer.contiguous < 0 || !transfer.box || !goes_by_tma(problem_.chip, plan_, transfer)) continue;
       // Threads copy an fp32 operand that is dense across k, if it is too large.
-      const auto is_read_plain = [&](const MmaFacts& mma) {
+      const auto swizzles = [&](const MmaFacts& mma) {
         const auto is_own = [&](const OperandFacts& one) {
           return one.transfer == &transfer - facts_.transfers.data();
         };
-        return mma.a.dtype == fp32 && transfer.contiguous != mma.k && (is_own(mma.a) || is_own(mma.b));
+        return (mma.a.dtype != fp32 || transfer.dense == mma.k) && (is_own(mma.a) || is_own(mma.b));
       };
-      if (std::ranges::any_of(facts_.mmas, is_read_plain)) continue;
+      if (!transfer.scales && std::ranges::none_of(facts_.mmas, swizzles)) continue;
       for (const int axis : transfer.axes) {
         if (axis == transfer.contiguous || plan_.sizes[axis] <= largest_box) continue;
         return object(Rule::shape, 0, [&] {

@@ -35,7 +35,7 @@ class Network {
                                   Target::sm_100a, Target::sm_120}),
                      dice_.below(3))),
         sizes_{dice_.size(200), dice_.size(200), dice_.among({16, 32, 64, 128}), dice_.among({16, 48, 64})},
-        dtype_(dice_.among({bf16, bf16, fp16, tf32})),
+        dtype_(dice_.among({bf16, number % 2 == 0 ? bf16 : fp32, fp16, tf32})),
         story_(fmt::format("case {} on {}, {} {}", number, name_of(rig_.target), fmt::join(sizes_, "x"),
                            name_of(dtype_))) {
     add_input(outer, first_fixed);
