@@ -291,7 +291,8 @@ class Survey {
       transfer.divisors.push_back(divisor_along(load, axis));
     const tile::ViewType view = load.getView().getType();
     const auto dense = view.getDense() < 0 ? std::nullopt : quotient_of(load.getIndices()[view.getDense()]);
-    transfer.scales = dense && is_scales(load);
+    transfer.scales = is_scales(load);
+    if (transfer.scales && !transfer.axes.empty()) transfer.contiguous = transfer.axes.back();
     transfer.fetchable = is_fetchable(load);
     if (!dense || (!transfer.scales && !transfer.fetchable)) return;
     transfer.beside_mma = is_beside_mma(load);

@@ -310,6 +310,17 @@ TEST_CASE("NaN among the scales past the loop's end has no effect") {
   CHECK(scaled_fault(rig, kernel, 32, 150, 3) == "");
 }
 
+TEST_CASE("the plan has room for scales that are dense along no dimension") {
+  const Rig rig(sm_100a);
+  const Guarded bytes = rig.output(uint8, {256, 2048}), scales = rig.output(e4m3, {256, 256}, {.step = 2});
+  const Kernel kernel = scaled("nvfp4").with("tile=128x128x64 store=direct");
+  const Guarded c = rig.output(fp32, {256, 256});
+  const auto listed = kernel.candidates(bytes, bytes.transposed(), scales, scales.transposed(), c);
+  CHECK(std::ranges::max(listed, {}, [](const Estimate& one) {
+          return one.schedule.stages;
+        }).schedule.stages == 12);
+}
+
 TEST_CASE("what an mma with scales cannot do is refused, with what to change") {
   Rig hopper(sm_90a);
   CHECK_THAT(scaled_fault(hopper, scaled("mxfp8"), 32, 128),
