@@ -130,7 +130,8 @@ TEST_CASE_METHOD(AttentionFixture, "attention of random sizes, types, layouts an
   if (pick({false, true})) x = where(counting({keys}) <= counting({queries, 1}), x, -HUGE_VAL);
   output({matmul(softmax(x, -1), tensor({2, shared, keys, width}))});
   CAPTURE(trial);
-  const Plan plan = verify({}, dtype == fp32 ? 1e-5 : dtype == fp16 ? 4e-3 : 3e-2);
+  // Another order of the sum may round a score of 16 to its neighbour, which moves an fp16 weight by 0.4%.
+  const Plan plan = verify({}, dtype == fp32 ? 1e-5 : dtype == fp16 ? 8e-3 : 3e-2);
   CHECK_THAT(plan.explain(), says("fuse-attention"));
   const graph::Launch launch = plan.launches().back();
   CHECK_NOTHROW(
