@@ -91,10 +91,10 @@ std::vector<std::vector<int>> join_tasks(const Layout& layout, std::span<const B
   for (int index = 0; index < std::ssize(bindings); ++index) {
     const Group own = group_of(index, layout.tasks[index], bindings[index]);
     Group* home = nullptr;
-    for (std::size_t i = groups.size(); own.small && i-- > 0 && i + farthest >= groups.size();) {
-      if (groups[i].conflicts_with(own)) break;
-      if (groups[i].small && groups[i].multiplies == own.multiplies && groups[i].has_room_for(own))
-        home = &groups[i];
+    for (std::size_t back = 1; own.small && back <= std::min(farthest, groups.size()); ++back) {
+      Group& earlier = groups[groups.size() - back];
+      if (earlier.conflicts_with(own)) break;
+      if (earlier.small && earlier.multiplies == own.multiplies && earlier.has_room_for(own)) home = &earlier;
     }
     home ? home->take(own) : groups.push_back(own);
   }

@@ -58,15 +58,23 @@ void store_by_tma(tile::StoreOp store) {
   store.getLimitsMutable().assign(limits);
 }
 
+/// Only fp32 operands have such sizes. A buffer without a swizzle must be one box, and in one with a swizzle
+/// each panel must start at a whole period of eight rows.
+bool misfits_boxes(tile::LoadOp load, StringAttr dense) {
+  if (llvm::none_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>) || dtype_of(load.getType()) != fp32)
+    return false;
+  const int columns = size_of_axis(kernel_of(load), dense);
+  const int rows = element_count(kernel_of(load), load.getType()) / columns;
+  return is_read_plain(load) ? std::max(rows, columns) > largest_box : rows % 8 != 0;
+}
+
 /// The planner took each tile size for a multiple of 16. Where a smaller one moves a load's corner, threads
-/// copy it, and so they do a buffer without a swizzle that is too large for one box.
+/// copy it.
 void load_by_tma(tile::LoadOp load) {
   const TensorAccess access = TensorAccess::of(load);
   const StringAttr dense = access.dense_axis();
   const auto size = [&](StringAttr axis) { return size_of_axis(kernel_of(load), axis); };
-  const auto is_long = [&](StringAttr axis) { return size(axis) > largest_box; };
-  if (is_read_plain(load) && llvm::any_of(axes_of(load.getType()), is_long))
-    return load.setPath(tile::Path::threads, 0);
+  if (dense && misfits_boxes(load, dense)) return load.setPath(tile::Path::threads, 0);
   if (dense && fits_tma(load, dense)) return;
   const auto pages = dense && fits_pages(load, dense) ? Pages::of(access) : std::nullopt;
   const bool fits = pages && (!pages->is_cut || can_cut_rows(size(dense) * element_bytes(access.type())));

@@ -251,7 +251,8 @@ WindowSize window_size(const Problem& problem, const Plan& plan, const TransferF
     const SideFacts& side = stencil.sides[i];
     const int width = side.axis == stencil.dense ? std::max(side.span + 1, side.step) : side.span + 1;
     const auto reach = [&](int run) {
-      return static_cast<double>((std::min(side.step, width) * (run - 1) / side.share) + width);
+      const int last = std::min(side.step, width) * (run - 1) / side.share;
+      return static_cast<double>(last + width);
     };
     size.held *= reach(layout.axes()[i].vector()) / layout.axes()[i].vector();
     size.distinct *= reach(shape[i].size);

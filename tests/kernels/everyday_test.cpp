@@ -161,6 +161,7 @@ TEST_CASE("fp32 products are exact whichever way their operands lie") {
   Rig rig(Target::sm_90a);
   for (const char* schedule : {"tile=16x288x4 specialize=on", "tile=16x32x260 specialize=on"})
     CHECK(gemm_fault(rig, schedule, {20, 300, 300, fp32, fp32, {.dense = 0}, {.dense = 1}}) == "");
+  CHECK(gemm_fault(rig, "tile=12x32x48 specialize=on", {30, 40, 100, fp32, fp32}) == "");
   const Guarded square = rig.output(fp32, {1024, 1024});
   CHECK_THAT(plain_gemm().source(rig.target, square, square, square),
              says("tma_load") && !says("copy_async"));
