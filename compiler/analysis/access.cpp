@@ -124,6 +124,18 @@ bool TensorAccess::is_rows() const {
          known_not_negative(start_of(indices[type().getDense()]));
 }
 
+SmallVector<int> TensorAccess::flat_dimensions() const {
+  const int dense = type().getDense();
+  if (!dense_axis() || !llvm::all_of(indices, start_of) || element_bytes(type()) > 4) return {};
+  SmallVector<int> dimensions;
+  for (int i = 0; i < type().getRank(); ++i)
+    if (is_tile(indices[i])) dimensions.push_back(i);
+  if (dimensions.front() != dense) std::ranges::reverse(dimensions);
+  if (dimensions.front() != dense || dimensions.size() < 2 || dimensions.size() != axes_of(shape).size())
+    return {};
+  return dimensions;
+}
+
 bool TensorAccess::is_box() const { return is_aligned_box() && llvm::all_of(limits, is_map_limit); }
 
 bool is_map_limit(Value limit) {
@@ -178,6 +190,12 @@ bool is_shiftable(Value operand, StringRef k) {
          fills_with_zero(load) && llvm::all_of(load->getUsers(), beside);
 }
 
+bool is_flat(Operation* op) {
+  return llvm::TypeSwitch<Operation*, bool>(op)
+      .Case<tile::LoadOp, tile::StoreOp>([](auto access) { return access.getPath() == tile::Path::flat; })
+      .Default(false);
+}
+
 bool is_stageable(tile::StoreOp store) {
   const TensorAccess access = TensorAccess::of(store);
   return !store.getAtomic() && access.is_rows() && element_bytes(access.type()) <= 4;
@@ -192,13 +210,42 @@ bool is_only_access(Operation* op) {
   });
 }
 
+bool is_elementwise(tile::LoadOp load, tile::StoreOp store) {
+  auto domain = dyn_cast<tile::TilesOp>(store->getParentOp());
+  if (!domain || store.getAtomic() || load->getBlock() != store->getBlock() ||
+      !load->isBeforeInBlock(store) || !llvm::equal(load.getIndices(), store.getIndices())) {
+    return false;
+  }
+  const auto starts = llvm::map_to_vector(store.getIndices(), start_of);
+  if (!std::ranges::is_permutation(starts, SmallVector<Value>(domain.getBody()->getArguments())))
+    return false;
+  llvm::SetVector<Operation*> readers(load->user_begin(), load->user_end());
+  for (std::size_t i = 0; i < readers.size(); ++i) {
+    Operation* reader = readers[i];
+    if (!isa<tile::MapOp, tile::StoreOp>(reader) || (isa<tile::StoreOp>(reader) && reader != store))
+      return false;
+    readers.insert(reader->user_begin(), reader->user_end());
+  }
+  return true;
+}
+
+bool is_updated_once(Value view) {
+  const auto accesses = llvm::filter_to_vector(view.getUsers(), llvm::IsaPred<tile::AccessOpInterface>);
+  if (accesses.size() != 2) return false;
+  const bool loads_first = isa<tile::LoadOp>(accesses[0]);
+  auto load = dyn_cast<tile::LoadOp>(accesses[loads_first ? 0 : 1]);
+  auto store = dyn_cast<tile::StoreOp>(accesses[loads_first ? 1 : 0]);
+  return load && store && is_elementwise(load, store) &&
+         isa<tile::KernelOp>(store->getParentOp()->getParentOp());
+}
+
 bool fits_tma(tile::StoreOp store) {
   // TMA's stores finish in no order with other accesses, nor with their own of an earlier trip. Sums
   // need none.
   const TensorAccess access = TensorAccess::of(store);
   const bool adds =
       store.getAtomic() == MathFunction::add && !store.getOld() && dtype_of(access.type()) == fp32;
-  return access.is_aligned_box() && is_only_access(store) &&
+  return access.is_aligned_box() && (is_only_access(store) || is_updated_once(access.view)) &&
          (adds || (!store.getAtomic() && isa<tile::TilesOp>(store->getParentOp())));
 }
 

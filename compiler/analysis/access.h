@@ -29,13 +29,13 @@ struct TensorAccess {
   [[nodiscard]] bool ends_with_vector(int bytes) const;
   /// Whether it is a run of rows, each a run of the dense dimension that starts at no negative index.
   [[nodiscard]] bool is_rows() const;
+  /// The dimensions that its axes run along, from the dense one outward, if the tile can be one run of
+  /// memory.
+  [[nodiscard]] SmallVector<int> flat_dimensions() const;
   [[nodiscard]] bool is_aligned_box() const;
   /// Whether TMA can address it: a box at an aligned corner, within limits that the host knows.
   [[nodiscard]] bool is_box() const;
 };
-
-/// The elements of a TMA box along one dimension, at most.
-inline constexpr int largest_box = 256;
 
 /// Whether a tensor map can hold this limit.
 bool is_map_limit(Value limit);
@@ -82,11 +82,19 @@ bool is_read_plain(tile::LoadOp load);
 /// through a `shifted` buffer into registers.
 bool is_shiftable(Value operand, StringRef k);
 
+/// Whether it is a load or a store that its plan moves as one run.
+bool is_flat(Operation* op);
+
 /// Whether `store=staged` applies to it.
 bool is_stageable(tile::StoreOp store);
 
 /// Whether its team makes no other access to its tensor.
 bool is_only_access(Operation* op);
+
+/// Whether each element is read only by the thread that then overwrites it, and by no other tile.
+bool is_elementwise(tile::LoadOp load, tile::StoreOp store);
+/// Whether all that a kernel does with a tensor is one such load and store, as in `c(m, n) += acc`.
+bool is_updated_once(Value view);
 
 bool fits_tma(tile::StoreOp store);
 /// Whether TMA can fill the buffer of a staged load at once, or else a page at a time.

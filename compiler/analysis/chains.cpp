@@ -3,6 +3,7 @@
 #include "compiler/analysis/access.h"
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
 namespace {
@@ -52,6 +53,35 @@ std::optional<Chain> chain_of(scf::ForOp loop) {
     value = user->getResult(0);
   }
   return chain;
+}
+
+tile::MapOp promotion_of(tile::MmaOp mma) {
+  if (number_of(mma.getAcc()) != 0.0 || !isa<scf::ForOp>(mma->getParentOp())) return {};
+  for (Operation* op = mma; op->hasOneUse();) {
+    Operation* user = *op->user_begin();
+    if (user->getBlock() != mma->getBlock()) return {};
+    if (isa<scf::YieldOp>(user)) {
+      const Value sum =
+          llvm::cast<scf::ForOp>(mma->getParentOp()).getRegionIterArg(op->use_begin()->getOperandNumber());
+      return sum.hasOneUse() && *sum.user_begin() == op ? dyn_cast<tile::MapOp>(op) : nullptr;
+    }
+    auto map = dyn_cast<tile::MapOp>(user);
+    if (!map || map.getType() != mma.getType() ||
+        !llvm::is_contained({MathFunction::add, MathFunction::multiply, MathFunction::multiply_add},
+                            map.getFunction()))
+      return {};
+    op = user;
+  }
+  return {};
+}
+
+tile::MapOp promotion_in_parts(tile::MmaOp mma) {
+  if (mma.getInstruction() != tile::Instruction::wgmma || is_tile(mma.getA())) return {};
+  const Layout layout = mma.getType().getLayout();
+  const bool has_parts = layout.at(mma.getM()).registers() > 2 ||
+                         (layout.at(mma.getN()).registers() % 4 == 0 &&
+                          llvm::cast<sched::BufferType>(mma.getB().getType()).getColumnAxis() == mma.getK());
+  return has_parts && layout.registers() > most_promoted_whole ? promotion_of(mma) : nullptr;
 }
 
 scf::ForOp loop_of_mmas(tile::KernelOp kernel) {

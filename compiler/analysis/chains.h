@@ -17,6 +17,13 @@ std::optional<Chain> chain_of(scf::ForOp loop);
 /// The MMAs through which a loop's variable passes, if nothing else touches it.
 SmallVector<tile::MmaOp> sum_of_mmas(scf::ForOp loop, unsigned index);
 
+/// The last step of the math that adds an MMA's result to its loop's variable, if it starts from zero and
+/// nothing else sees it.
+tile::MapOp promotion_of(tile::MmaOp mma);
+
+/// The same for a wgmma with layouts, if its result is so large that it is made and added in parts.
+tile::MapOp promotion_in_parts(tile::MmaOp mma);
+
 /// The innermost loop that holds all MMAs of the kernel, if it loads all their operands, and its warps need
 /// not meet in it.
 scf::ForOp loop_of_mmas(tile::KernelOp kernel);

@@ -15,6 +15,7 @@
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/stencils.h"
 #include "compiler/dialect/launch.h"
+#include "compiler/plan/resources.h"
 #include "kiln/error.h"
 
 namespace kiln::compiler {
@@ -53,12 +54,11 @@ bool is_mma_result(Value value) {
   return isa<tile::MmaOp>(value.getDefiningOp());
 }
 
-/// Whether a kernel with no MMA only adds it to a loop's variable. `defer-sums` then crosses threads once.
+/// Whether a kernel with no MMA only folds it into a loop's variable. `defer-sums` then crosses threads once.
 bool is_deferred(tile::ReduceOp reduce) {
   auto sum = reduce->hasOneUse() ? dyn_cast<tile::MapOp>(*reduce->user_begin()) : tile::MapOp();
-  return reduce.getFunction() == MathFunction::add && sum && sum.getFunction() == MathFunction::add &&
-         sum->hasOneUse() && isa<scf::YieldOp>(*sum->user_begin()) &&
-         collect<tile::MmaOp>(kernel_of(reduce)).empty();
+  return sum && sum.getFunction() == reduce.getFunction() && sum->hasOneUse() &&
+         isa<scf::YieldOp>(*sum->user_begin()) && collect<tile::MmaOp>(kernel_of(reduce)).empty();
 }
 
 bool is_promoted(tile::MmaOp mma) {
@@ -122,6 +122,9 @@ class Survey {
       int& instructions = math(unpack, unpack.getType()).instructions;
       instructions = std::max(instructions / 3, 4);
     }
+    // A product is scaled and added in one instruction.
+    for (auto mma : collect<tile::MmaOp>(kernel))
+      if (promotion_of(mma) && facts_.mmas.size() == 1) math(mma, mma.getType()).instructions = 1;
     for (Reread& reread : rereads_in(kernel)) {
       facts_.transfers[transfers_.at(reread.first)].reread = true;
       for (const tile::LoadOp later : reread.later) facts_.transfers[transfers_.at(later)].repeated = true;
@@ -137,6 +140,8 @@ class Survey {
     for (auto loop : collect<scf::ForOp>(kernel)) add_chains(loop);
     add_live_tiles(kernel);
     facts_.staggers = !facts_.whole_rows && loop_of_mmas(kernel) != nullptr;
+    facts_.alternates = facts_.mmas.size() == 1 && facts_.mmas[0].only_promoted &&
+                        !facts_.mmas[0].loops.empty() && declared_roles(kernel).empty();
     add_split();
     add_spread();
   }
@@ -250,6 +255,13 @@ class Survey {
     if (auto load = dyn_cast<tile::LoadOp>(op)) {
       add_quotients(load, transfer);
       transfer.slots = static_cast<int>(load.getSlots().value_or(0));
+      transfer.preloadable = is_preloadable(load);
+      transfer.box |= transfer.preloadable;
+    }
+    if (auto store = dyn_cast<tile::StoreOp>(op);
+        access.type().getAlignment() < tma_alignment && !(store && store.getAtomic())) {
+      for (const int dimension : access.flat_dimensions())
+        transfer.flat_axes.push_back(index_of(range_axis(access.indices[dimension])));
     }
     // A loop of unknown length is taken to run over the tensor that it indexes.
     for (const auto& [dimension, index] : llvm::enumerate(access.indices)) {
@@ -267,6 +279,7 @@ class Survey {
     const auto facts_of_tap = [&](const Stencil::Tap& tap) -> TransferFacts& {
       return facts_.transfers[transfers_.at(tap.load)];
     };
+    for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).flat_axes.clear();
     // Those that may come through a ring count one by one.
     if (llvm::any_of(llvm::map_range(stencil.taps, facts_of_tap), std::mem_fn(&TransferFacts::fetchable)))
       return;
@@ -296,6 +309,9 @@ class Survey {
     transfer.fetchable = is_fetchable(load);
     if (!dense || (!transfer.scales && !transfer.fetchable)) return;
     transfer.beside_mma = is_beside_mma(load);
+    transfer.by_rows = transfer.beside_mma && transfer.axes.size() == 1 &&
+                       llvm::all_of(load->getBlock()->getOps<tile::MmaOp>(),
+                                    [&](tile::MmaOp mma) { return mma.getMAttr() == dense->axis; });
     transfer.dense = index_of(dense->axis);
     const bool is_aligned = !transfer.scales && known_divisor(dense->start) * element_bytes(view) >= 16;
     transfer.alignment = std::min(view.getAlignment(), is_aligned ? 16 : 4);
@@ -363,6 +379,16 @@ class Survey {
   }
 
   void add_mma(tile::MmaOp op) {
+    const auto is_made_of_last = [&](Value operand) {
+      while (llvm::isa_and_present<tile::MapOp, tile::SliceOp>(operand.getDefiningOp())) {
+        const auto inputs = llvm::filter_to_vector(operand.getDefiningOp()->getOperands(), [](Value input) {
+          return is_tile(input) && is_float(dtype_of(input.getType()));
+        });
+        if (inputs.size() != 1) return false;
+        operand = inputs[0];
+      }
+      return operand == last_mma_;
+    };
     const MmaFacts mma{
         .index = static_cast<int>(facts_.mmas.size()),
         .team = static_cast<int>(op.getTeam().value_or(0)),
@@ -375,6 +401,8 @@ class Survey {
         .loops = loops_around(op),
         .continues = is_mma_result(op.getAcc()),
         .promoted = is_promoted(op),
+        .only_promoted = promotion_of(op) && staged_load(op.getA()) && staged_load(op.getB()),
+        .awaits_last = last_mma_ && llvm::any_of(op->getOperands().take_front(2), is_made_of_last),
         .beside_math = is_beside_math(op),
         .steered = controlled_by(op, is_computed),
         .follows_rows = follows_rows(op),
@@ -389,6 +417,7 @@ class Survey {
       }
     }
     facts_.mmas.push_back(mma);
+    last_mma_ = op;
   }
 
   MathFacts& math(Operation* op, Type type) {
@@ -401,7 +430,9 @@ class Survey {
 
   void add_split() {
     try {
-      scf::ForOp loop = splittable_loop(domain_).loop;
+      const SplittableLoop reduction = splittable_loop(domain_);
+      scf::ForOp loop = reduction.loop;
+      facts_.stacks_pieces = !stacked_types(reduction).empty();
       facts_.split_axis = axis_of_loop(loop);
       for (const Type type : loop.getResultTypes()) {
         if (axes_of(type).size() > facts_.carried.size()) facts_.carried = axes(type);
@@ -428,6 +459,7 @@ class Survey {
   tile::TilesOp domain_;
   Homes homes_;
   KernelFacts facts_;
+  Value last_mma_;
   llvm::DenseMap<Value, int> operands_;
   llvm::DenseMap<mlir::Attribute, int> indices_;
   llvm::DenseMap<Operation*, int> transfers_;

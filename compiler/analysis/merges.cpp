@@ -109,6 +109,21 @@ SplittableLoop splittable_loop(tile::TilesOp domain) {
   return result;
 }
 
+SmallVector<Type> stacked_types(const SplittableLoop& reduction) {
+  scf::ForOp loop = reduction.loop;
+  if (reduction.declared || !collect<tile::MmaOp>(kernel_of(loop)).empty()) return {};
+  SmallVector<Type> types;
+  const auto all = collect<tile::ReduceOp>(loop);
+  for (const Type type : loop.getResultTypes()) {
+    const auto* own = llvm::find_if(all, [&](tile::ReduceOp reduce) {
+      return reduce.getAxisAttr() == loop_axis(loop) && reduce.getType() == type;
+    });
+    if (own == all.end()) return {};
+    types.push_back(tile::ReduceOp(*own).getValue().getType());
+  }
+  return types;
+}
+
 SharedWork shared_work(tile::TilesOp domain) {
   SharedWork work;
   const auto loops = reductions_in(domain);

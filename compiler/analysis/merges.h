@@ -19,6 +19,11 @@ bool is_counted_at_launch(tile::TilesOp domain);
 /// that can be split.
 SplittableLoop splittable_loop(tile::TilesOp domain);
 
+/// Without an MMA, hundreds of CTAs may share a tile. If the loop reduces a tile along its own axis for each
+/// of its results, their pieces are joined in the same way: these are the types of those tiles. Otherwise
+/// none.
+SmallVector<Type> stacked_types(const SplittableLoop& reduction);
+
 /// How the CTAs of a cluster share one tile. Each does whatever is not listed here.
 struct SharedWork {
   SmallVector<SplittableLoop> reductions;

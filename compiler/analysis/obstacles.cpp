@@ -90,7 +90,7 @@ std::vector<std::string> obstacles_in(tile::KernelOp kernel) {
   for (const Interleaving& group : interleavings_in(kernel))
     if (group.alignment == widest) in_vectors.insert(group.stores.begin(), group.stores.end());
   for (Operation* op : collect<tile::AccessOpInterface>(kernel)) {
-    if (in_vectors.contains(op)) continue;
+    if (in_vectors.contains(op) || is_flat(op)) continue;
     std::string obstacle = obstacle_of(op);
     if (!obstacle.empty() && !llvm::is_contained(obstacles, obstacle))
       obstacles.push_back(std::move(obstacle));

@@ -81,6 +81,23 @@ bool is_fetchable(tile::LoadOp load) {
          depends_on(load, [&](Value value) { return value == loop.getInductionVar(); });
 }
 
+bool is_preloadable(tile::LoadOp load) {
+  const TensorAccess access = TensorAccess::of(load);
+  const ArrayRef<StringAttr> axes = axes_of(load.getType());
+  if (!isa<tile::TilesOp>(load->getParentOp()) || kernel_of(load).getRoles() || axes.size() > 2 ||
+      !access.is_box() || !fills_with_zero(load) || !feeds_math(load) ||
+      llvm::any_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>)) {
+    return false;
+  }
+  const auto is_known = [](Value operand) { return !depends_on(operand, is_computed); };
+  const auto has_axes = [&](tile::MmaOp mma) {
+    return llvm::all_of(axes, [&](StringAttr axis) { return has_axis(mma.getType(), axis); });
+  };
+  return (!access.type().getWritable() || is_updated_once(access.view)) &&
+         llvm::all_of(load->getOperands(), is_known) && !controlled_by(load, is_computed) &&
+         llvm::any_of(collect<tile::MmaOp>(load->getParentOp()), has_axes);
+}
+
 bool is_scales(tile::LoadOp load) {
   return llvm::any_of(load->getUsers(), [&](Operation* user) {
     auto mma = dyn_cast<tile::MmaOp>(user);

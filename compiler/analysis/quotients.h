@@ -24,6 +24,8 @@ bool is_gather(tile::LoadOp load);
 /// does.
 bool is_fetchable(tile::LoadOp load);
 bool is_beside_mma(tile::LoadOp load);
+/// The same for a load outside all loops that meets an MMA's result, as a bias or a residual does.
+bool is_preloadable(tile::LoadOp load);
 
 /// Whether an MMA takes it as the scales of an operand.
 bool is_scales(tile::LoadOp load);

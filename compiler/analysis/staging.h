@@ -95,6 +95,7 @@ inline int scratch_bytes(tile::CombineOp combine) {
 
 inline int scratch_bytes(Operation* op) {
   if (isa<sched::ArriveOp>(op)) return 4;
+  if (is_flat(op)) return static_cast<int>(flat_bytes(sent_bytes(kernel_of(op), TensorAccess::of(op).shape)));
   if (auto combine = dyn_cast<tile::CombineOp>(op)) return scratch_bytes(combine);
   if (auto sort = dyn_cast<tile::SortOp>(op)) {
     const AxisLayout axis = sort.getType().getLayout().at(sort.getAxis());

@@ -5,7 +5,7 @@
 
 // In the order of the planner's enumerations.
 def Tile_Work : Kiln_Enum<"Work", ["grid", "persistent", "clc", "splitk", "streamk"], "::kiln::compiler::tile">;
-def Tile_Path : Kiln_Enum<"Path", ["direct", "tma", "threads", "shifted"], "::kiln::compiler::tile">;
+def Tile_Path : Kiln_Enum<"Path", ["direct", "tma", "threads", "shifted", "flat"], "::kiln::compiler::tile">;
 
 class Tile_Number<string usual> : DefaultValuedParameter<"int", usual>;
 def Tile_Switch : DefaultValuedParameter<"bool", "false">;

@@ -277,15 +277,24 @@ def Sched_NextTileOp : Sched_Op<"next_tile"> {
 
 def Sched_SavePartialOp : Sched_Op<"save_partial", [DeclareOpInterfaceMethods<Tile_LayoutRule>]> {
   let summary = "Writes a piece's result to a slot of the workspace, `offset` bytes into it.";
-  let arguments = (ins Tile_Value:$value, I32:$slot, I32Attr:$offset);
+  let description = [{ Each thread saves its registers, unless the tile is to lie there `row_major`. }];
+  let arguments = (ins Tile_Value:$value, I32:$slot, I32Attr:$offset, UnitAttr:$row_major);
   let assemblyFormat = "$value `to` $slot `+` $offset attr-dict `:` type($value)";
 }
 
 def Sched_LoadPartialOp : Sched_Op<"load_partial", [Tile_Computed]> {
   let summary = "Reads what `save_partial` wrote.";
-  let arguments = (ins I32:$slot, I32Attr:$offset);
+  let arguments = (ins I32:$slot, I32Attr:$offset, UnitAttr:$row_major);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$slot `+` $offset attr-dict `:` type($result)";
+}
+
+def Sched_StackPartialsOp : Sched_Op<"stack_partials", [Tile_Computed]> {
+  let summary = "Reads the row-major results of `count` slots, from `slot` on, one behind the other along `axis`.";
+  let description = [{ Past `count`, it gives what changes no reduction by `function`. }];
+  let arguments = (ins I32:$slot, I32:$count, I32Attr:$offset, StrAttr:$axis, Tile_Function:$function);
+  let results = (outs Tile_TileType:$result);
+  let assemblyFormat = "$function $count `from` $slot `+` $offset `along` $axis attr-dict `:` qualified(type($result))";
 }
 
 def Sched_ArriveOp : Sched_Op<"arrive", [Tile_Computed]> {

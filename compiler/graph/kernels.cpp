@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/graph/writer.h"
+#include "compiler/jit/former.h"
 
 namespace kiln::graph {
 namespace {
@@ -33,7 +34,9 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
   }
   const bool stores_rows = std::ssize(writer.recipe.parameters.back().dimensions) == writer.recipe.rank;
   const auto tiled = [&](const Tile& extent) {
-    return pass.back() == 1 && !stores_rows && writer.recipe.reduced == 1 ? reduction(extent) : loop(extent);
+    const bool splits =
+        pass.back() == 1 && !stores_rows && (writer.recipe.reduced == 1 || !former::is_wanted());
+    return splits ? reduction(extent) : loop(extent);
   };
   const std::optional<Axis> whole =
       writer.recipe.depth > 0 ? std::optional(axis(writer.recipe.depth, "k")) : std::nullopt;

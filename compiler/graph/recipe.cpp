@@ -44,6 +44,13 @@ void bind_chain(Binder& binder, bool whole_rows) {
   } else {
     recipe.form = Form::rows;
     std::erase_if(kept, [&](std::int64_t d) { return std::ranges::count(node.numbers, d) > 0; });
+    // A tile's rows are neighbours in the largest operand, as the channels of an image are.
+    const Slot& largest =
+        *std::ranges::max_element(slots, {}, [](const Slot& slot) { return count_of(slot.view.sizes); });
+    const Shape& strides = views[&largest - slots.data()].strides;
+    const auto dense =
+        std::ranges::find_if(kept, [&](std::int64_t d) { return strides[d] == 1 && domain[d] > 1; });
+    if (dense != kept.end()) std::rotate(dense, dense + 1, kept.end());
     recipe.reduced = regroup(views, {kept, node.numbers});
     if (whole_rows && is_short_row(binder)) recipe.depth = whole_tile(views[0].sizes.back());
   }
@@ -149,6 +156,26 @@ Binding bind_call(const Task& task) {
   return binding;
 }
 
+/// Finds the 1 that a GELU adds to its erf or tanh.
+void mark_gates(Binder& binder) {
+  using Form = Recipe::Form;
+  Recipe& recipe = binder.recipe;
+  const bool has_epilogue =
+      recipe.form == Form::matrix || recipe.form == Form::vector || recipe.form == Form::conv;
+  if (!has_epilogue && recipe.form != Form::pointwise && recipe.form != Form::rows) return;
+  const int first = has_epilogue ? recipe.own - recipe.parts : 0;
+  const int inputs = static_cast<int>(recipe.parameters.size()) - 1 - first;
+  for (const Step& step : recipe.chain) {
+    if (step.function != Function::add) continue;
+    const auto [number, curve] = std::minmax(step.arguments[0], step.arguments[1]);
+    if (number >= inputs || curve < inputs) continue;
+    const Function function = recipe.chain[curve - inputs].function;
+    const auto* scalar = std::get_if<Argument>(&binder.arguments[first + number]);
+    if ((function == Function::erf || function == Function::tanh) && scalar != nullptr && scalar->real == 1)
+      recipe.parameters[first + number].is_one = true;
+  }
+}
+
 }  // namespace
 
 std::string Recipe::key() const {
@@ -170,7 +197,9 @@ std::string Recipe::key() const {
   add(chain);
   for (const Parameter& parameter : parameters)
     text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","),
-                        parameter.constant ? "c" : "");
+                        parameter.constant ? "c"
+                        : parameter.is_one ? "1"
+                                           : "");
   return text;
 }
 
@@ -225,6 +254,7 @@ Binding binding_of(const Task& task, std::span<const Buffer> buffers, const Bind
     default: bind_copies(binder);
   }
   binder.recipe.rank = binder.rank();
+  mark_gates(binder);
   return {{std::move(binder.recipe)}, std::move(binder.arguments)};
 }
 

@@ -33,6 +33,7 @@ struct Recipe {
     /// The dimensions of the domain that index it. An operand may have its own after them.
     std::vector<int> dimensions;
     bool constant = false;  ///< Set only for a vector product, which loads such an operand early.
+    bool is_one = false;    ///< A scalar that the code takes as 1, which lets a GELU have its short form.
   };
 
   Form form = Form::pointwise;

@@ -33,8 +33,8 @@ bool is_centred(const Geometry& window, const View& image, const Shape& places) 
 bool is_stencil(const Geometry& window) {
   constexpr std::int64_t most_taps = 49;
   constexpr std::int64_t widest_step = 3;
-  return window.size.size() <= 2 && count_of(window.size) <= most_taps &&
-         std::ranges::max(window.stride) <= widest_step && std::ranges::max(window.dilation) <= widest_step;
+  return count_of(window.size) <= most_taps && std::ranges::max(window.stride) <= widest_step &&
+         std::ranges::max(window.dilation) <= widest_step;
 }
 
 /// The pixels of a tile's windows.
@@ -236,10 +236,14 @@ void write_stencil(const Writer& writer) {
   };
   if (recipe.rank == 3) {
     for (const auto [b, s, n] : tiles(each(writer.size(0)), writer.size(1), writer.size(2))) body(b, {s}, n);
-  } else {
+  } else if (recipe.rank == 4) {
     for (const auto [b, r, s, n] :
          tiles(each(writer.size(0)), writer.size(1), writer.size(2), writer.size(3)))
       body(b, {r, s}, n);
+  } else {
+    for (const auto [b, q, r, s, n] :
+         tiles(each(writer.size(0)), each(writer.size(1)), writer.size(2), writer.size(3), writer.size(4)))
+      body(b, {q, r, s}, n);
   }
 }
 

@@ -95,6 +95,7 @@ Indices Writer::indices(int parameter, const Indices& at) const {
 }
 
 Tile Writer::load(int parameter, const Indices& at, const Indices& own) const {
+  if (recipe.parameters[parameter].is_one && !former::is_wanted()) return cast(Tile(1.0), fp32);
   if (recipe.parameters[parameter].access == Access::scalar) return Scalar(position(parameter));
   Indices all = indices(parameter, at);
   for (const kiln::Operand& index : own) all.push_back(index);

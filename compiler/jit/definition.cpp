@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t most_routes = 8192;
 constexpr std::size_t most_attempts = 4;
 /// After a larger spill, a roomier plan is faster than the same one without hoisting.
-constexpr int slight_spill_bytes = 128;
+constexpr int slight_spill_bytes = 192;
 
 /// What spills is often only addresses and masks, which the compiler has moved out of a loop.
 Schedule without_hoisting(Schedule schedule) {
@@ -184,15 +184,24 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
     }
   }
   if (!least_bad.build) std::rethrow_exception(refusal);
-  const auto spills_much = [&] { return least_bad.build->output->report.spill_bytes > slight_spill_bytes; };
-  if (spills_much() && !least_bad.schedule.hoist) attempt(without_hoisting(least_bad.schedule));
-  // Last, the warps that load give up their registers.
-  if (!spills_much() || request.specialize || least_bad.schedule.specialize != true) return least_bad;
+  const auto spilled = [&] { return least_bad.build->output->report.spill_bytes; };
+  if (spilled() > slight_spill_bytes && !least_bad.schedule.hoist)
+    attempt(without_hoisting(least_bad.schedule));
+  // Last, the warps that load give up their registers, or phases get more warps to hold theirs.
+  std::optional<Schedule> last;
+  const int harmless = least_bad.schedule.mma == Schedule::Mma::tcgen05 ? 0 : slight_spill_bytes;
+  if (spilled() > harmless && !request.specialize && least_bad.schedule.specialize == true) {
+    last = least_bad.schedule.with({.specialize = false});
+  } else if (spilled() > 0 && !request.warps && request.phases.empty() &&
+             !least_bad.schedule.phases.empty()) {
+    last = request.with({.warps = 8});
+  }
+  if (!last) return least_bad;
   try {
-    attempt(
-        plan(*traced, least_bad.schedule.with({.specialize = false}), machine, arguments).front().schedule);
+    const Schedule whole = plan(*traced, *last, machine, arguments).front().schedule;
+    if (attempt(whole) > 0 && !whole.hoist) attempt(without_hoisting(whole));
   } catch (const UserError&) {
-    return least_bad;  // The rest of its schedule needs them.
+    return least_bad;  // The rest of its schedule does not allow it.
   }
   return least_bad;
 }

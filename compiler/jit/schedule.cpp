@@ -110,6 +110,8 @@ void for_each_key(Visit visit) {
   visit("hoist", &Schedule::hoist, Switch{});
   visit("pages", &Schedule::pages, Names{pages_names});
   visit("ring", &Schedule::ring, Switch{});
+  visit("preload", &Schedule::preload, Switch{});
+  visit("flat", &Schedule::flat, Switch{});
   visit("invariant", &Schedule::invariant, Switch{});
   visit("launches", &Schedule::launches, Names{launches_names});
 }

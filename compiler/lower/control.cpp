@@ -5,6 +5,7 @@
 #include "compiler/lower/exchange.h"
 #include "compiler/lower/fences.h"
 #include "compiler/lower/fetch.h"
+#include "compiler/lower/flat_rows.h"
 #include "compiler/lower/fma.h"
 #include "compiler/lower/global_memory.h"
 #include "compiler/lower/mma_sync.h"
@@ -83,7 +84,9 @@ class Dispatcher {
         .Case<tile::RangeOp, tile::AgainOp>([](auto) {})
         .Case([&](tile::LoadOp load) {
           const Stencil* stencil = taps_.lookup(load);
-          if (stencil == nullptr) return lower(t_, load);
+          if (is_flat(load)) return lower_flat_load(t_, load);
+          if (stencil == nullptr)
+            return load.getEarly() ? unpacks_.push_back(lower_early(t_, load)) : lower(t_, load);
           if (stencil->taps[0].load == load) lower_stencil(t_, *stencil);
         })
         .Case([&](tile::StoreOp store) {
@@ -91,12 +94,16 @@ class Dispatcher {
             if (group->last == store) lower_interleaving(t_, *group);
             return;
           }
+          if (is_flat(store)) return lower_flat_store(t_, store);
           if (store.getPath() == tile::Path::shifted) return lower_staged_store(t_, store);
           store.getPath() == tile::Path::tma ? lower_tma_store(t_, store) : lower_store(t_, store);
         })
         .Case([&](tile::MmaOp mma) {
           if (mma.getInstruction() == tile::Instruction::wgmma) return wgmmas_.issue(mma);
           mma.getInstruction() == tile::Instruction::fma ? lower_fma(t_, mma) : lower_mma_sync(t_, mma);
+        })
+        .Case([&](tile::MapOp map) {
+          if (!wgmmas_.promotes(map)) lower(t_, map);
         })
         .Case([&](sched::MmaWaitOp wait) {
           if (!wait_after(op->getPrevNode())) wgmmas_.await(wait);
@@ -114,7 +121,10 @@ class Dispatcher {
         .Case<sched::CommitOp, sched::SkipOp>(
             [&](auto) { lower_commit(t_, channel_of(op), isa<sched::CommitOp>(op)); })
         .Case([&](sched::ReleaseOp) { lower_release(t_, channel_of(op)); })
-        .Case([&](sched::FenceOp order) { fence(t_, order.getKind()); })
+        .Case([&](sched::FenceOp order) {
+          fence(t_, order.getKind());
+          for (const auto& unpack : std::exchange(unpacks_, {})) unpack();
+        })
         .Case([&](sched::PackOp pack) {
           t_.bind(pack, packed_words(t_, pack.getValue(), pack.getM(), pack.getK()));
         })
@@ -276,6 +286,7 @@ class Dispatcher {
 
   ThreadCode& t_;
   Wgmmas wgmmas_;
+  std::vector<std::function<void()>> unpacks_;  ///< Of the early loads.
   std::vector<Stencil> stencils_;
   llvm::DenseMap<Operation*, const Stencil*> taps_;
   std::vector<Interleaving> interleavings_;

@@ -50,9 +50,8 @@ void fence_tcgen05(Code& code, sched::FenceKind kind) {
   code.call(kind == sched::FenceKind::tcgen05_before ? fence_before : fence_after);
 }
 
-void follow_previous_kernel(Code& code) {
-  code.call(await_previous_kernel);
-  code.call(admit_next_kernel);
+void follow_kernel(Code& code, sched::FenceKind kind) {
+  code.call(kind == sched::FenceKind::previous_kernel ? await_previous_kernel : admit_next_kernel);
 }
 
 void await_barrier(ThreadCode& t, const Int& barrier, const Input& phase, bool from_cluster) {

@@ -10,8 +10,8 @@ inline constexpr llvm::StringLiteral await_earlier_tiles = "await_earlier_tiles"
 
 void fence(ThreadCode& t, sched::FenceKind kind);
 void fence_tcgen05(Code& code, sched::FenceKind kind);
-/// Waits for the previous kernel, and then lets the next one start.
-void follow_previous_kernel(Code& code);
+/// Waits for the previous kernel, or lets the next one start.
+void follow_kernel(Code& code, sched::FenceKind kind);
 /// With `from_cluster`, what other CTAs wrote before they signalled is visible after it.
 void await_barrier(ThreadCode& t, const Int& barrier, const Input& phase, bool from_cluster = false);
 void signal_turn(ThreadCode& t, bool take);

@@ -54,6 +54,40 @@ bool lanes_take_turns(const AxisLayout& axis) {
          digits[1].size % 4 == 0 && llvm::count_if(digits, std::mem_fn(&Digit::in_lanes)) == 1;
 }
 
+/// Whether a thread holds 16-bit elements as in an MMA's blocks of 16 by 16.
+bool lies_in_blocks(const Side& rows, const Side& columns, int bytes) {
+  const std::vector<Digit>& down = rows.layout.digits;
+  const std::vector<Digit>& across = columns.layout.digits;
+  const auto is_even = [](const Digit& digit) { return digit.in_registers() && digit.size % 2 == 0; };
+  return bytes == 2 && rows.divisor == 1 && columns.divisor == 1 && down.size() >= 2 &&
+         down[0] == Digit{8, 4} && is_even(down[1]) && across.size() >= 3 && across[0] == Digit{2} &&
+         across[1] == Digit{4, 1} && is_even(across[2]);
+}
+
+/// How many neighbours a thread reads, and keeps, as one vector. They are unpacked only where they are used.
+int vector_length(const Side& columns, int bytes) {
+  const int held = columns.divisor > 1 || bytes > 4 ? 1 : std::gcd(columns.layout.vector(), 16 / bytes);
+  return held * bytes < 4 ? 1 : held;
+}
+
+void fetch_blocks(ThreadCode& t, sched::FetchOp fetch, Value array) {
+  const auto [rows, columns] = sides_of(fetch);
+  t.repeat(rows.layout.registers() / 2, "i", [&](const Int& i) {
+    t.repeat(columns.layout.registers() / 4, "j", [&](const Int& j) {
+      const Int row =
+          (t.warp_part(rows.layout) + rows.layout.register_part(i * 2) + t.lane() % 16).named("row");
+      const Int column =
+          t.warp_part(columns.layout) + columns.layout.register_part(j * 4) + t.lane() / 16 * 8;
+      SmallVector<Input> inputs{t.index(fetch.getSource()) +
+                                shared_layout_of(buffer_of(fetch.getSource())).offset(row, column)};
+      for (int block = 0; block < 4; ++block)
+        inputs.push_back(
+            t.expression(t.i32(), "$0.word[0]", t.reference(array, {i * 2 + block % 2, j * 2 + block / 2})));
+      t.call(load_matrices(4, false), inputs);
+    });
+  });
+}
+
 }  // namespace
 
 void lower(ThreadCode& t, sched::FetchOp fetch) {
@@ -63,14 +97,17 @@ void lower(ThreadCode& t, sched::FetchOp fetch) {
   const int bytes = element_bytes(type);
   // One wide read for all four lanes takes less of shared memory's time than a read for each byte.
   const bool in_turns = bytes == 1 && columns.divisor == 1 && lanes_take_turns(columns.layout);
-  const int held = columns.divisor > 1 || bytes > 4 ? 1 : std::gcd(columns.layout.vector(), 16 / bytes);
-  const int run = in_turns ? 4 : held * bytes < 4 ? 1 : held;
+  const int length = vector_length(columns, bytes);
+  const int run = in_turns ? 4 : length;
   const auto place = [&](const Side& side, const Int& i) {
     if (side.layout.digits.empty()) return Int(0);
     return t.coordinate(side.layout, {{side.layout.axis, i}}) / side.divisor;
   };
 
-  const Value array = t.variable("fetched", type, {rows.layout.registers(), columns.layout.registers()});
+  const Value array = t.variable("fetched", vector_type(t, type, length),
+                                 {rows.layout.registers(), columns.layout.registers() / length});
+  t.fetched[fetch] = array;
+  if (lies_in_blocks(rows, columns, bytes)) return fetch_blocks(t, fetch, array);
   t.repeat(rows.layout.registers(), "i", [&](const Int& i) {
     t.repeat(columns.layout.registers() / run, "j", [&](const Int& j) {
       const Int column = in_turns ? t.warp_part(columns.layout) + columns.layout.register_part(j * run)
@@ -78,16 +115,14 @@ void lower(ThreadCode& t, sched::FetchOp fetch) {
       const Int address =
           t.index(fetch.getSource()) + shared_layout_of(buffer).offset(place(rows, i).named("row"), column);
       const Value packed = load_shared(t, vector_type(t, type, in_turns ? 16 : run), address);
-      if (run == 1) return t.set(array, {i, j}, packed);
+      if (!in_turns) return t.set(array, {i, j}, packed);
       t.repeat(run, "e", [&](const Int& e) {
         t.set(array, {i, j * run + e},
-              in_turns ? t.expression(type, t.use(pick_byte) + "($0.word[$1], $2)",
-                                      {named(packed, "run"), e, t.lane() % 4})
-                       : t.expression(type, "$0.at($1)", {named(packed, "run"), e}));
+              t.expression(type, t.use(pick_byte) + "($0.word[$1], $2)",
+                           {named(packed, "run"), e, t.lane() % 4}));
       });
     });
   });
-  t.fetched[fetch] = array;
 }
 
 Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at) {
@@ -96,7 +131,22 @@ Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at) 
     const auto found = at.find(side.layout.axis);
     indices.push_back(found == at.end() || side.layout.registers() == 1 ? Int(0) : found->second / side.run);
   }
-  return t.get(t.fetched[fetch], indices);
+  const Type type = element_of(fetch.getType());
+  const int length = vector_length(sides_of(fetch)[1], element_bytes(type));
+  if (length == 1) return t.get(t.fetched[fetch], indices);
+  return t.expression(type, "$0.at($1)",
+                      {t.get(t.fetched[fetch], {indices[0], indices[1] / length}), indices[1] % length});
+}
+
+Value fetched_word(ThreadCode& t, sched::FetchOp fetch, const Registers& at, StringRef axis) {
+  const auto [rows, columns] = sides_of(fetch);
+  const int bytes = element_bytes(fetch.getType());
+  const int length = vector_length(columns, bytes);
+  if (length == 1 || columns.layout.axis != axis || columns.run > 1) return {};
+  const Int row = rows.layout.registers() == 1 ? Int(0) : at.at(rows.layout.axis) / rows.run;
+  const Int column = at.at(columns.layout.axis);
+  return t.expression(t.i32(), "$0.word[$1]",
+                      {t.get(t.fetched[fetch], {row, column / length}), column % length * bytes / 4});
 }
 
 bool repeats_in_pairs(Value tile, StringRef axis) {

@@ -19,12 +19,26 @@ __device__ __forceinline__ T load_one(const T* from, bool inside, Fill fill) {
   return inside ? *from : (T)fill;
 })"};
 
-const Wrapper load_whole{"load_whole", R"(template <int N, class T, class Fill>
+const Wrapper load_whole{
+    "load_whole",
+    R"(// Behind a branch, the words would be taken apart, and so awaited, before the next load starts.
+template <int N, class T, class Fill>
 __device__ __forceinline__ Vector<T, N> load_whole(const T* from, bool inside, Fill fill) {
   Vector<T, N> v = {};
 #pragma unroll
   for (int i = 0; i < N; ++i) v.put(i, (T)fill);
-  if (inside) v = *(const Vector<T, N>*)from;
+  if constexpr (sizeof(v) == 16)
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(v.word[0]), "+r"(v.word[1]), "+r"(v.word[2]), "+r"(v.word[3])
+                 : "l"(from), "r"((int)inside) : "memory");
+  else if constexpr (sizeof(v) == 8)
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(v.word[0]), "+r"(v.word[1]) : "l"(from), "r"((int)inside) : "memory");
+  else if constexpr (sizeof(v) == 4)
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+                 : "+r"(v.word[0]) : "l"(from), "r"((int)inside) : "memory");
+  else if (inside)
+    v = *(const Vector<T, N>*)from;
   return v;
 })"};
 
@@ -260,6 +274,38 @@ void lower(ThreadCode& t, tile::LoadOp load) {
     t.for_each(layout_of(load.getType()), read, runs);
   });
   t.arrays[load] = array;
+}
+
+std::function<void()> lower_early(ThreadCode& t, tile::LoadOp load) {
+  const TensorAccess access = TensorAccess::of(load);
+  const Runs runs = is_tile(load) ? runs_of(access, false) : Runs();
+  if (runs.run == 1) {
+    lower(t, load);
+    return [] {};
+  }
+  const Type type = load.getType();
+  const Layout layout = layout_of(type);
+  const std::string name = parameter_name(load.getView());
+  const Value vectors = t.variable(name + "_vectors", vector_type(t, element_of(type), runs.run),
+                                   {layout.registers() / runs.run});
+  const auto number = [layout, runs](const Registers& at) {
+    Int index = 0;
+    for (const AxisLayout& axis : layout.axes()) {
+      const int run = axis.axis == runs.axis ? runs.run : 1;
+      index = index * (axis.registers() / run) + at.at(axis.axis) / run;
+    }
+    return index;
+  };
+  const auto read = [&](const Registers& at) {
+    t.set(vectors, number(at), load_run(t, access, load.getFill(), at, runs.run));
+  };
+  t.for_each(layout, read, runs);
+  return [=, &t, result = Value(load)] {
+    const Value array = t.arrays[result] = t.new_array(type, name + "_tile");
+    t.for_each(
+        layout, [&](const Registers& at) { unpack(t, array, type, at, runs, t.get(vectors, number(at))); },
+        runs);
+  };
 }
 
 void lower_store(ThreadCode& t, tile::StoreOp store) {

@@ -50,7 +50,12 @@ struct Share {
 
 class Joiner : Code {
  public:
-  explicit Joiner(JoinedLaunch& launch) : Code(launch.phases[0].code), launch_(launch) {
+  explicit Joiner(JoinedLaunch& launch)
+      : Code(launch.phases[0].code),
+        launch_(launch),
+        is_ordered_(!launch.loops.empty() || llvm::any_of(launch.phases, [](const JoinedPhase& phase) {
+          return !phase.waits.empty();
+        })) {
     for (const JoinedPhase& phase : launch.phases) shares_.push_back({launch_of(phase.code)});
     lay_out_workspace();
     size_grid();
@@ -64,7 +69,8 @@ class Joiner : Code {
     builder.setInsertionPointToEnd(&kernel_.getRegion().emplaceBlock());
     builder.setLoc(builder.getUnknownLoc());
     thread_ = integer(expression(i32(), "(int)threadIdx.x"));
-    counters_ = parameter("counters", c_type("unsigned*"), KernelParameter{Kind::counters});
+    if (!whole_.counter_count.steps.empty())
+      counters_ = parameter("counters", c_type("unsigned*"), KernelParameter{Kind::counters});
     const Int warp = thread_ / warp_size;
     // A worker that must wait for tensor memory holds no ticket meanwhile.
     if (launch_.tensor_columns > 0) {
@@ -72,16 +78,7 @@ class Joiner : Code {
           expression(i32(), "(int)__cvta_generic_to_shared($0)", in_shared(launch_.tensor_address()));
       allocate_tensor_memory(*this, warp, integer(result), launch_.tensor_columns, 1);
     }
-    if (whole_.dependent) follow_previous_kernel(*this);
-    ticket_ = variable("ticket", i32(), {}, draw());
-    first_ = variable("first_ticket", i32(), {}, value_of(0));
-    for (auto [index, share] : llvm::enumerate(shares_)) {
-      const auto repeats = [&](const auto& loop) { return holds(loop, index); };
-      if (share.awaited && llvm::any_of(launch_.loops, repeats))
-        share.dealt = variable(fmt::format("phase{}_dealt", index + 1), i32(), {}, value_of(0));
-    }
-    add_phases(launch_.loops, 0, static_cast<int>(shares_.size()));
-    call(tickets::leave, {counters_, number("counter_count", whole_.counter_count)});
+    is_ordered_ ? add_by_tickets() : add_side_by_side();
     if (launch_.tensor_columns > 0) {
       const Value address = expression(i32(), "*$0", in_shared(launch_.tensor_address()));
       free_tensor_memory(*this, warp, integer(address), launch_.tensor_columns, 1);
@@ -91,8 +88,43 @@ class Joiner : Code {
   }
 
  private:
+  void add_by_tickets() {
+    if (whole_.dependent) {
+      follow_kernel(*this, sched::FenceKind::previous_kernel);
+      follow_kernel(*this, sched::FenceKind::next_kernel);
+    }
+    ticket_ = variable("ticket", i32(), {}, draw());
+    first_ = variable("first_ticket", i32(), {}, value_of(0));
+    for (auto [index, share] : llvm::enumerate(shares_)) {
+      const auto repeats = [&](const auto& loop) { return holds(loop, index); };
+      if (share.awaited && llvm::any_of(launch_.loops, repeats))
+        share.dealt = variable(fmt::format("phase{}_dealt", index + 1), i32(), {}, value_of(0));
+    }
+    add_phases(launch_.loops, 0, static_cast<int>(shares_.size()));
+    call(tickets::leave, {counters_, number("counter_count", whole_.counter_count)});
+  }
+
+  /// No tile waits for another, so the phases' grids simply follow each other.
+  void add_side_by_side() {
+    if (whole_.dependent) follow_kernel(*this, sched::FenceKind::next_kernel);
+    Int cta = integer(expression(i32(), "(int)blockIdx.x"));
+    const mlir::OpBuilder::InsertionGuard guard(builder);
+    for (int phase = 0; phase < std::ssize(shares_); ++phase) {
+      comment(fmt::format("phase {}, at {}", phase + 1, launch_.phases[phase].line));
+      auto branch = scf::IfOp::create(builder, truth(cta.named("cta") < ctas_of(phase)), true);
+      branch->setAttr(prelude_namespace, builder.getStringAttr(fmt::format("phase{}", phase + 1)));
+      builder.setInsertionPointToStart(branch.thenBlock());
+      add_cta(phase, cta);
+      builder.setInsertionPointToStart(branch.elseBlock());
+      cta = cta - ctas_of(phase);
+    }
+    wait(0, {});
+  }
+
   void lay_out_workspace() {
-    whole_.counter_count = formula(tickets::line_words * (std::ssize(shares_) + 1));
+    const auto splits = [](const Share& share) { return !share.own.counter_count.steps.empty(); };
+    if (is_ordered_ || llvm::any_of(shares_, splits))
+      whole_.counter_count = formula(is_ordered_ ? tickets::line_words * (std::ssize(shares_) + 1) : 0);
     const auto take_counters = [&](const Formula& count) {
       return std::exchange(whole_.counter_count, whole_.counter_count + count);
     };
@@ -128,11 +160,12 @@ class Joiner : Code {
         if (holds(loop, index)) own = own * trips_of(loop);
       all = all + own;
       llvm::append_range(whole_.requirements, share.own.requirements);
+      if (!is_ordered_) llvm::append_range(whole_.unchanging, share.own.unchanging);
       whole_.dependent &= share.own.dependent;
       if (share.own.sms > 0 && !phase.serial)
         whole_.sms = whole_.sms == 0 ? share.own.sms : std::min(whole_.sms, share.own.sms);
     }
-    whole_.clusters = formula(Op::minimum, widest, formula(Op::resident));
+    whole_.clusters = is_ordered_ ? formula(Op::minimum, widest, formula(Op::resident)) : widest;
     if (launch_.tensor_columns > 0) whole_.ctas_per_sm = tensor_columns_per_sm / launch_.tensor_columns;
     whole_.requirements.push_back(
         {formula(Op::maximum, all, formula(most_tickets)), formula(most_tickets),
@@ -289,10 +322,11 @@ class Joiner : Code {
       wait(phase, place);
       marks[0]->erase();
     }
+    if (!is_ordered_) return;
     comment("The tile is done.");
     if (own.stores_by_tma) call(tickets::complete_stores);
-    // TMA may next read what this tile wrote, or overwrite the shared memory that it read.
-    if (llvm::any_of(launch_.phases, uses_tma)) call(tickets::fence_proxies);
+    // A later tile that uses TMA has such a fence of its own, after its wait.
+    if (uses_tma(own)) call(tickets::fence_proxies);
     if (!own.barriers.empty()) {
       call("__syncthreads");
       when(thread_ == 0, [&] {
@@ -339,13 +373,19 @@ class Joiner : Code {
 
   /// Its barrier also keeps the next ticket from overwriting one that a thread has yet to read.
   void wait(int phase, ArrayRef<Int> place) {
+    if (!is_ordered_) {
+      if (whole_.dependent) follow_kernel(*this, sched::FenceKind::previous_kernel);
+      return;
+    }
+    // Each wait for a whole phase has a warp of its own.
+    int poller = 0;
     for (const Wait& wait : launch_.phases[phase].waits) {
       if (!wait.links.empty()) {
         if (!place.empty()) wait_for_tiles(wait, place);
         continue;
       }
       const Value dealt = shares_[wait.phase].dealt;
-      when(thread_ == 0, [&] {
+      when(thread_ == (poller++ * warp_size) % shares_[0].own.threads, [&] {
         call(tickets::await,
              {done_counter(wait.phase), dealt ? integer(get(dealt)) : tickets_of(wait.phase)});
       });
@@ -400,6 +440,7 @@ class Joiner : Code {
   }
 
   JoinedLaunch& launch_;
+  bool is_ordered_;  ///< Some tile may wait for another.
   std::vector<Share> shares_;
   LaunchDescription whole_;
   thread::KernelOp kernel_;

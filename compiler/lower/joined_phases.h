@@ -6,7 +6,7 @@
 //   the last worker to leave clears the counters
 //
 // A tile waits only for lower tickets, and whoever drew those is running. So the launch ends however few of
-// its CTAs are resident.
+// its CTAs are resident. If no tile waits for another, there are no tickets, and each has a CTA of its own.
 #pragma once
 
 #include <utility>

@@ -4,24 +4,10 @@
 #include "compiler/lower/math.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
+#include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
-
-Wrapper load_matrices(int count, bool transposed) {
-  const std::string name = transposed ? "load_matrices_transposed" : "load_matrices";
-  const auto each = [&](std::string_view pattern) {
-    return listed(count, [&](int i) { return fmt::format(fmt::runtime(pattern), i); }, count, "");
-  };
-  return {name,
-          fmt::format(R"(__device__ __forceinline__ void {}(int row, {}) {{
-  asm volatile("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{{}}}, [%{}];"
-               : {} : "r"(row) : "memory");
-}})",
-                      name, each("int& m{}"), count, transposed ? ".trans" : "", operand_numbers(count),
-                      count, each(R"("=r"(m{}))")),
-          Feature::mma_sync};
-}
 
 Wrapper mma_instruction(DType a, DType b, DType sum) {
   const int k = 32 / size_of(a);

@@ -132,8 +132,17 @@ Value packed_word(ThreadCode& t, Value tile, const Registers& at, StringRef axis
   if (!rounding || size_of(dtype) != 2 || t.arrays.contains(tile)) return {};
   const Value wide = rounding.getInputs()[0];
   const auto exact = [&](Value value) { return is_exact(value, dtype); };
+  const auto is_fetched_as = [&](Value value) {
+    auto widened = map_of(value, Fn::cast);
+    return widened && widened.getInputs()[0].getDefiningOp<sched::FetchOp>() &&
+           dtype_of(widened.getInputs()[0].getType()) == dtype;
+  };
   const auto pair = [&](Value value) { return exact_pair(t, value, dtype, at, axis); };
-  if (!depends_on(wide, [](Value value) { return map_of(value, Fn::unpack) != nullptr; })) return {};
+  // The product of two 16-bit floats is exact in fp32 wherever it is not 0 in 16 bits.
+  const bool scales_operand =
+      map_of(wide, Fn::multiply) && llvm::all_of(wide.getDefiningOp()->getOperands(), is_fetched_as);
+  if (!scales_operand && !depends_on(wide, [](Value value) { return map_of(value, Fn::unpack) != nullptr; }))
+    return {};
   if (exact(wide)) return pair(wide);
 
   auto product = map_of(wide, Fn::multiply);
@@ -155,6 +164,8 @@ Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
   if (dtype == int32) return next(tile, 0);
   if (count == 1) return t.apply(bits, is_float(dtype) ? "__float_as_int" : "int", next(tile, 0));
 
+  auto fetch = tile.getDefiningOp<sched::FetchOp>();
+  if (const Value whole = fetch ? fetched_word(t, fetch, at, axis) : Value()) return whole;
   if (const Value packed = packed_word(t, tile, at, axis)) return packed;
   auto rounding = tile.getDefiningOp<tile::MapOp>();
   if (rounding && rounding.getFunction() == Fn::cast && is_narrow(dtype) && !t.arrays.contains(tile) &&

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/analysis/staging.h"
+#include "compiler/lower/math.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/vectors.h"
 
@@ -30,6 +31,23 @@ Value partial(ThreadCode& t, Value slot, int offset) {
   const Value partials = t.workspace(KernelParameter::Kind::partials);
   const Int start = t.index(slot).widened() * t.memory.getPartialBytes() + offset;
   return named(t.offset(partials, start), "partial");
+}
+
+/// Where an element lies in a tile that is saved row-major, without the axis `stacked`.
+Int row_major_offset(ThreadCode& t, Type type, const Registers& at, StringRef stacked = {}) {
+  const Layout layout = layout_of(type);
+  Int offset = 0;
+  for (const StringAttr axis : axes_of(type)) {
+    if (axis != stacked)
+      offset = offset * size_of_axis(t.kernel, axis) + t.coordinate(layout.at(axis.strref()), at);
+  }
+  return offset * element_bytes(type);
+}
+
+/// As `in_register_order`, for a piece's result.
+void visit_partial(ThreadCode& t, Type type, bool row_major, RunVisitor body) {
+  if (!row_major) return in_register_order(t, type, body);
+  t.for_each(layout_of(type), [&](const Registers& at) { body(at, {}, row_major_offset(t, type, at)); });
 }
 
 }  // namespace
@@ -75,21 +93,43 @@ void lower(ThreadCode& t, sched::RecallOp recall) {
 
 void lower(ThreadCode& t, sched::SavePartialOp save) {
   const Value start = partial(t, save.getSlot(), static_cast<int>(save.getOffset()));
-  in_register_order(t, save.getValue().getType(),
-                    [&](const Registers& at, const Runs& runs, const Int& offset) {
-                      store_vector(t, t.offset(start, offset), vector(t, save.getValue(), at, runs));
-                    });
+  const Type type = save.getValue().getType();
+  t.when(save.getRowMajor() ? t.is_owner(layout_of(type)) : Int(1), [&] {
+    visit_partial(t, type, save.getRowMajor(), [&](const Registers& at, const Runs& runs, const Int& offset) {
+      store_vector(t, t.offset(start, offset), vector(t, save.getValue(), at, runs));
+    });
+  });
 }
 
 void lower(ThreadCode& t, sched::LoadPartialOp load) {
   const Type type = load.getType();
   const Value array = t.new_array(type, "piece_result");
   const Value start = partial(t, load.getSlot(), static_cast<int>(load.getOffset()));
-  in_register_order(t, type, [&](const Registers& at, const Runs& runs, const Int& offset) {
+  visit_partial(t, type, load.getRowMajor(), [&](const Registers& at, const Runs& runs, const Int& offset) {
     const Value from = t.offset(start, offset);
     unpack(t, array, type, at, runs, load_vector(t, from, element_of(type), runs.run));
   });
   t.bind(load, array);
+}
+
+void lower(ThreadCode& t, sched::StackPartialsOp stack) {
+  const tile::TileType type = stack.getType();
+  const Value array = t.new_array(type, "piece_results");
+  const Value start = partial(t, stack.getSlot(), static_cast<int>(stack.getOffset()));
+  const Layout layout = type.getLayout();
+  const Int count = t.index(stack.getCount());
+  t.for_each(layout, [&](const Registers& at) {
+    // Past the last piece, a minimum or a maximum takes that one again.
+    const Int piece = t.coordinate(layout.at(stack.getAxis()), at);
+    const Int offset =
+        min(piece, count - 1) * t.memory.getPartialBytes() + row_major_offset(t, type, at, stack.getAxis());
+    Value value = load_vector(t, t.offset(start, offset), element_of(type), 1);
+    if (stack.getFunction() == MathFunction::add)
+      value = arith::SelectOp::create(t.builder, t.truth(piece < count), value,
+                                      convert(t, t.value_of(0), element_of(type)));
+    t.set(array, position(type, at), value);
+  });
+  t.bind(stack, array);
 }
 
 void lower(ThreadCode& t, sched::ArriveOp arrive) {

@@ -13,6 +13,7 @@ void lower(ThreadCode& t, sched::KeepOp keep);
 void lower(ThreadCode& t, sched::RecallOp recall);
 void lower(ThreadCode& t, sched::SavePartialOp save);
 void lower(ThreadCode& t, sched::LoadPartialOp load);
+void lower(ThreadCode& t, sched::StackPartialsOp stack);
 void lower(ThreadCode& t, sched::ArriveOp arrive);
 
 }  // namespace kiln::compiler

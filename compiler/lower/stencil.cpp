@@ -4,28 +4,10 @@
 #include <numeric>
 
 #include "compiler/lower/global_memory.h"
-#include "compiler/lower/instruction_text.h"
 #include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
 namespace {
-
-Wrapper load_words(int count) {
-  const std::string name = fmt::format("load_words{}", count);
-  const auto word = [](int i) { return fmt::format(R"("+r"(v.word[{}]))", i); };
-  return {name, fmt::format(R"(// Behind a branch, each load would compute its whole address anew.
-template <int N, class T, class Fill>
-__device__ __forceinline__ Vector<T, N> {0}(const T* from, bool inside, Fill fill) {{
-  Vector<T, N> v = {{}};
-#pragma unroll
-  for (int i = 0; i < N; ++i) v.put(i, (T)fill);
-  asm volatile("{{ .reg .pred p; setp.ne.s32 p, %{1}, 0; @p ld.global{2}.b32 {{{3}}}, [%{4}]; }}"
-               : {5} : "l"(from), "r"((int)inside) : "memory");
-  return v;
-}})",
-                            name, count + 1, count == 1 ? "" : fmt::format(".v{}", count),
-                            operand_numbers(count), count, listed(count, word, count, ""))};
-}
 
 /// One dimension of a window. It has a stretch for each of the thread's runs along the axis.
 struct Stretches {
@@ -125,13 +107,7 @@ class Window {
   /// The window has `room` for that many of its elements.
   void load_vector(Place place, int length, std::int64_t room) {
     const GlobalAddress from = address(t_, access_, place.at, length, place.shifts);
-    const int bytes = length * element_bytes(access_.type());
-    const Type type = vector_type(t_, access_.type().getElement(), length);
-    const Value packed =
-        length > 1 && access_.ends_with_vector(bytes)
-            ? t_.call(t_.use(load_words(bytes / 4), length),
-                      {from.pointer, t_.truth(from.inside), t_.scalar(first_.getFill())}, type)
-            : load_aligned(t_, access_, from, first_.getFill(), length);
+    const Value packed = load_aligned(t_, access_, from, first_.getFill(), length);
     if (length == 1) return t_.set(array_, place.indices, packed);
     const Int start = place.indices.back();
     t_.repeat(static_cast<int>(std::min<std::int64_t>(length, room)), "e", [&](const Int& e) {

@@ -62,7 +62,18 @@ std::string c_string(StringRef text) {
   return literal;
 }
 
+/// Whether it is a rounding that only masks of whole words take, each of which makes the same words.
+bool is_packed_by_users(Value tile) {
+  auto rounding = tile.getDefiningOp<tile::MapOp>();
+  return rounding && rounding.getFunction() == MathFunction::cast &&
+         llvm::all_of(tile.getUsers(), [&](Operation* user) {
+           auto mask = dyn_cast<tile::MaskOp>(user);
+           return mask && mask->getBlock() == rounding->getBlock() && masks_words(mask);
+         });
+}
+
 bool is_lazy(Value tile) {
+  if (is_packed_by_users(tile)) return true;
   if (is_cheap(tile))
     return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
            tile.getDefiningOp<tile::RangeOp>();
@@ -141,7 +152,7 @@ bool masks_words(tile::MaskOp mask) {
   Operation* user = *mask->user_begin();
   if (user->getBlock() != mask->getBlock()) return false;
   auto write = dyn_cast<sched::WriteOp>(user);
-  if (!write) return isa<tile::MmaOp>(user);
+  if (!write) return isa<tile::MmaOp, sched::PackOp>(user);
   return mask.getType().getLayout().at(write.getBuffer().getType().getColumnAxis().strref()).vector() % 2 ==
          0;
 }

@@ -1,5 +1,7 @@
 #include "compiler/lower/vectors.h"
 
+#include "compiler/lower/instruction_text.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -30,6 +32,21 @@ __device__ __forceinline__ T read_as(const void* from) {
 })"};
 
 }  // namespace
+
+Wrapper load_matrices(int count, bool transposed) {
+  const std::string name = transposed ? "load_matrices_transposed" : "load_matrices";
+  const auto each = [&](std::string_view pattern) {
+    return listed(count, [&](int i) { return fmt::format(fmt::runtime(pattern), i); }, count, "");
+  };
+  return {name,
+          fmt::format(R"(__device__ __forceinline__ void {}(int row, {}) {{
+  asm volatile("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{{}}}, [%{}];"
+               : {} : "r"(row) : "memory");
+}})",
+                      name, each("int& m{}"), count, transposed ? ".trans" : "", operand_numbers(count),
+                      count, each(R"("=r"(m{}))")),
+          Feature::mma_sync};
+}
 
 std::string spelling_of(Type type) {
   auto opaque = dyn_cast<thread::OpaqueType>(type);

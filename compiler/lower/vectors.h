@@ -5,6 +5,8 @@
 
 namespace kiln::compiler {
 
+/// `ldmatrix` of that many 8x8 blocks.
+Wrapper load_matrices(int count, bool transposed);
 std::string spelling_of(Type type);
 Type vector_type(ThreadCode& t, Type element, int length);
 void unpack(ThreadCode& t, Value array, Type type, const Registers& at, const Runs& runs, Value packed);

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "compiler/analysis/chains.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/lower/fences.h"
 #include "compiler/lower/instruction_text.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
@@ -106,14 +108,68 @@ Value descriptor(ThreadCode& t, Value buffer, StringRef k, std::uint64_t fields,
 void pin(ThreadCode& t, Value array) { t.call(pin_registers, t.reference(array)); }
 
 void Wgmmas::issue(tile::MmaOp mma) {
+  const bool from_zero = number_of(mma.getAcc()) == 0.0;
+  const Value acc = from_zero ? t_.new_array(mma.getType(), "product") : take_array(t_, mma.getAcc(), mma);
+  t_.arrays[mma] = acc;
+  if (promotion_in_parts(mma)) {
+    in_parts_ = mma;
+  } else {
+    issue(mma, acc, {});
+  }
+}
+
+bool Wgmmas::promotes(tile::MapOp map) {
+  if (!in_parts_ || promotion_of(in_parts_) != map) return false;
+  tile::MmaOp mma = std::exchange(in_parts_, {});
+  const Type type = map.getType();
+  const Layout layout = mma.getType().getLayout();
+  const int blocks = layout.at(mma.getM()).registers() / 2;
+  const int count = std::max(blocks, 2);
+  const StringRef axis = blocks > 1 ? mma.getM() : mma.getN();
+  const int length = layout.at(axis).registers() / count;
+  std::vector<AxisLayout> axes = layout.axes();
+  std::ranges::find(axes, axis, &AxisLayout::axis)->digits = {{length}};
+  const Type part_type = with_layout(type, Layout(axes));
+  const Value sum = t_.arrays[llvm::cast<scf::ForOp>(map->getParentOp())
+                                  .getRegionIterArg(map->use_begin()->getOperandNumber())];
+  const auto add_part = [&](const Int& index) {
+    const Value part = t_.new_array(part_type, "part");
+    const bool in_turns = pipeline_of(map->getParentOp()).getTurns();
+    if (in_turns) signal_turn(t_, true);
+    issue(mma, part, {index, count});
+    if (in_turns) signal_turn(t_, false);
+    t_.call(t_.use(wgmma_wait, 0));
+    pin(t_, part);
+    for (int own = 0; own < count; ++own) {
+      t_.when(index == own, [&] {
+        t_.for_each(layout_of(part_type), [&](const Registers& within) {
+          const Registers at = shifted(within, axis, own * length);
+          t_.set(t_.arrays[mma], position(type, at), t_.get(part, position(part_type, within)));
+          t_.set(sum, position(type, at), element(t_, map, at));
+        });
+      });
+    }
+  };
+  // If it were unrolled, ptxas would start each part in registers of its own, and spill.
+  t_.repeat(count, "part_index", add_part, 1);
+  t_.arrays[map] = sum;
+  return true;
+}
+
+void Wgmmas::issue(tile::MmaOp mma, Value acc, Part own) {
   const Layout layout = mma.getType().getLayout();
   const AxisLayout& rows = layout.at(mma.getM());
   const AxisLayout& columns = layout.at(mma.getN());
   const StringRef k = mma.getK();
-  const Wgmma shape{columns.registers() * 4, dtype_of(mma.getA().getType()), dtype_of(mma.getB().getType()),
-                    is_tile(mma.getA()),     is_transposed(mma.getA(), k),   is_transposed(mma.getB(), k)};
+  const int blocks = rows.registers() / 2;
+  const Part of_rows = blocks > 1 ? own : Part(), of_columns = blocks > 1 ? Part() : own;
+  const Wgmma shape{columns.registers() * 4 / of_columns.count,
+                    dtype_of(mma.getA().getType()),
+                    dtype_of(mma.getB().getType()),
+                    is_tile(mma.getA()),
+                    is_transposed(mma.getA(), k),
+                    is_transposed(mma.getB(), k)};
   const bool from_zero = number_of(mma.getAcc()) == 0.0;
-  const Value acc = from_zero ? t_.new_array(mma.getType(), "product") : take_array(t_, mma.getAcc(), mma);
   const auto slice = [&](Value buffer, int extent, const Int& mn, const Int& step) {
     const SharedLayout shared = shared_layout_of(buffer_of(buffer));
     return descriptor(t_, buffer, k, wgmma_descriptor(shared, !is_transposed(buffer, k), extent), mn, step);
@@ -139,17 +195,18 @@ void Wgmmas::issue(tile::MmaOp mma) {
     t_.call(wgmma_begin);
     t_.repeat(steps / parts, "step", [&](const Int& within) {
       const Int step = part * (steps / parts) + within;
-      t_.repeat(rows.registers() / 2, "i", [&](const Int& i) {
-        const Value a = held ? t_.reference(held, {within, i})
-                             : named(slice(mma.getA(), 64, first_row + i * 64, step), "left");
-        const Value b = named(slice(mma.getB(), shape.n, t_.warp_part(columns), step), "right");
+      t_.repeat(blocks / of_rows.count, "i", [&](const Int& i) {
+        const Value a =
+            held ? t_.reference(held, {within, i})
+                 : named(slice(mma.getA(), 64, first_row + (i + of_rows.index) * 64, step), "left");
+        const Value b = named(
+            slice(mma.getB(), shape.n, t_.warp_part(columns) + of_columns.index * shape.n, step), "right");
         t_.call(wrapper_of(shape), {t_.reference(acc, i * 2), t_.reference(acc, i * 2 + 1), a, b,
                                     t_.truth(from_zero ? step > 0 : Int(1))});
       });
     });
   });
   t_.call(wgmma_commit);
-  t_.arrays[mma] = acc;
 }
 
 void Wgmmas::await(sched::MmaWaitOp wait) {

@@ -16,8 +16,18 @@ class Wgmmas {
   explicit Wgmmas(ThreadCode& t) : t_(t) {}
   void issue(tile::MmaOp mma);
   void await(sched::MmaWaitOp wait);
+  /// If `map` adds up an MMA that is made in parts, makes and adds them all.
+  bool promotes(tile::MapOp map);
 
  private:
+  /// One of `count` parts of a result, along its rows if it has several blocks of them.
+  struct Part {
+    Int index = 0;
+    int count = 1;
+  };
+  void issue(tile::MmaOp mma, Value acc, Part own);
+
+  tile::MmaOp in_parts_;  ///< It is issued by the math that adds it up.
   ThreadCode& t_;
   SmallVector<Value> unrounded_operands_;  ///< Of those in flight.
 };

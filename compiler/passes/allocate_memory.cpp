@@ -42,6 +42,7 @@ int allocate_partials(tile::KernelOp kernel) {
   }
   if (offsets.size() == 1) return 0;
   for (auto load : collect<sched::LoadPartialOp>(kernel)) load.setOffset(offsets[load.getOffset()]);
+  for (auto stack : collect<sched::StackPartialsOp>(kernel)) stack.setOffset(offsets[stack.getOffset()]);
   LaunchDescription launch = launch_of(kernel);
   launch.partial_bytes = formula(Formula::Op::multiply, launch.partial_bytes, formula(offsets.back()));
   kernel->setAttr("launch", encode(kernel.getContext(), launch));
@@ -75,6 +76,7 @@ void allocate_memory(tile::KernelOp kernel) {
     const int warps = static_cast<int>(role.getWarps());
     std::optional<int> staging;
     for (auto store : collect<tile::StoreOp>(role)) {
+      if (store.getPath() == tile::Path::flat) continue;
       if (store.getPath() == tile::Path::direct || !boxed_store(store, warps * warp_size)) {
         store.removePlanAttr();
         continue;

@@ -14,6 +14,7 @@
 #include <map>
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/epilogues.h"
 #include "compiler/analysis/homes.h"
 #include "compiler/analysis/positions.h"
 #include "compiler/analysis/scalars.h"
@@ -36,7 +37,9 @@ class Assigner {
   void run() {
     const auto all = collect<Operation*>(kernel_);
     find_anchors(all);
+    place_epilogue();
     for (Operation* op : all) {
+      if (auto loop = dyn_cast<scf::ForOp>(op)) place_totals(loop);
       for (mlir::Region& region : op->getRegions()) {
         for (Block& block : region) place(block.getArguments());
       }
@@ -82,11 +85,23 @@ class Assigner {
     return blocked_layout(shape_of(type, dense), threads, dense ? vector : 1);
   }
 
-  [[nodiscard]] Layout coalesced(const TensorAccess& access, int threads) const {
+  [[nodiscard]] Layout coalesced(const TensorAccess& access, int threads, int longest = 16) const {
     // Rows that start at odd addresses are still read 16 bytes at a time, and shifted into place.
     const int bytes =
         access.row_alignment() < 4 && element_bytes(access.type()) == 2 ? 16 : access.row_alignment();
-    return blocked(access.shape, access.dense_axis(), threads, bytes / element_bytes(access.type()));
+    return blocked(access.shape, access.dense_axis(), threads,
+                   std::min(bytes / element_bytes(access.type()), longest));
+  }
+
+  /// Narrow elements make do with 8 bytes, so that a request for wider ones in a tile as large fills its
+  /// sectors.
+  [[nodiscard]] int longest_vector(const TensorAccess& access, ArrayRef<TensorAccess> all) const {
+    int widest = 1;
+    for (const TensorAccess& other : all) {
+      if (other.dense_axis() && element_count(kernel_, other.shape) == element_count(kernel_, access.shape))
+        widest = std::max(widest, element_bytes(other.type()));
+    }
+    return std::max(16 / widest, access.row_alignment() < 4 ? 8 : 8 / element_bytes(access.type()));
   }
 
   /// For an access that has vectors only in its window, or has the axes of a stencil whose taps overlap.
@@ -123,7 +138,8 @@ class Assigner {
       if (is_alike && (sides.empty() || sides[0]->dense_axis() != other.dense_axis()))
         sides.push_back(&other);
     }
-    if (sides.size() < 2) return for_stencil(access).value_or(coalesced(access, warps_ * warp_size));
+    if (sides.size() < 2)
+      return for_stencil(access).value_or(coalesced(access, warps_ * warp_size, longest_vector(access, all)));
     std::vector<AxisSize> shape;
     for (const StringAttr axis : axes_of(access.shape))
       if (axis != sides[0]->dense_axis() && axis != sides[1]->dense_axis()) shape.push_back(sized(axis));
@@ -180,6 +196,7 @@ class Assigner {
       }
       if (isa<tile::AccessOpInterface>(op)) accesses.push_back(TensorAccess::of(op));
     }
+    for (auto mma : collect<tile::MmaOp>(kernel_)) add_operand_anchor(mma);
     if (phase_of(kernel_).getInvariant()) return add_row_major_anchors(accesses);
     // The largest tile decides. Among equals, the narrowest elements do, since they need the longest vectors.
     const auto weight = [&](const TensorAccess& access) {
@@ -189,9 +206,45 @@ class Assigner {
     SmallVector<TensorAccess> ranked = accesses;
     llvm::stable_sort(ranked,
                       [&](const TensorAccess& a, const TensorAccess& b) { return weight(a) > weight(b); });
-    for (const TensorAccess& access : ranked)
-      anchors_.push_back(accumulators_.empty() ? shared_by(access, accesses)
-                                               : coalesced(access, warps_ * warp_size));
+    for (const TensorAccess& access : ranked) {
+      if (const std::optional<Layout> own = for_flat(access, all)) {
+        anchors_.push_back(*own);
+      } else {
+        anchors_.push_back(accumulators_.empty() ? shared_by(access, accesses)
+                                                 : coalesced(access, warps_ * warp_size));
+      }
+    }
+  }
+
+  /// For an access with the axes of a flat one. Unless a direct one has them too, scratch memory lets a
+  /// thread take whole rows, which it then reduces by itself.
+  [[nodiscard]] std::optional<Layout> for_flat(const TensorAccess& access, ArrayRef<Operation*> all) const {
+    const auto first_alike = [&](bool flat) {
+      return llvm::find_if(all, [&](Operation* op) {
+        return isa<tile::AccessOpInterface>(op) && is_flat(op) == flat &&
+               axes_of(TensorAccess::of(op).shape) == axes_of(access.shape);
+      });
+    };
+    const auto* flat = first_alike(true);
+    if (flat == all.end()) return std::nullopt;
+    if (const auto* direct = first_alike(false); direct != all.end())
+      return coalesced(TensorAccess::of(*direct), warps_ * warp_size);
+    const StringAttr dense = TensorAccess::of(*flat).dense_axis();
+    return blocked(access.shape, dense, warps_ * warp_size, sized(dense).size);
+  }
+
+  /// A sum along k beside an MMA, as of a row's squares, is made of the elements that the left operand takes.
+  void add_operand_anchor(tile::MmaOp mma) {
+    const Type type = mma.getA().getType();
+    const auto is_beside = [&](tile::ReduceOp reduce) {
+      return reduce.getAxis() == mma.getK() && free_.contains(reduce.getValue()) &&
+             axes_of(reduce.getValue().getType()) == axes_of(type);
+    };
+    if (!takes_registers(mma) || mma.getPlanAttr().getColumns() > 1 ||
+        llvm::none_of(mma->getBlock()->getOps<tile::ReduceOp>(), is_beside))
+      return;
+    anchors_.push_back(
+        left_operand_layout(accumulators_[mma].at(mma.getM()), sized(mma.getK()), element_bytes(type)));
   }
 
   /// A layout decides the order of a sum, so these do not depend on strides or on alignment.
@@ -232,7 +285,8 @@ class Assigner {
 
   /// The layout in which `value` costs no conversion.
   [[nodiscard]] Layout at_hand(Value value) const {
-    return free_.contains(value) ? preferred(value.getType()) : layout_of(value.getType());
+    if (!free_.contains(value)) return layout_of(value.getType());
+    return fixed_.contains(value) ? fixed_.at(value) : preferred(value.getType());
   }
 
   static void set_layout(Value value, const Layout& layout) {
@@ -241,7 +295,43 @@ class Assigner {
 
   void place(ValueRange values) {
     for (const Value value : values) {
-      if (is_tile(value) && !free_.contains(value)) set_layout(value, preferred(value.getType()));
+      if (!is_tile(value) || free_.contains(value)) continue;
+      set_layout(value, fixed_.contains(value) ? fixed_[value] : preferred(value.getType()));
+    }
+  }
+
+  /// After a sum across threads, each of them holds many of the results. Long math on those is shared out
+  /// again.
+  void place_epilogue() {
+    constexpr int exchange_instructions = 120;
+    if (phase_of(kernel_).getInvariant()) return;
+    llvm::MapVector<Type, SmallVector<Operation*>> by_axes;
+    for (Operation* op : epilogue_of(kernel_))
+      by_axes[with_element(op->getResult(0).getType(), mlir::Float32Type::get(kernel_.getContext()))]
+          .push_back(op);
+    for (const auto& [type, ops] : by_axes) {
+      const Layout own = blocked(type, {}, warps_ * warp_size, 1);
+      int instructions = 0;
+      for (Operation* op : ops)
+        if (auto work = dyn_cast<tile::CostOpInterface>(op)) instructions += work.getInstructions();
+      if (instructions * (preferred(type).registers() - own.registers()) < exchange_instructions) continue;
+      for (Operation* op : ops) fixed_[op->getResult(0)] = fitted(own, type);
+    }
+  }
+
+  /// A variable into which its loop only folds a reduction lies as that does, and so changes its layout only
+  /// once.
+  void place_totals(scf::ForOp loop) {
+    for (const auto [carried, next, result] :
+         llvm::zip(loop.getRegionIterArgs(), loop.getYieldedValues(), loop.getResults())) {
+      auto fold = Value(next).getDefiningOp<tile::MapOp>();
+      if (!fold || !is_tile(fold) || !carried.hasOneUse() || !fold->hasOneUse() ||
+          fold.getInputs().size() != 2 || fold.getInputs()[0] != carried)
+        continue;
+      auto reduce = fold.getInputs()[1].getDefiningOp<tile::ReduceOp>();
+      if (!reduce || reduce.getType() != fold.getType() || !free_.contains(reduce.getValue())) continue;
+      const Layout layout = fitted(at_hand(reduce.getValue()), fold.getType());
+      for (const Value value : std::array<Value, 3>{carried, next, result}) fixed_[value] = layout;
     }
   }
 
@@ -333,6 +423,7 @@ class Assigner {
   int warps_;
   std::vector<Layout> anchors_;
   llvm::DenseMap<Operation*, Layout> accumulators_;
+  llvm::DenseMap<Value, Layout> fixed_;  ///< Those that follow no anchor.
   llvm::DenseSet<Value> free_;
   std::vector<Stencil> stencils_;
   llvm::DenseSet<Value> staged_;

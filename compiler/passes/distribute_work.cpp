@@ -88,6 +88,28 @@ class Distributor {
            });
   }
 
+  /// From the slowest to the fastest. An `each` axis along which a loop's loads repeat, as a batch does for a
+  /// bias of attention, runs faster than those along which none do. Tiles that run together then find them in
+  /// L2.
+  SmallVector<unsigned> order_of_axes() {
+    auto order = llvm::to_vector(llvm::seq<unsigned>(axes_.size()));
+    if (axes_.size() < 3 || shares_launch(kernel_)) return order;
+    const auto loads = llvm::filter_to_vector(collect<tile::LoadOp>(domain_), [&](tile::LoadOp load) {
+      return load->getParentOp() != domain_ && axes_of(load.getType()).size() > 1;
+    });
+    const auto follows = [&](tile::LoadOp load, unsigned axis) {
+      return depends_on(load, [&](Value value) { return value == domain_.getBody()->getArgument(axis); });
+    };
+    const auto repeats = [&](unsigned axis) {
+      return llvm::any_of(
+          loads, [&](tile::LoadOp load) { return !follows(load, axis) && follows(load, axes_.size() - 1); });
+    };
+    const auto is_single = [&](unsigned axis) { return axes_[axis].size == 1 && axes_[axis].ctas == 1; };
+    std::stable_partition(order.begin(), std::find_if_not(order.begin(), std::prev(order.end()), is_single),
+                          [&](unsigned axis) { return !repeats(axis); });
+    return order;
+  }
+
   void record_order() {
     SmallVector<RasterAxis> raster;
     for (const auto& [index, axis] : llvm::enumerate(axes_))
@@ -109,9 +131,13 @@ class Distributor {
   }
 
   void inline_body(const Int& tile) {
-    const auto counts = llvm::map_to_vector(axes_, [](const TiledAxis& axis) { return axis.count; });
+    const SmallVector<unsigned> order = order_of_axes();
+    const auto counts = llvm::map_to_vector(order, [&](unsigned axis) { return axes_[axis].count; });
     const int rows = axes_.size() < 2 ? 1 : axes_[axes_.size() - 2].ctas;
-    const SmallVector<Int> position = position_of(tile, counts, std::max(phase_.getGroup() / rows, 1));
+    SmallVector<Int> position(axes_.size());
+    for (const auto& [axis, own] :
+         llvm::zip(order, position_of(tile, counts, std::max(phase_.getGroup() / rows, 1))))
+      position[axis] = own;
     for (auto [index, axis] : llvm::enumerate(axes_)) {
       // The longest tiles go first, so that short ones fill the last wave.
       Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
@@ -152,11 +178,19 @@ class Distributor {
   }
 
   void stride_over_tiles() {
+    if (!groups_) return inline_body(open_loop(worker_, count_, workers_, "tile"));
     // A ragged domain is entered once for each group. Each deals its tiles on from where the last one
     // stopped.
-    const auto deal = [&](const Int& first) { return (first + workers_ - count_ % workers_) % workers_; };
-    const Int first = groups_ ? carry(groups_, worker_, deal).named("first_tile") : worker_;
-    inline_body(open_loop(first, count_, workers_, "tile"));
+    const Int first = carry(groups_, worker_, [](const Int& same) { return same; }).named("first_tile");
+    const Value start = first.value(builder_);
+    auto loop = scf::ForOp::create(builder_, start, count_.value(builder_), workers_.value(builder_), start);
+    Operation* yield = groups_.getBody()->getTerminator();
+    yield->setOperand(yield->getNumOperands() - 1,
+                      (Int(builder_, loop.getResult(0)) - count_).value(builder_));
+    builder_.setInsertionPointToStart(loop.getBody());
+    const Int tile = Int(builder_, loop.getInductionVar()).named("tile");
+    builder_.setInsertionPoint(scf::YieldOp::create(builder_, (tile + workers_).value(builder_)));
+    inline_body(tile);
   }
 
   /// Launch control: while a cluster works on one tile, it asks for that of a cluster that has not started.
@@ -250,7 +284,8 @@ class Distributor {
     scf::ForOp loop = reduction.loop;
     const bool alike = formula_of(loop.getLowerBound()) && formula_of(loop.getUpperBound());
     const Int blocks = (alike ? common_blocks_of(loop) : nominal_blocks_of(loop)).named("blocks");
-    const Partition<Int> partition(count_all_groups(), blocks, workers_, splits, {cost_of_piece(loop)});
+    const Partition<Int> partition(count_all_groups(), blocks, workers_, splits,
+                                   {cost_of_piece(loop), stacked_pieces(stack_size(reduction))});
     const auto [piece, first_tile] = open_pieces(partition);
     keep_piece(loop, piece, alike ? std::nullopt : std::optional(blocks));
     const int ctas = phase_.clusterSize();

@@ -1,5 +1,6 @@
 // Makes one loop of an MMA's loop and the `each` loops that hold nothing else, as over a filter's taps. Its
-// ring and its MMAs in flight then never drain between them, and a split can cut it anywhere.
+// ring and its MMAs in flight then never drain between them, and a split can cut it anywhere. For the sake of
+// that split, `flatten-reductions` does the same with a tile's only `reduction`, as over a batch of images.
 //
 //   for r in 0..3 {                              for j in 0..3 * blocks {
 //     for k in 0..C step K { mma(r, k) }           mma(j / blocks, j % blocks * K)
@@ -106,22 +107,34 @@ void flatten(tile::KernelOp kernel, ArrayRef<scf::ForOp> nest) {
   outermost.erase();
 }
 
-}  // namespace
-
-void flatten_loops(tile::KernelOp kernel) {
-  const auto multiplies = [](scf::ForOp loop) {
-    return !loop.getBody()->getOps<tile::MmaOp>().empty() && loop.getStep().getDefiningOp<tile::StepOp>() &&
-           is_counted_by_host(loop);
+void flatten_where(tile::KernelOp kernel, llvm::function_ref<bool(ArrayRef<scf::ForOp>)> is_wanted) {
+  const auto is_tiled = [](scf::ForOp loop) {
+    return loop.getStep().getDefiningOp<tile::StepOp>() && is_counted_by_host(loop);
   };
   bool changed = false;
-  for (scf::ForOp inner : llvm::filter_to_vector(collect<scf::ForOp>(kernel), multiplies)) {
+  for (scf::ForOp inner : llvm::filter_to_vector(collect<scf::ForOp>(kernel), is_tiled)) {
     SmallVector<scf::ForOp> nest{inner};
     while (const scf::ForOp outer = wrapper_of(nest.back())) nest.push_back(outer);
-    if (nest.size() == 1) continue;
+    if (nest.size() == 1 || !is_wanted(nest)) continue;
     flatten(kernel, nest);
     changed = true;
   }
   if (changed) canonicalize(kernel);
+}
+
+}  // namespace
+
+void flatten_loops(tile::KernelOp kernel) {
+  flatten_where(kernel,
+                [](ArrayRef<scf::ForOp> nest) { return !scf::ForOp(nest[0]).getOps<tile::MmaOp>().empty(); });
+}
+
+void flatten_reductions(tile::KernelOp kernel) {
+  flatten_where(kernel, [](ArrayRef<scf::ForOp> nest) {
+    Operation* outermost = nest.back();
+    return nest[0]->hasAttr("reduction") && isa<tile::TilesOp>(outermost->getParentOp()) &&
+           llvm::hasSingleElement(outermost->getBlock()->getOps<scf::ForOp>());
+  });
 }
 
 }  // namespace kiln::compiler

@@ -22,7 +22,8 @@ std::string activity_of(Operation* op) {
     if (fence.getKind() == sched::FenceKind::previous_kernel) return "wait: the previous kernel";
   }
   if (isa<sched::PrefetchOp>(op)) return "prefetch";
-  if (isa<sched::ArriveOp, sched::SavePartialOp, sched::LoadPartialOp, sched::SendOp>(op))
+  if (isa<sched::ArriveOp, sched::SavePartialOp, sched::LoadPartialOp, sched::StackPartialsOp, sched::SendOp>(
+          op))
     return "join: pieces of a split";
   const auto at_line = [&](const std::string& kind) { return kind + ": " + line_of(op->getLoc()); };
   if (isa<tile::MmaOp, sched::MmaIntoOp>(op)) return at_line("mma");

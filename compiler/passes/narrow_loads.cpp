@@ -12,6 +12,7 @@
 #include "compiler/analysis/stencils.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
+#include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
 namespace {
@@ -55,17 +56,20 @@ class Narrower {
     }
     const auto is_math = [](OpOperand& use) { return !isa<tile::MmaOp, sched::FetchOp>(use.getOwner()); };
     Value source = load_;
-    if (llvm::all_of(load_->getUses(), is_math)) {
-      const auto narrow = [&](Value index) { return gathers && index != dense ? index : narrowed(index); };
-      source = reload(llvm::map_to_vector(indices_, narrow), 2, load_.getPlanAttr());
-    } else {
-      // An operand stays in its slot anyway, so its registers are taken only when the math begins.
+    const bool is_operand = !llvm::all_of(load_->getUses(), is_math);
+    if (load_.getView().getType().getWritable()) drop_fences();
+    if (is_operand || isa<tile::TilesOp>(load_->getParentOp())) {
+      // It stays in its slot anyway, so its registers are taken only when the math begins.
       Operation* first = load_->getBlock()->getTerminator();
       for (OpOperand& use : llvm::make_filter_range(load_->getUses(), is_math)) {
         Operation* user = load_->getBlock()->findAncestorOpInBlock(*use.getOwner());
         if (user->isBeforeInBlock(first)) first = user;
       }
       builder_.setInsertionPoint(first);
+    }
+    if (!is_operand) {
+      const auto narrow = [&](Value index) { return gathers && index != dense ? index : narrowed(index); };
+      source = reload(llvm::map_to_vector(indices_, narrow), 2, load_.getPlanAttr());
     }
     const Value fetched =
         sched::FetchOp::create(builder_, load_.getType(), source, row_axis, along.axis.strref());
@@ -90,7 +94,38 @@ class Narrower {
             .getResult());
   }
 
+  /// So does one that takes two values in long runs, as a block's scale does in a tile of two blocks.
+  bool choose_between_runs() {
+    const auto tiled = llvm::filter_to_vector(indices_, is_tile);
+    const Quotient quotient = tiled.size() == 1 ? quotient_of(tiled[0]).value_or(Quotient()) : Quotient();
+    if (quotient.divisor < long_run || distinct(tiled[0]) != 2 || load_.getChannel() ||
+        llvm::any_of(load_->getUsers(), llvm::IsaPred<tile::MmaOp>))
+      return false;
+    const auto scalar_at = [&](int run) {
+      const Value own = (Int(builder_, first_of(quotient)) + run).value(builder_);
+      return reload(llvm::map_to_vector(indices_, [&](Value index) { return is_tile(index) ? own : index; }));
+    };
+    const auto map = [&](Type type, MathFunction function, ValueRange inputs) -> Value {
+      return tile::MapOp::create(builder_, type, function, inputs, StringAttr());
+    };
+    const Value place = tile::RangeOp::create(builder_, tiled[0].getType(), Int(0).value(builder_));
+    const Value is_first = map(with_element(place.getType(), builder_.getI1Type()), MathFunction::less,
+                               {place, Int(quotient.divisor).value(builder_)});
+    load_.replaceAllUsesWith(
+        map(load_.getType(), MathFunction::where, {is_first, scalar_at(0), scalar_at(1)}));
+    return true;
+  }
+
  private:
+  /// A tile that is updated in place has arrived in its slot before any thread overwrites it.
+  void drop_fences() {
+    for (Operation* access : llvm::to_vector(load_.getView().getUsers())) {
+      if (!isa<tile::AccessOpInterface>(access)) continue;
+      auto fence = llvm::dyn_cast_if_present<sched::FenceOp>(access->getPrevNode());
+      if (fence && fence.getKind() == sched::FenceKind::team) fence.erase();
+    }
+  }
+
   /// How many values an index takes in each tile; 0 if that varies.
   int distinct(Value index) {
     const auto quotient = quotient_of(index);
@@ -175,7 +210,8 @@ void narrow_loads(tile::KernelOp kernel) {
   for (auto load : collect<tile::LoadOp>(kernel)) {
     Narrower narrower(load);
     if (is_scales(load)) narrower.narrow_scales();
-    if (!load.isFetched() || !narrower.fetch()) narrower.drop_uniform_axes();
+    if (load.isFetched() && narrower.fetch()) continue;
+    if (!narrower.choose_between_runs()) narrower.drop_uniform_axes();
   }
   keep_signs(kernel);
   canonicalize(kernel);

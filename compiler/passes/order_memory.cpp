@@ -17,26 +17,6 @@ SmallVector<Operation*> accesses_of(Value view) {
   return llvm::filter_to_vector(view.getUsers(), llvm::IsaPred<tile::LoadOp, tile::StoreOp>);
 }
 
-/// Each element is read only by the thread that then overwrites it.
-bool is_elementwise(tile::LoadOp load, tile::StoreOp store) {
-  auto domain = dyn_cast<tile::TilesOp>(store->getParentOp());
-  if (!domain || store.getAtomic() || load->getBlock() != store->getBlock() ||
-      !load->isBeforeInBlock(store) || !llvm::equal(load.getIndices(), store.getIndices())) {
-    return false;
-  }
-  const auto starts = llvm::map_to_vector(store.getIndices(), start_of);
-  if (!std::ranges::is_permutation(starts, SmallVector<Value>(domain.getBody()->getArguments())))
-    return false;
-  llvm::SetVector<Operation*> readers(load->user_begin(), load->user_end());
-  for (std::size_t i = 0; i < readers.size(); ++i) {
-    Operation* reader = readers[i];
-    if (!isa<tile::MapOp, tile::StoreOp>(reader) || (isa<tile::StoreOp>(reader) && reader != store))
-      return false;
-    readers.insert(reader->user_begin(), reader->user_end());
-  }
-  return true;
-}
-
 }  // namespace
 
 void lift_requirements(tile::KernelOp kernel) {

@@ -21,6 +21,7 @@ void flatten_loops(tile::KernelOp kernel);
 void reload_slices(tile::KernelOp kernel);
 void share_gathers(tile::KernelOp kernel);
 void unroll_taps(tile::KernelOp kernel);
+void flatten_reductions(tile::KernelOp kernel);
 void hoist_indices(tile::KernelOp kernel);
 /// Runs before the scheduling passes.
 void attach_plan(tile::KernelOp kernel, const Plan& plan);
@@ -43,6 +44,7 @@ void keep_loads(tile::KernelOp kernel);
 void place_accumulators(tile::KernelOp kernel);
 void specialize_warps(tile::KernelOp kernel);
 void pipeline_loops(tile::KernelOp kernel);
+void advance_loads(tile::KernelOp kernel);
 void place_mma_waits(tile::KernelOp kernel);
 void synchronize_channels(tile::KernelOp kernel);
 void allocate_memory(tile::KernelOp kernel);
@@ -69,6 +71,7 @@ inline constexpr std::array refining_passes{
     Pass{"share-gathers", share_gathers},
     Pass{"unroll-taps", unroll_taps},
     Pass{"hoist-indices", hoist_indices},
+    Pass{"flatten-reductions", flatten_reductions},
 };
 
 /// These carry out the plan.
@@ -92,6 +95,7 @@ inline constexpr std::array scheduling_passes{
     Pass{"place-accumulators", place_accumulators},
     Pass{"specialize-warps", specialize_warps},
     Pass{"pipeline-loops", pipeline_loops},
+    Pass{"advance-loads", advance_loads},
     Pass{"place-mma-waits", place_mma_waits},
     Pass{"synchronize-channels", synchronize_channels},
     Pass{"allocate-memory", allocate_memory},

@@ -13,12 +13,14 @@
 //                                                %o = mma(%p, v, %o)
 //
 // With `turns`, the warpgroups issue one after another, so that one's math meets another's MMAs. A turn spans
-// the two MMAs of an overlapped trip, and otherwise the last trips of a tile.
+// the two MMAs of an overlapped trip, an MMA whose result is added to a sum, and otherwise the last trips of
+// a tile.
 #include "compiler/analysis/chains.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/analysis/staging.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
+#include "compiler/passes/cloning.h"
 #include "compiler/passes/passes.h"
 #include "kiln/error.h"
 
@@ -118,6 +120,14 @@ void plan_overlap(scf::ForOp loop, bool turns, Pipeline& pipeline) {
     pipeline.pass = late.after->getNextNode();
   }
   pipeline.late = std::move(late);
+}
+
+/// The math that adds the MMA's result to a sum stays outside the turn.
+void plan_alternation(tile::MmaOp mma, Pipeline& pipeline) {
+  // Each part of a large result takes a turn of its own.
+  if (promotion_in_parts(mma)) return;
+  pipeline.take = mma;
+  pipeline.pass = mma->getNextNode();
 }
 
 void plan_last_turn(scf::ForOp loop, int stages, Pipeline& pipeline) {
@@ -220,18 +230,10 @@ class Expander {
     auto exists = scf::IfOp::create(builder_, truth(position < to_), true);
     const mlir::OpBuilder::InsertionGuard guard(builder_);
     builder_.setInsertionPointToStart(exists.thenBlock());
-    for (Operation* op : fill.operations) clone_with_inputs(op, mapping);
+    for (Operation* op : fill.operations) clone_with_inputs(builder_, op, loop_, mapping);
     llvm::cast<sched::AcquireOp>(mapping.lookup(fill.operations[0])).setFree(free);
     builder_.setInsertionPointToStart(exists.elseBlock());
     sched::SkipOp::create(builder_, channel_of(fill.operations[0]));
-  }
-
-  void clone_with_inputs(Operation* op, mlir::IRMapping& mapping) {
-    for (const Value input : op->getOperands()) {
-      if (!mapping.contains(input) && !loop_.isDefinedOutsideOfLoop(input))
-        clone_with_inputs(input.getDefiningOp(), mapping);
-    }
-    builder_.clone(*op, mapping);
   }
 
   Value run_late(const Stage& late, ValueRange state) {
@@ -265,7 +267,10 @@ void pipeline_loops(tile::KernelOp kernel) {
     // The role that loads has a loop over the same axis.
     if (!loop.getOps<tile::MmaOp>().empty()) {
       if (plan.getOverlap()) plan_overlap(loop, plan.getTurns(), pipeline);
-      if (plan.getTurns() && !plan.getOverlap()) plan_last_turn(loop, plan.getStages(), pipeline);
+      tile::MmaOp first = *loop.getOps<tile::MmaOp>().begin();
+      if (plan.getTurns() && !plan.getOverlap())
+        promotion_of(first) ? plan_alternation(first, pipeline)
+                            : plan_last_turn(loop, plan.getStages(), pipeline);
     }
     if (pipeline.fills.empty() && !pipeline.late && pipeline.take == nullptr) continue;
     loop.replaceAllUsesWith(ValueRange(Expander(loop, pipeline).run()));

@@ -4,6 +4,7 @@
 //
 //   for k { wait; %x = mma; release }        for k { wait; %x = mma; mma_wait 1; if (not first) release }
 //                                            mma_wait 0; if (any) release
+#include "compiler/analysis/chains.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/passes.h"
@@ -55,6 +56,7 @@ class Waiter {
       Builder builder(op->getLoc(), op);
       retire(builder, groups_needed_by(op));
       if (is_wgmma(op)) in_flight_.push_back({llvm::cast<tile::MmaOp>(op), {}});
+      release_after_promotion(op);
       for (mlir::Region& region : op->getRegions()) {
         for (Block& inner : region) Waiter(&inner, specialized_).run();
       }
@@ -82,10 +84,19 @@ class Waiter {
     return false;
   }
 
+  /// The math that adds a result in parts issues the later ones, and waits for each.
+  void release_after_promotion(Operation* op) {
+    if (in_flight_.size() != 1 || promotion_in_parts(in_flight_[0].mma) != op) return;
+    for (Operation* release : llvm::reverse(in_flight_[0].releases)) release->moveAfter(op);
+    in_flight_.clear();
+  }
+
   std::size_t groups_needed_by(Operation* op) {
     // A packed operand takes the registers of the one before it.
     if (op->getNumRegions() > 0 || op->hasTrait<mlir::OpTrait::IsTerminator>() || isa<sched::PackOp>(op))
       return in_flight_.size();
+    if (in_flight_.size() == 1 && promotion_in_parts(in_flight_[0].mma))
+      return is_wgmma(op) || isa<sched::AcquireOp>(op) ? 1 : 0;
     std::size_t needed = 0;
     for (auto [index, group] : llvm::enumerate(in_flight_)) {
       const auto is_replaced = [&](Operation* release) {

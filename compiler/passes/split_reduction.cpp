@@ -86,10 +86,10 @@ int Joint::batch(int most) const {
   return std::clamp(registers / held, 1, std::clamp(most, 1, 8));
 }
 
-void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part,
-                   int batch) {
+void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values(const Int&)> part, int batch,
+                   int stack) {
   auto others = scf::ForOp::create(builder_, Int(1).value(builder_), count.value(builder_),
-                                   Int(batch).value(builder_), first);
+                                   Int(batch * stack).value(builder_), first);
   builder_.setInsertionPointToStart(others.getBody());
   const Int other = Int(builder_, others.getInductionVar()).named("other");
   SmallVector<Values> parts{part(other)};
@@ -123,7 +123,14 @@ void Joint::finish(ValueRange first, const Int& count, llvm::function_ref<Values
   }
 }
 
+int stack_size(const SplittableLoop& reduction) {
+  if (stacked_types(reduction).empty()) return 0;
+  const int size = size_of_axis(kernel_of(reduction.loop), loop_axis(reduction.loop));
+  return stacked_pieces(size) > 1 ? size : 0;
+}
+
 void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
+  const int stack = stack_size(reduction);
   Joint joint(reduction);
   Builder& builder = joint.builder();
   const ValueRange own = joint.own();
@@ -141,7 +148,7 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
     return choose(builder, is_not(awaited), yes, [&] {
       const Value slot = (first_slot + Int(builder, piece.index)).value(builder);
       for (const auto& [index, value] : llvm::enumerate(own))
-        sched::SavePartialOp::create(builder, value, slot, index);
+        sched::SavePartialOp::create(builder, value, slot, index, stack > 0);
       return Values{sched::ArriveOp::create(builder, piece.counter, piece.count)};
     });
   })[0];
@@ -151,16 +158,31 @@ void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece) {
   const auto load = [&](const Int& slot) {
     Values values;
     for (const auto& [index, value] : llvm::enumerate(own)) {
-      values.push_back(sched::LoadPartialOp::create(builder, value.getType(), slot.value(builder), index));
+      values.push_back(
+          sched::LoadPartialOp::create(builder, value.getType(), slot.value(builder), index, stack > 0));
     }
     return values;
   };
   // The first piece, like a whole tile, starts from what it holds.
   const Values start_from = choose(builder, is_not(is_first), own, [&] { return load(first_slot); });
+  const Int count(builder, piece.count);
+  const auto load_stack = [&](const Int& other) {
+    const StringAttr axis = loop_axis(reduction.loop);
+    Values values;
+    for (const auto& [index, type, function] :
+         llvm::enumerate(stacked_types(reduction), reduction.inferred)) {
+      const Value parts =
+          sched::StackPartialsOp::create(builder, type, (first_slot + other).value(builder),
+                                         (count - other).value(builder), index, axis, function);
+      values.push_back(tile::ReduceOp::create(builder, own[index].getType(), function, parts, axis));
+    }
+    return values;
+  };
+  if (stack > 0) return joint.finish(start_from, count, load_stack, 1, stack);
   // Small pieces are read several at a time, or each would cost a whole trip to L2.
   const int splits = phase_of(kernel_of(reduction.loop)).getSplits();
   joint.finish(
-      start_from, Int(builder, piece.count), [&](const Int& other) { return load(first_slot + other); },
+      start_from, count, [&](const Int& other) { return load(first_slot + other); },
       joint.batch(splits > 0 ? splits - 1 : 4));
 }
 

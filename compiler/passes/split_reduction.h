@@ -30,9 +30,9 @@ class Joint {
   /// How many parts, up to `most`, the registers can hold at once.
   [[nodiscard]] int batch(int most) const;
   /// Merges `first` with parts 1 to `count` - 1, and moves the rest of the block behind that. `batch` parts
-  /// are fetched before the first of them is merged.
+  /// are fetched before the first of them is merged. Or else `part` itself merges `stack` of them.
   void finish(ValueRange first, const Int& count, llvm::function_ref<SmallVector<Value>(const Int&)> part,
-              int batch = 1);
+              int batch = 1, int stack = 1);
 
  private:
   SplittableLoop reduction_;
@@ -48,6 +48,9 @@ struct PieceOfTile {
   Value index;
   Value count;
 };
+
+/// How many pieces' results are read as one tile; 0 if each is read by itself.
+int stack_size(const SplittableLoop& reduction);
 
 void join_pieces(const SplittableLoop& reduction, const PieceOfTile& piece);
 

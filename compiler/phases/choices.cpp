@@ -130,7 +130,11 @@ class Chooser {
     Setting setting = setting_;
     setting.chip.shared_bytes -= worker_shared_bytes * std::max(ctas_per_sm, 1);
     setting.ctas_per_sm = ctas_per_sm;
-    setting.joined = true;
+    const ArrayRef<Phase> phases = sequence_.joined;
+    setting.joined = !sequence_.whole.loops.empty() || llvm::any_of(phases, [&](const Phase& later) {
+      return std::any_of(phases.begin(), &later,
+                         [&](const Phase& earlier) { return sequence_.conflict(earlier, later); });
+    });
     add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
   }
 

@@ -37,12 +37,19 @@ class Model {
     // A few workers leave it idle between their tiles.
     if (problem_.joined)
       clocks += (share.pieces - 1) * between_tiles() / ctas_per_sm(problem_, plan_, footprint_);
+    // A worker with no neighbour makes its early loads for the next phase only after this one.
+    if (problem_.joined && problem_.ctas_per_sm == 1) clocks += load_latency;
     // It also idles while all CTAs of an SM are between their passes over a row.
     if (facts_.mmas.empty() && facts_.all_receive)
       clocks += dram * std::max((1.0 / ctas_per_sm(problem_, plan_, footprint_)) - (1 / covering_ctas), 0.0);
     if (share.ways > 1) clocks += fixup_latency + ((share.ways + 1) * partial_bytes() / partial_rate);
+    // For a split, every worker first counts the tiles of all groups, and then looks for its pieces in each.
+    if (plan_.splits_loop()) {
+      for (const int axis : facts_.outer_loops)
+        clocks += group_step * static_cast<double>(steps_along(problem_, plan_, axis));
+    }
     if (plan_.work == Schedule::Work::persistent && facts_.countable &&
-        !std::ranges::all_of(facts_.axes, &AxisFacts::exact)) {
+        !std::ranges::all_of(facts_.axes, &AxisFacts::is_known)) {
       clocks *= uneven_deal;
     }
     const int registers = footprint_.registers_for(plan_);
@@ -87,7 +94,12 @@ class Model {
   [[nodiscard]] std::array<double, 3> memory_clocks() const {
     const double l2_rate = l2_efficiency * problem_.chip.l2_bytes_per_clock;
     const double rate = problem_.chip.has(Feature::merged_reads) ? merged_rate * problem_.chip.sms : l2_rate;
-    return {demands_.dram_bytes / dram_rate(), tiles_ * plan_.ctas() * demands_.fetched / rate,
+    // A few CTAs cannot draw all that DRAM gives. On a share of the SMs, others draw the rest.
+    const double sms =
+        plan_.splits_loop() ? problem_.sms : std::min<double>(problem_.sms, tiles_ * plan_.ctas());
+    const double drawn =
+        problem_.sms < problem_.chip.sms ? dram_rate() : std::min(dram_rate(), stream_rate * sms);
+    return {demands_.dram_bytes / drawn, tiles_ * plan_.ctas() * demands_.fetched / rate,
             demands_.first_reads / l2_rate};
   }
 
@@ -172,7 +184,8 @@ class Model {
             : ((demand.fills * latency) + std::max(demand.port, demand.asking) + (held * demand.tensor)) /
                   plan_.stages;
     const double beside = plan_.specialize ? demand.loader : 0;
-    return bottleneck({compute, demand.shared, demand.port, demand.asking, math, ring, beside}) +
+    return bottleneck(
+               {compute, demand.shared, demand.port, demand.asking, math, ring, beside, demand.serial}) +
            (shared_share * demand.shared) + demand.stall + demand.loader - beside;
   }
 
@@ -188,7 +201,8 @@ class Model {
     for (const TransferFacts& transfer : facts_.transfers) {
       if (std::ranges::count(transfer.loops, facts_.split_axis) > 0) loaded += plan_.elements(transfer);
     }
-    return {piece_cost(static_cast<int>(partial_bytes() / 4), static_cast<int>(std::max(loaded, 1.0)))};
+    return {piece_cost(static_cast<int>(partial_bytes() / 4), static_cast<int>(std::max(loaded, 1.0))),
+            stacked_pieces(facts_.stacks_pieces ? plan_.sizes[facts_.split_axis] : 0)};
   }
 
   [[nodiscard]] Share longest_share() const {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/plan/cost_constants.h"
+#include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
 namespace {
@@ -75,15 +76,25 @@ class Tally {
     Demand& demand = part(mma.loops);
     const double count = trips(mma.loops);
     demand.tensor += count * m * n * product.k / rate;
+    if (mma.only_promoted && product.kind == MmaKind::wgmma) {
+      const double sums = m * n / (warp_size * plan_.warps);
+      demand.serial +=
+          count * ((m * n * product.k / rate * warpgroup_warps / plan_.warps) + (sums * promotion_step) +
+                   ((sums > most_promoted_whole ? 2 : 1) * promotion_latency));
+    }
     // Rows narrower than the widest swizzle are read with bank conflicts.
     const double row_bytes = std::max(product.k * product.element_bytes, 64);
     demand.shared += count * rows_read * row_bytes / shared_rate;
     if (only_sync && product.kind == MmaKind::sync)
       demand.tensor += count * (fragment_refill + (fragment_share * rows_read * row_bytes / shared_rate));
     demand.stall += count * step;
-    // tcgen05 takes its operands from shared memory in any case, so only a reduction has more to exchange.
-    const bool exchanges = product.kind != MmaKind::tcgen05 || !facts_.reductions.empty();
-    if (product.left.transfer < 0 && grid.columns > 1 && exchanges) demand.shared += count * column_exchange;
+    // For an operand that lies in shared memory in any case, only a reduction has more to exchange.
+    const bool exchanges = product.left_in_registers() || !facts_.reductions.empty();
+    if (product.left.transfer < 0 && grid.columns > 1 && exchanges) {
+      // No warpgroup could hold all columns of so wide a result.
+      const bool must_share = !product.left_in_registers() && product.n > 256;
+      (must_share ? demand.stall : demand.shared) += count * (must_share ? column_meeting : column_exchange);
+    }
     for (const auto& [offset, rows] :
          {std::pair(product.own.left_offset, m), {product.own.right_offset, n}}) {
       if (offset < 0) continue;
@@ -103,13 +114,19 @@ class Tally {
   [[nodiscard]] double held(const Axes& axes) const {
     const double elements = plan_.elements(axes);
     double most = elements * copies_of(problem_, plan_, elements);
-    if (!facts_.mmas.empty()) return most;
-    const double threads = warp_size * plan_.warps;
+    const int threads = warp_size * plan_.warps;
+    // Three warpgroups cannot share 128 rows, so each takes them all.
+    if (!facts_.mmas.empty()) {
+      const auto count = static_cast<std::int64_t>(std::min(elements, 1e15));
+      return axes.size() < 2 || count < threads
+                 ? most
+                 : most * threads / static_cast<double>(std::gcd(count, threads));
+    }
     for (const TransferFacts& transfer : facts_.transfers) {
       if (transfer.dense < 0 || std::ranges::count(axes, transfer.dense) == 0) continue;
       const double vector =
           std::min(transfer.alignment / transfer.element_bytes, plan_.sizes[transfer.dense]);
-      most = std::max(most, std::min(plan_.elements(transfer.axes), threads * vector));
+      most = std::max(most, std::min(plan_.elements(transfer.axes), vector * threads));
     }
     return most;
   }
@@ -140,10 +157,16 @@ class Tally {
     double straddling;  ///< The part of the rows that start inside a line.
   };
 
+  [[nodiscard]] bool is_flat(const TransferFacts& transfer) const {
+    return plan_.flat && is_one_run(problem_, plan_, transfer);
+  }
+
   [[nodiscard]] Movement movement_of(const TransferFacts& transfer, double count) const {
     const bool tma = goes_by_tma(problem_.chip, plan_, transfer);
-    const int run =
-        (transfer.dense < 0 ? 1 : plan_.elements(transfer, transfer.dense)) * transfer.element_bytes;
+    const int run = (transfer.dense < 0  ? 1
+                     : is_flat(transfer) ? static_cast<int>(std::min(plan_.elements(transfer), 1e6))
+                                         : plan_.elements(transfer, transfer.dense)) *
+                    transfer.element_bytes;
     const double elements =
         transfer.sides.empty() ? plan_.elements(transfer) : window_size(problem_, plan_, transfer).held;
     const double bytes = count * elements * transfer.element_bytes;
@@ -201,10 +224,19 @@ class Tally {
   [[nodiscard]] double waste(const Movement& movement) const {
     const TransferFacts& transfer = movement.transfer;
     if (movement.tma && plan_.page_rows(transfer) > 0) return paged_reads;
+    // In a transpose, no neighbouring CTA reads the next line at the same time.
+    const auto crosses = [&](const TransferFacts& other) {
+      return other.store && other.dense >= 0 && other.dense != transfer.dense;
+    };
+    if (movement.run == line_bytes && facts_.mmas.empty() && !transfer.store &&
+        std::ranges::any_of(facts_.transfers, crosses))
+      return lone_lines;
     if (movement.run >= line_bytes) return 1;
     if (!facts_.mmas.empty() || transfer.dense < 0) return 1.1;
-    // Short rows that are whole follow each other.
-    if (plan_.sizes[transfer.dense] >= problem_.extents[transfer.dense]) return 1;
+    // Short rows that are whole follow each other, but requests for less than a word keep few bytes in
+    // flight.
+    if (plan_.sizes[transfer.dense] >= problem_.extents[transfer.dense])
+      return transfer.alignment < 4 && !plan_.flat && is_one_run(problem_, plan_, transfer) ? 1.1 : 1;
     return 1 + (short_rows * ((64.0 / std::max(movement.run, 4)) - 0.5));
   }
 
@@ -212,6 +244,13 @@ class Tally {
   void add_instructions(const Movement& movement) {
     const TransferFacts& transfer = movement.transfer;
     Demand& demand = part(transfer.loops);
+    if (is_flat(transfer)) {
+      const double elements = movement.count * held(transfer.axes);
+      demand.math += ((movement.bytes / 16 * chunk_instructions) + (elements * flat_instructions)) / lanes;
+      demand.shared += (elements * unshift_passes / warp_size) + (movement.moved / shared_rate);
+      demand.stall += movement.count * reduction_latency;
+      return;
+    }
     const double lines = (movement.moved / line_bytes) + (movement.bytes / movement.run);
     const double asking =
         lines * shifted_line * (plan_.work == Schedule::Work::grid || !plan_.specialize ? cold_shifts : 1);
@@ -229,8 +268,14 @@ class Tally {
     // Unaligned 16-bit rows are read as words and shifted.
     const bool shifted = !transfer.store && vector == 2 && movement.run >= 16 && !transposed;
     const double elements = plan_.elements(transfer);
+    // A thread holds a quarter of an MMA's columns.
+    const bool by_columns = !staged && !transfer.loops.empty() && elements > 2 &&
+                            std::ranges::any_of(facts_.mmas, [&](const MmaFacts& mma) {
+                              return transfer.axes == Axes{Product(mma, plan_).column_axis};
+                            });
     const double repeats = transfer.store        ? 1
                            : facts_.mmas.empty() ? held(transfer.axes) / plan_.elements(transfer.axes)
+                           : by_columns          ? warp_size * plan_.warps / 4.0
                                                  : copies_of(problem_, plan_, elements);
     demand.math += repeats * movement.bytes / (shifted ? 4 : vector) * copy_instructions / lanes;
     if (staged && transfer.alignment < 16) demand.asking += asking;
@@ -240,6 +285,11 @@ class Tally {
         std::max(movement.count, movement.bytes / threads / (shifted ? 64 : 8 * vector)) * batch_latency;
   }
 
+  /// Whether threads load it as they hold an MMA's result, a few bytes from each of many rows.
+  [[nodiscard]] bool is_in_fragments(const TransferFacts& transfer) const {
+    return transfer.preloadable && transfer.axes.size() == 2;
+  }
+
   void add_load(const Movement& load, std::size_t index) {
     const TransferFacts& transfer = load.transfer;
     Demand& demand = part(transfer.loops);
@@ -247,7 +297,9 @@ class Tally {
     const int parts = plan_.pair ? share : 1;
     const bool staged = plan_.stages_load(transfer);
     demand.port += load.moved * copies_of(problem_, plan_, plan_.elements(transfer)) / parts /
-                   (load.tma ? port_rate : l1_rate);
+                   (load.tma                    ? port_rate
+                    : is_in_fragments(transfer) ? direct_store_rate
+                                                : l1_rate);
     if (load.tma) {
       demand.port += std::max(load.bytes - load.moved, 0.0) / padding_rate;
       demand.asking += load.moved / std::min(load.run, line_bytes) / share * box_row * (1 + load.straddling);
@@ -257,11 +309,14 @@ class Tally {
     if (staged) demand.shared += slot_write_share * load.bytes / parts / shared_rate;
     if (staged && !transfer.loops.empty()) {
       demand.fills = std::max(demand.fills, load.count);
+    } else if (staged && transfer.preloadable) {
+      return;
     } else if (is_first(index, [&](const TransferFacts& other) {
                  return other.loops == transfer.loops && !other.store && !plan_.stages_load(other);
                })) {
-      // One number, such as a block's scale, is mostly in L1, and comes while the MMA runs.
-      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() && plan_.elements(transfer) == 1;
+      // A few numbers, such as a block's scales, are loaded a trip ahead.
+      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() &&
+                          (plan_.elements(transfer) <= 2 || transfer.by_rows);
       if (!hidden) demand.stall += load.count * load_latency;
     }
   }
@@ -286,7 +341,7 @@ class Tally {
   [[nodiscard]] double store_rate(const Movement& store) const {
     const double halvings = std::log2(line_bytes / static_cast<double>(std::gcd(store.run, line_bytes)));
     if (store.tma) return tma_store_rate / (1 + (narrow_stores * halvings));
-    if (facts_.mmas.empty()) return l1_rate;
+    if (facts_.mmas.empty() || is_flat(store.transfer)) return l1_rate;
     if (goes_shifted(facts_, plan_, store.transfer)) return staged_store_rate / (plan_.swap ? 3 : 1);
     // An accumulator's neighbours go out together only if they are aligned.
     return store.transfer.alignment > store.transfer.element_bytes ? direct_store_rate : scattered_store_rate;

@@ -24,6 +24,7 @@ struct Demand {
   double asking = 0;  ///< TMA and the threads' copies ask L2 for one line at a time.
   double fills = 0;   ///< Turns of the ring.
   double loader = 0;  ///< Latencies of the threads that fill it through their registers.
+  double serial = 0;  ///< Of one warpgroup that waits for each MMA, and then adds it to a sum.
   double stall = 0;   ///< Latencies that nothing in the CTA hides.
 
   /// Of an SM that other CTAs keep fed.

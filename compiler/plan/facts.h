@@ -22,6 +22,8 @@ struct AxisFacts {
   Formula rounds;         ///< How often a flattened loop covers the extent; empty for any other.
   Formula expected;       ///< What the kernel says that the extent usually is; empty if it does not.
   bool windowed = false;  ///< Its loop may start past 0.
+
+  [[nodiscard]] bool is_known() const { return exact && !windowed; }
 };
 
 /// A tile that is made or moved once for each trip of `loops`, the sequential axes between it and its domain.
@@ -57,6 +59,9 @@ struct TransferFacts : Occurrence {
   bool scales = false;           ///< It is staged as an MMA's scales.
   bool fetchable = false;        ///< It feeds math, for which it can come through its loop's ring.
   bool beside_mma = false;       ///< That loop has an MMA.
+  bool by_rows = false;          ///< It has one value for each row of that MMA, and of any other.
+  bool preloadable = false;      ///< It feeds math on an MMA's result outside all loops, and suits TMA.
+  Axes flat_axes;                ///< Along which it may be one run of memory, from the dense one outward.
   bool shiftable = false;        ///< As a left operand or with `store=staged`, it goes through shifted rows.
   int slots = 0;                 ///< Of the declared channel that it is sent on, if any.
   bool reread = false;           ///< A later loop loads the same.
@@ -92,9 +97,11 @@ struct MmaFacts {
   OperandFacts a;
   OperandFacts b;
   Axes loops;
-  bool continues = false;    ///< It adds to another MMA's accumulator.
-  bool promoted = false;     ///< Its loop adds it to a sum in registers of their own.
+  bool continues = false;      ///< It adds to another MMA's accumulator.
+  bool promoted = false;       ///< Its loop adds it to a sum in registers of their own.
+  bool only_promoted = false;  ///< Nothing else sees it, and its operands are loaded.
   bool shares_sum = false;   ///< An earlier MMA of its loop adds to the same sum, which nothing else touches.
+  bool awaits_last = false;  ///< An operand is made of the result of the MMA before it.
   bool ends_chain = false;   ///< It takes an earlier MMA's result, and could run a trip of its loop late.
   bool beside_math = false;  ///< Its loop reduces a tile, or computes an operand.
   bool steered = false;      ///< A computed value decides whether it runs.
@@ -149,15 +156,17 @@ struct KernelFacts {
   std::vector<LiveTiles> live;
   std::vector<HandoverFacts> handovers;
   std::vector<ReductionFacts> reductions;
-  bool steered = false;      ///< A computed value decides which tiles there are.
-  bool whole_rows = false;   ///< It reduces, or computes an MMA's operand.
-  bool countable = false;    ///< The host knows the number of tiles.
-  int split_axis = -1;       ///< Of the loop that can be split.
-  Axes carried;              ///< The axes of that loop's largest result.
-  std::string why_no_split;  ///< For the user, if there is no such loop.
+  bool steered = false;        ///< A computed value decides which tiles there are.
+  bool whole_rows = false;     ///< It reduces, or computes an MMA's operand.
+  bool countable = false;      ///< The host knows the number of tiles.
+  int split_axis = -1;         ///< Of the loop that can be split.
+  Axes carried;                ///< The axes of that loop's largest result.
+  bool stacks_pieces = false;  ///< The results of its pieces are joined as one tile, along that axis.
+  std::string why_no_split;    ///< For the user, if there is no such loop.
   bool chained = false;   ///< A loop's last MMA takes an earlier one's result, and can run an iteration late.
   bool staggers = false;  ///< Its MMAs stand in one loop, in which warps share nothing but their rings.
-  Axes spread_axes;       ///< Of the loops that a cluster can share out.
+  bool alternates = false;   ///< Its one MMA is `only_promoted`.
+  Axes spread_axes;          ///< Of the loops that a cluster can share out.
   std::vector<Axes> sent;    ///< The tiles that its CTAs then send each other.
   bool all_receive = false;  ///< Otherwise only the first CTA goes on after the reduction.
   std::string why_no_spread;

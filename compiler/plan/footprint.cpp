@@ -86,6 +86,10 @@ double scratch_of(const KernelFacts& facts, const Plan& plan) {
     if (crosses_threads(facts, plan, handover))
       bytes = std::max(bytes, bytes_of(handover.axes, handover.element_bytes));
   }
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (plan.moves_flat(transfer))
+      bytes = std::max(bytes, flat_bytes(plan.elements(transfer.axes) * transfer.element_bytes));
+  }
   for (const ReductionFacts& reduction : facts.reductions) {
     int warps = std::min(plan.warps, plan.sizes[reduction.axis]);
     if (reduction.home >= 0) {
@@ -138,6 +142,19 @@ int tensor_columns_of(const KernelFacts& facts, const Plan& plan) {
   return columns;
 }
 
+/// A phase that only folds its largest tiles holds them as they were loaded, while it waits for earlier
+/// phases. Gives their words, or 0 for any other kernel.
+double only_folded_words(const Problem& problem, const Plan& plan, double largest) {
+  const KernelFacts& facts = problem.facts;
+  if (!problem.joined || !facts.mmas.empty() || facts.reductions.empty()) return 0;
+  double words = 0;
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (transfer.store && plan.elements(transfer.axes) >= largest) return 0;
+    if (!transfer.store) words += plan.elements(transfer) * transfer.element_bytes / 4;
+  }
+  return words;
+}
+
 void add_registers(const Problem& problem, const Plan& plan, Footprint& footprint) {
   const KernelFacts& facts = problem.facts;
   // All these count the words of the whole team.
@@ -178,9 +195,19 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   for (const MmaFacts& mma : facts.mmas) {
     const Product product(mma, plan);
     // In a chain, the scores give their registers up as the next operand is packed.
-    scratch = std::max(scratch, scratch_registers(product.kind) - (facts.chained && plan.warps > 8 ? 8 : 0));
+    scratch = std::max(scratch, scratch_registers(product.kind) -
+                                    ((facts.chained || facts.alternates) && plan.warps > 8 ? 8 : 0));
     if (mma.ends_chain) late = std::max(late, operand_words(mma));
-    if (!mma.continues) accumulated += static_cast<double>(product.m) * product.n * (mma.promoted ? 2 : 1);
+    const double sums = static_cast<double>(product.m) * product.n;
+    if (!mma.continues) accumulated += sums * (mma.promoted ? 2 : 1);
+    const bool has_parts =
+        product.m > 16 * product.grid().rows ||
+        (product.n % (16 * product.grid().columns) == 0 && product.right.contiguous == mma.k);
+    if (mma.only_promoted && product.kind == MmaKind::wgmma && !product.own.shifted && has_parts &&
+        sums > most_promoted_whole * warp_size * plan.warps) {
+      accumulated -= sums / 2;
+      live -= sums / 2;
+    }
   }
   // Each column of a transposed result has an address of its own.
   if (plan.swap && (plan.store == Schedule::Store::direct || !facts.countable)) scratch += 32;
@@ -190,6 +217,8 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   footprint.held_registers = per_thread(std::max(std::min(accumulated, live), largest));
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
+  if (const double loaded = only_folded_words(problem, plan, largest); loaded > 0)
+    footprint.wanted_registers = scratch + per_thread(loaded);
   const bool busy = plan.splits_loop() || (plan.mma == Schedule::Mma::tcgen05 && facts.mmas.size() > 1);
   footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan), busy);
   footprint.copies = copies_of(problem, plan, largest);
@@ -273,7 +302,7 @@ int room_per_sm(const Problem& problem, const Plan& plan, const Footprint& footp
   const int by_memory = ctas_by_memory(problem.chip, footprint.shared_bytes(plan.stages));
   const bool one_loader = plan.specialize && !loads_by_threads(problem.facts, plan);
   const int threads = one_loader ? warp_size * (plan.computing_warps() + 1) : plan.threads();
-  const int by_registers = registers_per_sm / (threads * footprint.registers_for(plan));
+  const int by_registers = registers_per_sm / (threads * std::min(footprint.registers_for(plan), 256));
   const int most = problem.ctas_per_sm > 0 ? problem.ctas_per_sm : 16;
   return std::max(1, std::min({by_memory, by_registers, problem.chip.threads_per_sm / threads, most}));
 }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <utility>
 
+#include "compiler/plan/resources.h"
 #include "compiler/target/prose.h"
 #include "kiln/error.h"
 #include "runtime/text.h"
@@ -16,8 +17,6 @@ namespace {
 
 using Mma = Schedule::Mma;
 using Work = Schedule::Work;
-
-constexpr int largest_box = 256;
 
 [[noreturn]] void refuse(const std::string& message) { throw UserError("schedule: " + message); }
 
@@ -127,7 +126,7 @@ void check_overlap(const Schedule& request, const KernelFacts& facts, const Chip
     refuse("where one mma takes another's result, turns=on goes only with overlap=on");
   if (facts.chained && request.swap == true && request.own_swap.empty())
     refuse(fmt::format("{} goes only with swap=off", item));
-  if (!facts.chained && (!facts.staggers || request.stages == 1))
+  if (!facts.chained && ((!facts.staggers && !facts.alternates) || request.stages == 1))
     refuse(
         "turns=on needs a loop of mmas whose operands are loaded through two stages or more, and no "
         "reduction of a tile; use turns=off");
@@ -346,6 +345,12 @@ class Checker {
   }
 
   bool split_fits() {
+    if (plan_.preload && (!plan_.specialize || plan_.splits_loop() || plan_.spread > 1)) {
+      return object(Rule::split, 0, [] {
+        return std::string(
+            "preload=on needs specialize=on, and whole tiles with no split or spread; use preload=off");
+      });
+    }
     if (!plan_.splits_loop()) return true;
     // An expected extent is only a hint, so it rules nothing out.
     if (std::ranges::count(problem_.stated, true) > 0) return true;
@@ -420,6 +425,7 @@ void check_request(const Schedule& request, const KernelFacts& facts, const Chip
   check_overlap(request, facts, chip);
   if (request.specialize == true) need(chip, Feature::tma, "specialize=on", "specialize=off");
   if (request.store == Schedule::Store::tma) need(chip, Feature::tma, "store=tma", "store=direct");
+  if (request.preload == true) need(chip, Feature::tma, "preload=on", "preload=off");
   if (request.pages == Schedule::Pages::tma) need(chip, Feature::tma, "pages=tma", "pages=threads");
   if (request.dependent == true) need(chip, Feature::dependent_launch, "dependent=on", "dependent=off");
   if (request.work == Work::clc) need(chip, Feature::launch_control, "work=clc", "work=persistent");

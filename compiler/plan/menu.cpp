@@ -45,9 +45,11 @@ std::vector<Overlap> Menu::overlaps(const Plan& plan, bool widely) const {
   }
   const bool staggers = possible && several && !facts_.chained && facts_.staggers &&
                         plan.stages_of(facts_.mmas[0].loops.front()) >= (request_.turns == true ? 2 : 3);
-  if (staggers) all.push_back({false, true});
+  const bool alternates =
+      possible && several && facts_.alternates && plan.stages_of(facts_.mmas[0].loops.front()) > 1;
+  if (staggers || alternates) all.push_back({false, true});
   // Where the warpgroups can be staggered, only the tuner doubts that it pays.
-  if (!staggers || request_.turns == false) all.emplace_back();
+  if (!(staggers || alternates) || request_.turns == false) all.emplace_back();
   std::erase_if(all, [&](const Overlap& one) {
     return request_.overlap.value_or(one.on) != one.on || request_.turns.value_or(one.turns) != one.turns;
   });
@@ -89,6 +91,12 @@ std::vector<bool> Menu::roles(Mma mma) const {
   // tcgen05 runs beside its warps anyway, and many results may need the registers of those that would serve
   // them.
   if (mma == Mma::tcgen05 && facts_.mmas.size() > 2) return {true, false};
+  // Where no loop loads an operand, a second CTA on the SM may hide more than warps that load would.
+  const auto streams = [](const TransferFacts& transfer) {
+    return transfer.contiguous >= 0 && !transfer.loops.empty();
+  };
+  if (mma == Mma::wgmma && facts_.mmas.size() > 2 && std::ranges::none_of(facts_.transfers, streams))
+    return {true, false};
   // The instructions with which threads copy are taken from those that multiply fp32.
   const auto is_by_tma = [&](const OperandFacts& one) {
     return one.transfer >= 0 && facts_.transfers[one.transfer].box;
@@ -215,7 +223,8 @@ int Menu::square_group(const Plan& plan) const {
 }
 
 std::vector<Schedule::Pages> Menu::pages() const {
-  if (!has_pages(problem_)) return {Schedule::Pages::threads};
+  // Among phases, each tile would first set up TMA's barriers and fences.
+  if (!has_pages(problem_) || (problem_.joined && !thorough_)) return {Schedule::Pages::threads};
   return {Schedule::Pages::tma, Schedule::Pages::threads};
 }
 
@@ -228,6 +237,19 @@ std::vector<bool> Menu::rings() const {
   };
   if (std::ranges::any_of(facts_.transfers, is_optional)) return {true, false};
   return {!facts_.mmas.empty()};
+}
+
+std::vector<bool> Menu::preloads(const Plan& plan) const {
+  const bool possible = plan.specialize && !plan.pair && plan.spread == 1 &&
+                        !Schedule::splits_loop(request_.work) &&
+                        std::ranges::any_of(facts_.transfers, &TransferFacts::preloadable);
+  return possible ? std::vector{true, false} : std::vector{false};
+}
+
+std::vector<bool> Menu::flats(const Plan& plan) const {
+  const auto gains = [&](const TransferFacts& transfer) { return is_one_run(problem_, plan, transfer); };
+  if (std::ranges::none_of(facts_.transfers, gains)) return {false};
+  return facts_.mmas.empty() || thorough_ ? std::vector{true, false} : std::vector{true};
 }
 
 std::vector<Store> Menu::stores() const {
@@ -264,13 +286,13 @@ std::vector<std::pair<Work, int>> Menu::distributions(const Plan& plan, const Fo
   if (request_.work) return {{*request_.work, request_.splits}};
   if (plan.spread > 1) return {{Work::grid, 0}};
   // Tiles of unequal length are balanced only by the hardware's own queue.
-  const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::exact);
+  const bool even = std::ranges::all_of(facts_.axes, &AxisFacts::is_known);
   const bool persists = (plan.specialize && even) || !facts_.countable;
   const bool free = widely && plan.specialize && facts_.countable;
   std::vector<std::pair<Work, int>> all{{persists ? Work::persistent : Work::grid, 0}};
   if (free) all.emplace_back(persists ? Work::grid : Work::persistent, 0);
   if (free && problem_.chip.has(Feature::launch_control)) all.emplace_back(Work::clc, 0);
-  if (facts_.split_axis < 0 || steps_along(problem_, plan, facts_.split_axis) < 4) return all;
+  if (facts_.split_axis < 0 || plan.preload || steps_along(problem_, plan, facts_.split_axis) < 4) return all;
 
   Plan resident = plan;
   resident.work = Work::persistent;
@@ -289,8 +311,10 @@ std::vector<std::pair<Work, int>> Menu::distributions(const Plan& plan, const Fo
   // A last wave that is nearly full has less to gain than its pieces cost.
   const double cut = std::fmod(tiles, workers);
   if (cut == 0 || cut > 0.87 * workers) return all;
-  all.emplace_back(Work::streamk, 0);
-  const int ways = static_cast<int>(std::min(workers / cut, 64.0));
+  if (!problem_.joined) all.emplace_back(Work::streamk, 0);
+  // Among phases, even an empty piece costs a ticket.
+  const auto steps = static_cast<double>(steps_along(problem_, plan, facts_.split_axis));
+  const int ways = static_cast<int>(std::min({workers / cut, 64.0, problem_.joined ? steps : 64.0}));
   if (ways >= 2) all.emplace_back(Work::splitk, ways);
   if (widely && ways >= 4) all.emplace_back(Work::splitk, ways / 2);
   return all;

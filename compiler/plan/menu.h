@@ -35,6 +35,8 @@ class Menu {
   [[nodiscard]] std::vector<Schedule::Pages> pages() const;
   /// Each is tried only if the one before it gives no plan.
   [[nodiscard]] std::vector<bool> rings() const;
+  [[nodiscard]] std::vector<bool> preloads(const Plan& plan) const;
+  [[nodiscard]] std::vector<bool> flats(const Plan& plan) const;
   [[nodiscard]] std::vector<Schedule::Store> stores() const;
   [[nodiscard]] std::vector<int> stages(const Plan& plan, const Footprint& footprint, bool widely) const;
   [[nodiscard]] std::vector<std::pair<Schedule::Work, int>> distributions(const Plan& plan,

@@ -32,7 +32,12 @@ struct Piece {
 /// What it costs to save one partial sum and to read it back, in K blocks.
 struct SplitCosts {
   int piece = 0;
+  int together = 1;  ///< So many are read back at that cost.
 };
+
+/// If pieces are stacked along a loop's axis of this size, how many of them count as one. With 0 they are
+/// not.
+inline int stacked_pieces(int size) { return size < 8 ? 1 : std::min(size, 64); }
 
 /// For a tile of m * n elements whose K block loads (m + n) * k.
 inline int piece_cost(int tile_elements, int block_operand_elements) {
@@ -55,8 +60,9 @@ class Partition {
       return;
     }
     // One worker adds up a tile's pieces, so past sqrt(blocks / cost) ways more of them only add time.
-    const Integer ratio = blocks / std::max(costs.piece, 1);
-    Integer root = max(min(ratio, Integer(16)), one);
+    const Integer ratio = (costs.together == 1 ? blocks : min(blocks, Integer(1 << 20)) * costs.together) /
+                          std::max(costs.piece, 1);
+    Integer root = max(min(ratio, Integer(costs.together == 1 ? 16 : 256)), one);
     for (int step = 0; step < 3; ++step) root = max((root + ratio / root) / 2, one);
     const Integer wanted = workers / divisor;
     ways_ = max(min(min(wanted, root), blocks), one);

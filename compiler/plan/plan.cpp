@@ -16,10 +16,18 @@ bool Plan::can_overlap() const { return std::ranges::any_of(mmas, &MmaPlan::can_
 
 bool Plan::fetches(const TransferFacts& transfer) const {
   // A pair's loads all signal the leader, which the other CTA's threads would never learn.
+  if (transfer.preloadable) return preload && !pair;
   if (!transfer.fetchable || !ring || pair) return false;
   // An operand's slot is read by its MMA too, and tcgen05 frees it without the threads.
   if (transfer.contiguous >= 0) return mma != Schedule::Mma::tcgen05;
+  // A thread wants only two values for its rows, which it loads a trip ahead.
+  if (transfer.by_rows && !transfer.box && mma == Schedule::Mma::wgmma && !swap) return false;
   return transfer.beside_mma || mmas.empty() || pinned_stages(transfer.loops.front()) > 1;
+}
+
+bool Plan::moves_flat(const TransferFacts& transfer) const {
+  return flat && !transfer.flat_axes.empty() && !stages_load(transfer) &&
+         elements(transfer.flat_axes) > sizes[transfer.dense];
 }
 
 int Plan::page_rows(const TransferFacts& transfer) const {
@@ -40,6 +48,7 @@ int Plan::elements(const TransferFacts& transfer, int axis) const {
   if (transfer.divisors.empty()) return sizes[axis];
   const int divisor = transfer.divisors[std::ranges::find(transfer.axes, axis) - transfer.axes.begin()];
   if (divisor % sizes[axis] == 0) return 1;
+  if (divisor >= long_run && sizes[axis] == 2 * divisor && transfer.axes.size() == 1) return 2;
   return (transfer.scales || fetches(transfer)) && sizes[axis] % divisor == 0 ? sizes[axis] / divisor
                                                                               : sizes[axis];
 }
@@ -58,7 +67,8 @@ bool goes_by_tma(const Chip& chip, const Plan& plan, const TransferFacts& transf
 }
 
 bool goes_shifted(const KernelFacts& facts, const Plan& plan, const TransferFacts& transfer) {
-  if (transfer.store) return transfer.shiftable && plan.store == Schedule::Store::staged;
+  if (transfer.store)
+    return transfer.shiftable && plan.store == Schedule::Store::staged && !plan.moves_flat(transfer);
   return transfer.shiftable && std::ranges::any_of(facts.mmas, [&](const MmaFacts& mma) {
            const Product product(mma, plan);
            return product.own.shifted && product.left.transfer == &transfer - facts.transfers.data();
@@ -108,6 +118,8 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts, const Chip& chi
             .store = schedule.store.value_or(Schedule::Store::direct),
             .pages = schedule.pages.value_or(Schedule::Pages::threads),
             .ring = schedule.ring.value_or(!facts.mmas.empty()),
+            .preload = schedule.preload.value_or(false),
+            .flat = schedule.flat.value_or(false),
             .keep = schedule.keep.value_or(0),
             .prefetch = schedule.prefetch.value_or(0),
             .stream = schedule.stream.value_or(false),
@@ -120,6 +132,7 @@ Plan plan_of(const Schedule& schedule, const KernelFacts& facts, const Chip& chi
     using Path = TransferPlan::Path;
     Path path = plan.stages_load(transfer) ? Path::threads : Path::direct;
     if (transfer.store && goes_shifted(facts, plan, transfer)) path = Path::shifted;
+    if (plan.moves_flat(transfer)) path = Path::flat;
     plan.transfers.push_back({goes_by_tma(chip, plan, transfer) ? Path::tma : path, plan.fetches(transfer)});
   }
   return plan;

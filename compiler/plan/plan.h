@@ -27,7 +27,7 @@ struct MmaPlan {
 };
 
 struct TransferPlan {
-  enum class Path : std::uint8_t { direct, tma, threads, shifted };
+  enum class Path : std::uint8_t { direct, tma, threads, shifted, flat };
   Path path = Path::direct;
   bool fetched = false;  ///< The math takes this load from a ring.
 };
@@ -67,6 +67,8 @@ struct Plan {
   Schedule::Store store = Schedule::Store::direct;
   Schedule::Pages pages = Schedule::Pages::threads;
   bool ring = false;
+  bool preload = false;
+  bool flat = false;
   int keep = 0;
   int prefetch = 0;
   bool stream = false;
@@ -88,6 +90,8 @@ struct Plan {
   [[nodiscard]] bool stages_load(const TransferFacts& transfer) const {
     return transfer.contiguous >= 0 || fetches(transfer);
   }
+  /// Whether a tile moves as one run, if its rows turn out to be whole and to lie end to end.
+  [[nodiscard]] bool moves_flat(const TransferFacts& transfer) const;
   /// The rows of each box, if TMA loads it in pages; otherwise 0.
   [[nodiscard]] int page_rows(const TransferFacts& transfer) const;
   [[nodiscard]] double elements(const Axes& axes) const;

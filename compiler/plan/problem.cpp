@@ -15,12 +15,10 @@ namespace {
 
 constexpr std::int64_t unknown_extent = 1024;
 
-bool is_known(const AxisFacts& axis) { return axis.exact && !axis.windowed; }
-
 void check_names(const KernelFacts& facts, const std::map<std::string, int>& expected) {
   std::vector<std::string> names;
   for (const AxisFacts& axis : facts.axes) {
-    if (!is_known(axis)) names.push_back(lower_case(axis.name));
+    if (!axis.is_known()) names.push_back(lower_case(axis.name));
   }
   for (const auto& [name, extent] : expected) {
     if (std::ranges::count(names, name) > 0) continue;
@@ -33,7 +31,7 @@ void check_names(const KernelFacts& facts, const std::map<std::string, int>& exp
 /// The launch's word goes before the kernel's.
 std::optional<std::int64_t> stated_extent(const AxisFacts& axis, const std::map<std::string, int>& expected,
                                           std::span<const Argument> arguments) {
-  if (is_known(axis)) return std::nullopt;
+  if (axis.is_known()) return std::nullopt;
   if (const auto found = expected.find(lower_case(axis.name)); found != expected.end()) return found->second;
   if (axis.expected.steps.empty()) return std::nullopt;
   return axis.expected.evaluate(arguments);
@@ -67,12 +65,24 @@ Problem::Problem(const KernelFacts& kernel, const Chip& target, int usable_sms,
     for (const std::int64_t stride : std::span(argument.tensor.strides).first(argument.tensor.rank))
       if (stride > 1) alignment = std::gcd(alignment, stride % line_bytes * size_of(argument.tensor.dtype));
     pitch_alignment.push_back(static_cast<int>(alignment));
+    const auto strides = std::span(argument.tensor.strides).first(argument.tensor.rank);
+    const auto dense = std::ranges::find(strides, 1);
+    packed.push_back(dense != strides.end() &&
+                     std::ranges::count(strides, argument.tensor.sizes[dense - strides.begin()]) > 0);
   }
 }
 
 bool has_pages(const Problem& problem) {
   const auto is_paged = [](const TransferFacts& transfer) { return transfer.pages.has_value(); };
   return problem.chip.has(Feature::tma) && std::ranges::any_of(problem.facts.transfers, is_paged);
+}
+
+bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& transfer) {
+  Axes inner = transfer.flat_axes;
+  while (!inner.empty() && plan.sizes[inner.back()] == 1) inner.pop_back();
+  if (inner.size() < 2 || plan.stages_load(transfer) || !problem.packed[transfer.argument]) return false;
+  inner.pop_back();
+  return std::ranges::all_of(inner, [&](int axis) { return plan.sizes[axis] >= problem.extents[axis]; });
 }
 
 int cluster_side(const Problem& problem, const Plan& plan, int axis) {

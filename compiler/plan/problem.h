@@ -25,6 +25,7 @@ struct Problem {
   std::vector<std::int64_t> rounds;   ///< For each axis, at least 1.
   std::vector<double> bytes;          ///< For each argument.
   std::vector<int> pitch_alignment;   ///< In bytes, up to a cache line.
+  std::vector<bool> packed;           ///< For each argument: it has no gaps between its rows.
   double repacked_bytes = 0;          ///< What is copied before the kernel starts, and in how many launches.
   int repacked_tensors = 0;
   /// If not 0, so many CTAs share an SM under any plan, since other phases of the launch fill it as far.
@@ -39,6 +40,9 @@ struct Problem {
 
 /// Whether TMA could make any load a page at a time.
 bool has_pages(const Problem& problem);
+
+/// Whether a tile that is not staged holds several whole rows, which lie end to end.
+bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& transfer);
 
 /// CTAs of a cluster along `axis`.
 int cluster_side(const Problem& problem, const Plan& plan, int axis);

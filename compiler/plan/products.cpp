@@ -66,7 +66,8 @@ class Pool {
         if (is_same(other, *theirs)) own.last = std::max(own.last, theirs->last_mma);
     }
     // A wgmma still reads while the next one's operands are written, and tcgen05 has barriers of its own.
-    if (kind == MmaKind::wgmma) ++own.last;
+    const bool is_awaited = own.last + 1 < std::ssize(facts_.mmas) && facts_.mmas[own.last + 1].awaits_last;
+    if (kind == MmaKind::wgmma && !is_awaited) ++own.last;
     if (kind == MmaKind::tcgen05) own = {&mma, &operand, kind, turned, 0, std::numeric_limits<int>::max()};
     for (const Tenant& other : tenants_) {
       const bool meets = other.mma->team != mma.team || (other.first <= own.last && own.first <= other.last);

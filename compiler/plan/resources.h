@@ -13,6 +13,11 @@ namespace kiln::compiler {
 
 inline constexpr int tma_alignment = 16;
 inline constexpr int tma_rank = 5;
+/// The elements of a TMA box along one dimension, at most.
+inline constexpr int largest_box = 256;
+
+/// If so many neighbours share an element, a tile of two such runs loads two scalars.
+inline constexpr int long_run = 64;
 
 /// A buffer starts at a whole period of the widest swizzle.
 inline double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
@@ -41,6 +46,9 @@ inline double scratch_bytes(double tile_elements, int last_size, int element_byt
   return tile_elements / last_size * scratch_pitch(last_size, tile_elements, element_bytes) * element_bytes;
 }
 
+/// A run of memory keeps its place within 16 bytes as it passes through the scratch memory.
+inline double flat_bytes(double tile_bytes) { return tile_bytes + 32; }
+
 /// Tensor memory has 128 lanes, so taller accumulators lie side by side.
 inline int accumulator_columns(int rows, int columns) { return rows / 128 * columns; }
 
@@ -56,6 +64,9 @@ inline bool keeps_launch_registers(int warps, int sums) { return warps <= 4 || (
 
 /// Whether the registers of such a CTA also leave room for a second one.
 inline bool can_share_sm(int warps, int sums) { return keeps_launch_registers(warps, sums) && sums <= 112; }
+
+/// A thread's share of a wgmma that is added to a sum of its own. A larger one is made and added in parts.
+inline constexpr int most_promoted_whole = 96;
 
 /// What a warpgroup keeps beside `warps` that compute. One thread that issues TMA loads or MMAs needs few,
 /// and more if it is `busy` with the pieces of a split or with several MMAs. Threads that copy need their

@@ -126,6 +126,17 @@ class Search {
       plan.group = request_.group.value_or(menu_.square_group(plan));
       for (const Store store : either(request_.store, menu_.stores())) {
         plan.store = store;
+        vary_loads(plan, widely, visit);
+      }
+    }
+  }
+
+  template <class Visit>
+  void vary_loads(Plan& plan, bool widely, Visit& visit) {
+    for (const bool flat : either(request_.flat, menu_.flats(plan))) {
+      plan.flat = flat;
+      for (const bool preload : either(request_.preload, menu_.preloads(plan))) {
+        plan.preload = preload;
         for (const int keep : either(request_.keep, menu_.keeps(plan))) {
           plan.keep = keep;
           vary_loops(plan, widely, visit);
@@ -136,12 +147,16 @@ class Search {
 
   template <class Visit>
   void vary_loops(Plan& plan, bool widely, Visit& visit) {
-    const Footprint footprint = footprint_of(problem_, plan);
-    for (const int stages : either(request_.stages, menu_.stages(plan, footprint, widely))) {
+    plan.work = Schedule::Work::persistent;
+    const Footprint whole = footprint_of(problem_, plan);
+    std::optional<Footprint> split;
+    for (const int stages : either(request_.stages, menu_.stages(plan, whole, widely))) {
       plan.stages = stages;
-      for (const auto& [work, splits] : menu_.distributions(plan, footprint, widely)) {
+      for (const auto& [work, splits] : menu_.distributions(plan, whole, widely)) {
         plan.work = work;
         plan.splits = splits;
+        if (plan.splits_loop() && !split) split = footprint_of(problem_, plan);
+        const Footprint& footprint = plan.splits_loop() ? *split : whole;
         if (!is_legal(problem_, plan, footprint, closest_)) continue;
         for (const Overlap& overlap : menu_.overlaps(plan, widely)) {
           plan.overlap = overlap.on;
@@ -199,6 +214,11 @@ Schedule schedule_of(const Plan& plan, const Schedule& request, const Problem& p
   schedule.invariant = request.invariant;
   if (request.pages || has_pages(problem)) schedule.pages = plan.pages;
   if (request.ring || plan.ring == problem.facts.mmas.empty()) schedule.ring = plan.ring;
+  const std::vector<TransferFacts>& transfers = problem.facts.transfers;
+  if (request.preload || (plan.specialize && std::ranges::any_of(transfers, &TransferFacts::preloadable)))
+    schedule.preload = plan.preload;
+  const auto is_run = [&](const TransferFacts& transfer) { return is_one_run(problem, plan, transfer); };
+  if (request.flat || std::ranges::any_of(transfers, is_run)) schedule.flat = plan.flat;
   schedule.dependent = request.dependent.value_or(problem.chip.has(Feature::dependent_launch));
   if (request.spread || (!problem.facts.spread_axes.empty() && problem.chip.has(Feature::multicast)))
     schedule.spread = plan.spread;

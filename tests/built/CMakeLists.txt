@@ -8,7 +8,7 @@ kiln_add_kernel(built_pairs KERNEL gemm TARGETS sm_90a SETTINGS out_dtype=fp32
 kiln_add_kernel(built_attention KERNEL attention TARGETS sm_90a SETTINGS d=64 causal=on)
 kiln_add_kernel(built_conv KERNEL conv2d TARGETS sm_90a SETTINGS stride=2 padding=1)
 kiln_add_kernel(built_weighted KERNEL weighted.cpp TARGETS sm_90a)
-kiln_add_kernel(built_deep KERNEL gemm TARGETS sm_86 sm_87 sm_89 sm_90a SETTINGS 16x64x16384)
+kiln_add_kernel(built_deep KERNEL gemm TARGETS sm_86 sm_87 sm_89 sm_90a SETTINGS 16x64x4096)
 kiln_add_kernel(built_steps KERNEL smooth.cpp TARGETS sm_90a SCHEDULE "tile=128 launches=several")
 kiln_add_kernel(built_joined KERNEL smooth.cpp TARGETS sm_90a SCHEDULE "tile=128 launches=one")
 kiln_add_kernel(built_repacked KERNEL gemm TARGETS sm_90a SETTINGS 64x64x67 out_dtype=fp32 SCHEDULE repack=on)

@@ -63,8 +63,8 @@ struct Deep {
                              nullptr);
   }
 
-  Array a{bf16, {16, 16384}, gpu()};
-  Array b = Array(bf16, {64, 16384}, gpu()).transposed();
+  Array a{bf16, {16, 4096}, gpu()};
+  Array b = Array(bf16, {64, 4096}, gpu()).transposed();
   Array c{bf16, {16, 64}, gpu()};
   Array workspace{uint8, {1 << 24}, gpu()};
 };

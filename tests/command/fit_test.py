@@ -61,13 +61,12 @@ class FitTest(unittest.TestCase):
         self.assertGreater(np.mean(model.shares(model.today, list(model.workloads.values()))), 0.93)
 
     def test_the_model_ranks_the_everyday_kernels_well(self) -> None:
-        stored = timings.load(ROOT / "tools/bench/everyday.csv")
-        own = dataclasses.replace(stored, rows=[row for row in stored.rows if ".cpp:" not in row.workload])
+        own = timings.load(ROOT / "tools/bench/everyday.csv")
         model = self.model(own)
         self.assertEqual(len(model.measured), len(own.rows))
         shares = model.shares(model.today, list(model.workloads.values()))
-        self.assertGreater(np.mean(shares), 0.87)
-        self.assertGreater(dict(zip(model.workloads, shares, strict=True))["column_sum"], 0.85)
+        self.assertGreater(np.mean(shares), 0.94)
+        self.assertGreater(np.min(shares), 0.8)
 
     def test_a_fit_finds_the_constant_that_made_the_timings(self) -> None:
         model = self.model(SMALL)

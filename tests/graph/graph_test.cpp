@@ -96,6 +96,13 @@ TEST_CASE_METHOD(GraphFixture, "a norm and a softmax each take one launch with t
   CHECK(verify().launches().size() == 2);
 }
 
+TEST_CASE_METHOD(GraphFixture, "a GELU behind a product of 16 bits takes its short form") {
+  output({gelu(matmul(input({9, 16}, fp16), weight({16, 24}, fp16)))});
+  const graph::Plan plan = verify({}, 2e-3);
+  const graph::Launch& only = plan.launches().at(0);
+  CHECK(only.kernel.source(Target::sm_90a, only.arguments).find("erff") == std::string::npos);
+}
+
 TEST_CASE_METHOD(GraphFixture, "heads are read and written through views") {
   const Value x = input({2, 5, 16});
   const auto heads = [&] {

@@ -90,7 +90,7 @@ TEST_CASE("only what is unchanging is loaded before the wait for the previous ke
                    [&](const Coordinates& at) { return product({at[0], 0}); }) == "");
     const std::string source = body_of(kernel.source(Target::sm_90a, w, x.select(1, 0), y));
     const std::size_t wait = source.find("await_previous_kernel();");
-    CHECK(source.find("w_tile[") < wait);
+    CHECK(source.find("(w + (") < wait);
     CHECK(wait < source.find("x_tile["));
   }
 }

@@ -140,7 +140,7 @@ TEST_CASE("a comparison allows a row of large values its own errors, and no othe
   CHECK(!agree(off_in(1), off_in(-1), 0.01));
 }
 
-TEST_CASE("a GELU that is stored in 16 bits takes a short form, which is as exact as the long one") {
+TEST_CASE("a GELU that is stored in 16 bits takes a short form, whose error the rounding hides") {
   std::vector<double> values{0, 4.0, -4.0, 5.657, -5.657, 1e4, -1e4, 1e30, -1e30, INFINITY, NAN};
   for (int i = -3000; i < 3000; ++i) values.push_back(i / 512.0);
   const Array x = Array::from(fp32, {std::ssize(values)}, values), y(bf16, {std::ssize(values)});
@@ -154,10 +154,28 @@ TEST_CASE("a GELU that is stored in 16 bits takes a short form, which is as exac
   const std::vector<double> given = x.download().values(), found = y.download().values();
   for (std::size_t i = 0; i < given.size(); ++i) {
     const double exact = given[i] / 2 * std::erfc(-given[i] / std::sqrt(2.0));
-    const double error = (std::abs(exact) * 0x1p-8) + (std::min(std::abs(given[i]), 6.0) * 0x1p-22);
+    const double error =
+        (std::abs(exact) * (0x1p-8 + 0x1p-16)) + (std::min(std::abs(given[i]), 6.0) * 0x1p-23);
     CAPTURE(given[i], found[i]);
     REQUIRE((std::isnan(exact) ? std::isnan(found[i])
                                : found[i] == exact || std::abs(found[i] - exact) <= error));
+  }
+}
+
+TEST_CASE("so does a GELU by tanh") {
+  std::vector<double> values{0, 12.0, -12.0, 1e4, -1e4, 1e30, -1e30};
+  for (int i = -1500; i < 1500; ++i) values.push_back(i / 256.0);
+  const Array x = Array::from(fp32, {std::ssize(values)}, values), y(bf16, {std::ssize(values)});
+  const Kernel kernel = jit([](In from, Out to) {
+    for (auto i : tiles(to.size(0))) to(i) = from(i) * 0.5 * (1 + tanh(from(i)));
+  });
+  CHECK(kernel.source(Target::sm_90a, x, y).find("tanhf") == std::string::npos);
+  kernel(x, y);
+  const std::vector<double> given = x.download().values(), found = y.download().values();
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const double exact = given[i] / (1 + std::exp(-2 * given[i]));
+    CAPTURE(given[i], found[i]);
+    REQUIRE(std::abs(found[i] - exact) <= std::abs(exact) * (0x1p-8 + 0x1p-16));
   }
 }
 

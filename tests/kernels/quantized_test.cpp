@@ -68,6 +68,14 @@ TEST_CASE("the FP8 GEMM is exact with each kind of scale and of sum") {
   });
 }
 
+TEST_CASE("sums that are scaled block by block are exact in parts, and when warpgroups take turns") {
+  Rig rig = rig_for(sm_90a);
+  if (rig.target != sm_90a) rig = Rig(sm_90a, 0, 4);
+  for (const char* schedule :
+       {"tile=256x128 warps=8 turns=on", "tile=128x256 warps=8", "tile=192x128 warps=12 turns=on"})
+    CHECK(fp8_fault(rig, "block", "", schedule) == "");
+}
+
 TEST_CASE("block scales may lie in either order, and tiles may straddle their blocks") {
   Rig rig = rig_for(sm_90a);
   CHECK(fp8_fault(rig, "block", "", "tile=128x96", {}) == "");

@@ -17,10 +17,11 @@ Tensor placed(DType dtype, const Shape& sizes, Placement placement) {
   const int dense = (placement.dense + rank) % rank;
   Shape strides(rank, placement.step);
   std::int64_t stride = (((sizes[dense] * placement.step / 16) + 2) * 16) + placement.skew;
+  if (placement.gapless) stride = sizes[dense];
   for (int i = rank - 1; i >= 0; --i) {
     if (i == dense) continue;
     strides[i] = stride;
-    stride *= sizes[i] + 1;
+    stride *= sizes[i] + (placement.gapless ? 0 : 1);
   }
   return Tensor::strided(nullptr, dtype, sizes, strides);
 }

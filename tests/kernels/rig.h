@@ -21,6 +21,7 @@ struct Placement {
   int shift = 0;   ///< Elements by which the base misses an aligned address.
   int skew = 0;    ///< Elements by which the pitch misses an aligned one.
   int step = 1;
+  bool gapless = false;  ///< Its rows lie end to end.
 };
 
 /// A view with all bits set around it, and between its rows. In a float type that is NaN.

@@ -170,9 +170,9 @@ TEST_CASE("neighbours that share an element load it once") {
     for (auto [m, n] : tiles(y)) y(m, n) = x(m, n / 2);
   });
   CHECK_THAT(doubled.source(rig.target, rig.output(bf16, {512, 2048}), rig.output(bf16, {512, 4096})),
-             says("load_words2<4>"));
+             says("load_whole<4>"));
   CHECK_THAT(packed.source(rig.target, rig.output(uint8, {4096, 1024}), rig.output(int32, {4096})),
-             says("load_words4<16>"));
+             says("load_whole<16>"));
 }
 
 struct Interleave {

@@ -58,6 +58,9 @@ struct Schedule {
   /// the last is never empty.
   std::vector<Schedule> phases;
 
+  std::optional<bool> preload;  ///< What an epilogue reads comes by TMA, while the last MMAs run.
+  std::optional<bool> flat;     ///< Short rows that lie end to end move as one run, through shared memory.
+
   /// Whether `work` cuts tiles along their reduction.
   [[nodiscard]] static constexpr bool splits_loop(std::optional<Work> work) {
     return work == Work::splitk || work == Work::streamk;
