@@ -286,6 +286,15 @@ class OptionsTest(Case):
             torch.compile(torch.sigmoid, backend="kiln", mode="fastest")(randn(4))
 
     @torch.no_grad()
+    def test_a_frozen_batch_norm_goes_into_the_weights_of_its_convolution(self) -> None:
+        model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).to(DEVICE)
+        for values in (*model[1].parameters(), model[1].running_mean, model[1].running_var):
+            values.uniform_(0.5, 2)
+        x, frozen = randn(2, 4, 6, 6), strict(model.eval(), freeze=True, explain=True)
+        self.assertIn("then add, maximum ->", printed(lambda: frozen(x)))
+        self.assert_near(frozen(x), model(x))
+
+    @torch.no_grad()
     def test_frozen_siblings_are_one_product_and_each_module_keeps_its_weights(self) -> None:
         class Heads(nn.Module):  # type: ignore[misc]
             def __init__(self) -> None:

@@ -80,7 +80,7 @@ class RealWeightsTest(unittest.TestCase):
 
     def test_bert_on_a_padded_sentence(self) -> None:
         name = "google-bert/bert-base-uncased"
-        model = transformers.AutoModel.from_pretrained(name, num_hidden_layers=2)
+        model = transformers.AutoModel.from_pretrained(name, num_hidden_layers=2, use_kernels=False)
         tokens = transformers.AutoTokenizer.from_pretrained(name)(
             "The oven is still warm.", padding="max_length", max_length=10, return_tensors="pt"
         )
@@ -88,7 +88,7 @@ class RealWeightsTest(unittest.TestCase):
 
     def test_the_encoder_of_whisper_on_a_rising_tone(self) -> None:
         name, positions = "openai/whisper-tiny", 25
-        encoder = transformers.WhisperModel.from_pretrained(name, encoder_layers=2).encoder
+        encoder = transformers.WhisperModel.from_pretrained(name, encoder_layers=2, use_kernels=False).encoder
         # It takes only 30 seconds of sound, unless its table of positions is cut too.
         encoder.config.max_source_positions = positions
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(
