@@ -36,6 +36,14 @@ struct Step {
   /// For one or two rows, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
   bool by_sums = false;
 
+  /// Sums take a whole row at once, so that a tile has its weights in registers before its input is ready.
+  void along_rows(int length, const auto& body) const {
+    constexpr int warp_of_vectors = 256, longest = 16384;
+    if (by_sums && length <= longest)
+      return body(axis((length + warp_of_vectors - 1) / warp_of_vectors * warp_of_vectors, "k"));
+    for (auto k : reduction(length, "k")) body(k);
+  }
+
   [[nodiscard]] Tile add_product(const Tile& acc, const Tile& x, const Tile& w, const Axis& k) const {
     return by_sums ? acc + sum(cast(x, fp32) * w, k) : mma(x, transpose(cast(w, bf16)), acc);
   }
@@ -64,19 +72,21 @@ struct Step {
     // The products of the normed `row` with one or two matrices.
     const auto project_normed = [&](const Axis& m, const Axis& n, const Tile& row, int count, auto weights) {
       Tile squares = zeros({m}, fp32), first = zeros({m, n}, fp32), second = zeros({m, n}, fp32);
-      for (auto k : reduction(hidden, "k")) {
+      along_rows(hidden, [&](const Axis& k) {
         first = add_product(first, normed(row, k), weights(0, k), k);
         if (count == 2) second = add_product(second, normed(row, k), weights(1, k), k);
         squares += sum(residual(row, k) * residual(row, k), k);
-      }
+      });
       const Tile scale = rsqrt(squares / hidden + eps);
       return std::pair(first * scale, second * scale);
     };
     const auto add_to_residual = [&](const InOut& x, const Weights& w, const Tile& layer, const Tile& norm) {
       for (auto [m, n] : tiles(count, hidden)) {
+        const Tile old = residual(m, n);
         Tile acc = zeros({m, n}, fp32);
-        for (auto k : reduction(x.size(1), "k")) acc = add_product(acc, x(m, k), w(layer, n, k), k);
-        keep(m, n, acc + residual(m, n), norm);
+        along_rows(x.fixed_size(1),
+                   [&](const Axis& k) { acc = add_product(acc, x(m, k), w(layer, n, k), k); });
+        keep(m, n, acc + old, norm);
       }
     };
 
@@ -85,13 +95,14 @@ struct Step {
     for (auto layer : each(layers)) {
       for (auto [m, n] : tiles(count, (heads + (2 * kv)) * depth)) {
         const auto weights = [&](int, const Axis& k) { return Weights{qkv, qkv_scales}(layer, n, k); };
-        const Tile at = rows(position, m), x = project_normed(m, n, m, 1, weights).first;
+        const Tile at = rows(position, m), own_page = pages(rows(sequence, m), at / page);
+        const Tile x = project_normed(m, n, m, 1, weights).first;
         // The loader has made neighbours of the elements that rotate together.
-        const Tile angle = where(n < (heads + kv) * depth, at * frequencies(n % depth / 2), 0);
+        const Tile angle = where(n < (heads + kv) * depth, at * unchanging(frequencies(n % depth / 2)), 0);
         const Tile rotated = x * cos(angle) + slice(x, n, n ^ 1) * where(n % 2 == 0, -sin(angle), sin(angle));
         // A store outside its tensor is dropped, so each column reaches one of these two.
         queries(m, n / depth, n % depth) = rotated;
-        cache(layer, pages(rows(sequence, m), at / page), n / depth - heads, at % page, n % depth) = rotated;
+        cache(layer, own_page, n / depth - heads, at % page, n % depth) = rotated;
       }
       attend(rows, pages, cache, layer, queries, attended);
       add_to_residual(attended, {out, out_scales}, layer, layer * 2 + 1);

@@ -176,7 +176,9 @@ class LlamaTest(unittest.TestCase):
         prompt = transformers.AutoTokenizer.from_pretrained(self.folder)(
             "The capital of France is", return_tensors="pt"
         )
-        model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype="float32")
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            self.folder, dtype="float32", use_kernels=False
+        )
         expected = model.generate(**prompt, max_new_tokens=4, do_sample=False)[0].tolist()
         self.assertEqual(self.answers([expected[:-4]], "steps=4", "context=16"), [expected[-4:]])
 
