@@ -143,6 +143,11 @@ sched::ChannelOp channel_of(Operation* op) {
 
 sched::RoleOp role_of(Operation* op) { return op->getParentOfType<sched::RoleOp>(); }
 
+bool is_arithmetic(Operation* op) {
+  if (auto map = dyn_cast<tile::MapOp>(op)) return !map.getCode();
+  return isa<tile::RangeOp, tile::SizeOp>(op) || isa<arith::ArithDialect>(op->getDialect());
+}
+
 std::optional<std::int64_t> constant_of(Value value) {
   llvm::APInt number;
   if (!mlir::matchPattern(value, mlir::m_ConstantInt(&number))) return std::nullopt;

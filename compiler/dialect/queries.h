@@ -49,6 +49,8 @@ const Chip& chip_of(tile::KernelOp kernel);
 sched::ChannelOp channel_of(Operation* op);
 sched::RoleOp role_of(Operation* op);
 
+/// Whether it only computes from its operands, and so may move anywhere behind them.
+bool is_arithmetic(Operation* op);
 std::optional<std::int64_t> constant_of(Value value);
 /// The number that a constant, or a cast or a broadcast of one, was made from.
 std::optional<double> number_of(Value value);

@@ -20,8 +20,7 @@ bool is_foreseen(tile::LoadOp load, scf::ForOp loop) {
     if (value == load.getResult() || value == loop.getInductionVar() || loop.isDefinedOutsideOfLoop(value))
       return false;
     Operation* op = value.getDefiningOp();
-    return op == nullptr ||
-           !(isa<tile::MapOp, tile::RangeOp, tile::SizeOp>(op) || isa<arith::ArithDialect>(op->getDialect()));
+    return op == nullptr || !is_arithmetic(op);
   };
   return !load.getView().getType().getWritable() && !load.getPlanAttr() &&
          layout_of(load.getType()).registers() <= most_registers && !depends_on(load, is_unknown) &&

@@ -18,10 +18,7 @@ bool add_invariant(Value value, scf::ForOp loop, llvm::SetVector<Operation*>& fo
   if (op == nullptr || depth == deepest || op->getParentOp() != loop || axes_of(value.getType()).size() > 1)
     return false;
   auto load = dyn_cast<tile::LoadOp>(op);
-  auto map = dyn_cast<tile::MapOp>(op);
-  const bool moves = load ? !load.getView().getType().getWritable() && !load.getChannel()
-                          : (map && !map.getCode()) || isa<tile::RangeOp, tile::SizeOp>(op) ||
-                                isa<arith::ArithDialect>(op->getDialect());
+  const bool moves = load ? !load.getView().getType().getWritable() && !load.getChannel() : is_arithmetic(op);
   if (!moves || !llvm::all_of(op->getOperands(),
                               [&](Value operand) { return add_invariant(operand, loop, found, depth + 1); }))
     return false;

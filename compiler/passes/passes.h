@@ -23,6 +23,7 @@ void share_gathers(tile::KernelOp kernel);
 void unroll_taps(tile::KernelOp kernel);
 void flatten_reductions(tile::KernelOp kernel);
 void hoist_indices(tile::KernelOp kernel);
+void lift_loads(tile::KernelOp kernel);
 /// Runs before the scheduling passes.
 void attach_plan(tile::KernelOp kernel, const Plan& plan);
 void fuse_products(tile::KernelOp kernel);
@@ -67,11 +68,9 @@ inline constexpr std::array preparing_passes{
 
 /// So do these, but the fingerprint does not see them, so they may change from release to release.
 inline constexpr std::array refining_passes{
-    Pass{"reload-slices", reload_slices},
-    Pass{"share-gathers", share_gathers},
-    Pass{"unroll-taps", unroll_taps},
-    Pass{"hoist-indices", hoist_indices},
-    Pass{"flatten-reductions", flatten_reductions},
+    Pass{"reload-slices", reload_slices}, Pass{"share-gathers", share_gathers},
+    Pass{"unroll-taps", unroll_taps},     Pass{"hoist-indices", hoist_indices},
+    Pass{"lift-loads", lift_loads},       Pass{"flatten-reductions", flatten_reductions},
 };
 
 /// These carry out the plan.

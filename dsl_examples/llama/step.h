@@ -72,11 +72,14 @@ struct Step {
     // The products of the normed `row` with one or two matrices.
     const auto project_normed = [&](const Axis& m, const Axis& n, const Tile& row, int count, auto weights) {
       Tile squares = zeros({m}, fp32), first = zeros({m, n}, fp32), second = zeros({m, n}, fp32);
+      const auto add_squares = [&](const Axis& k) { squares += sum(residual(row, k) * residual(row, k), k); };
       along_rows(hidden, [&](const Axis& k) {
         first = add_product(first, normed(row, k), weights(0, k), k);
         if (count == 2) second = add_product(second, normed(row, k), weights(1, k), k);
-        squares += sum(residual(row, k) * residual(row, k), k);
+        if (!by_sums) add_squares(k);
       });
+      // An axis of its own lets all threads share the row, however the weights lie.
+      if (by_sums) along_rows(hidden, add_squares);
       const Tile scale = rsqrt(squares / hidden + eps);
       return std::pair(first * scale, second * scale);
     };
