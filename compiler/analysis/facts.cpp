@@ -117,7 +117,7 @@ class Survey {
       if (auto work = dyn_cast<tile::CostOpInterface>(op))
         math(op, work.getShape()).instructions += work.getInstructions();
     }
-    // Unpacked elements are scaled in pairs, with no conversions.
+    // Unpacked elements need no conversion, and for an MMA are scaled in pairs.
     for (auto unpack : unpacks) {
       int& instructions = math(unpack, unpack.getType()).instructions;
       instructions = std::max(instructions / 3, 4);
@@ -280,6 +280,7 @@ class Survey {
       return facts_.transfers[transfers_.at(tap.load)];
     };
     for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).flat_axes.clear();
+    for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).windowed = true;
     // Those that may come through a ring count one by one.
     if (llvm::any_of(llvm::map_range(stencil.taps, facts_of_tap), std::mem_fn(&TransferFacts::fetchable)))
       return;

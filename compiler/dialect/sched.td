@@ -211,12 +211,15 @@ def Sched_MmaWaitOp : Sched_Op<"mma_wait"> {
 
 def Sched_FenceKind : Kiln_Enum<"FenceKind", [
   "team", "async_proxy", "tcgen05_before", "tcgen05_after", "take_turn", "pass_turn", "previous_kernel",
-  "next_kernel"],
+  "next_kernel", "loads"],
   "::kiln::compiler::sched">;
 
 def Sched_FenceOp : Sched_Op<"fence"> {
   let summary = "An ordering that the hardware needs spelled out. `team` is a barrier of the whole role.";
-  let description = [{ `previous_kernel` waits for that kernel's end, and `next_kernel` lets that one start. }];
+  let description = [{
+    `previous_kernel` waits for that kernel's end, and `next_kernel` lets that one start. `loads` binds only
+    ptxas, which then issues the loads before it ahead of all math behind it.
+  }];
   let arguments = (ins Sched_FenceKind:$kind);
   let assemblyFormat = "$kind attr-dict";
 }

@@ -119,11 +119,12 @@ int shared_vector(int elements, int threads, int vector);
 /// `vector` neighbours along it.
 Layout blocked_layout(const std::vector<AxisSize>& shape, int threads, int vector);
 
+inline constexpr int longest_window = 32;
 /// How many neighbours a thread holds to fill a vector of that many `elements`, if their index rises by
 /// `step` or `share` of them have one.
 inline int window_vector(int elements, int step, int share) {
-  constexpr int longest = 32;
-  return std::clamp(elements * std::min(share, longest) / (step % 2 == 0 ? step : 1), 1, longest);
+  return std::clamp(elements * std::min(share, longest_window) / (step % 2 == 0 ? step : 1), 1,
+                    longest_window);
 }
 
 /// As `blocked_layout`, for a stencil of that many `taps`. What a thread holds along the `shifted` axes lies

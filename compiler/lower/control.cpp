@@ -85,8 +85,7 @@ class Dispatcher {
         .Case([&](tile::LoadOp load) {
           const Stencil* stencil = taps_.lookup(load);
           if (is_flat(load)) return lower_flat_load(t_, load);
-          if (stencil == nullptr)
-            return load.getEarly() ? unpacks_.push_back(lower_early(t_, load)) : lower(t_, load);
+          if (stencil == nullptr) return lower(t_, load);
           if (stencil->taps[0].load == load) lower_stencil(t_, *stencil);
         })
         .Case([&](tile::StoreOp store) {
@@ -103,7 +102,7 @@ class Dispatcher {
           mma.getInstruction() == tile::Instruction::fma ? lower_fma(t_, mma) : lower_mma_sync(t_, mma);
         })
         .Case([&](tile::MapOp map) {
-          if (!wgmmas_.promotes(map)) lower(t_, map);
+          if (!wgmmas_.promotes(map) && !lower_in_pairs(t_, map)) lower(t_, map);
         })
         .Case([&](sched::MmaWaitOp wait) {
           if (!wait_after(op->getPrevNode())) wgmmas_.await(wait);
@@ -121,10 +120,7 @@ class Dispatcher {
         .Case<sched::CommitOp, sched::SkipOp>(
             [&](auto) { lower_commit(t_, channel_of(op), isa<sched::CommitOp>(op)); })
         .Case([&](sched::ReleaseOp) { lower_release(t_, channel_of(op)); })
-        .Case([&](sched::FenceOp order) {
-          fence(t_, order.getKind());
-          for (const auto& unpack : std::exchange(unpacks_, {})) unpack();
-        })
+        .Case([&](sched::FenceOp order) { fence(t_, order.getKind()); })
         .Case([&](sched::PackOp pack) {
           t_.bind(pack, packed_words(t_, pack.getValue(), pack.getM(), pack.getK()));
         })
@@ -286,7 +282,6 @@ class Dispatcher {
 
   ThreadCode& t_;
   Wgmmas wgmmas_;
-  std::vector<std::function<void()>> unpacks_;  ///< Of the early loads.
   std::vector<Stencil> stencils_;
   llvm::DenseMap<Operation*, const Stencil*> taps_;
   std::vector<Interleaving> interleavings_;

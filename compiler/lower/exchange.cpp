@@ -6,6 +6,48 @@
 #include "compiler/lower/vectors.h"
 
 namespace kiln::compiler {
+namespace {
+
+/// Sets one element of `array` to the reduction of what this thread holds of `tile`.
+void fold_registers(ThreadCode& t, tile::ReduceOp reduce, Value tile, Value array, const Registers& at) {
+  const Type element_type = element_of(reduce.getType());
+  const StringRef axis = reduce.getAxis();
+  const SmallVector<Int> place = position(reduce.getType(), at);
+  auto mask = t.arrays.contains(tile) ? tile::MaskOp() : tile.getDefiningOp<tile::MaskOp>();
+  // A sum's order is the schedule's, so it need not round its products either.
+  auto product = (mask ? Value(mask.getValue()) : tile).getDefiningOp<tile::MapOp>();
+  const bool fuses = reduce.getFunction() == MathFunction::add && !element_type.isInteger() && product &&
+                     product.getFunction() == MathFunction::multiply && !t.arrays.contains(product);
+  const auto own = [&](const Int& r) { return element(t, tile, shifted(at, axis, r)); };
+  const auto join = [&](Value total, Value next) {
+    return compute(t, reduce.getFunction(), {total, next}, element_type);
+  };
+  const auto with_own = [&](Value total, const Int& r) -> Value {
+    if (!fuses) return join(total, own(r));
+    const auto of = [&](Value input) { return element(t, input, shifted(at, axis, r)); };
+    const Value sum = compute(t, MathFunction::multiply_add,
+                              {of(product.getInputs()[0]), of(product.getInputs()[1]), total}, element_type);
+    return mask ? arith::SelectOp::create(t.builder, of(mask.getKeep()), named(sum, "with_term"), total)
+                : sum;
+  };
+  const auto fold_own = [&](const Int& r) { t.set(array, place, with_own(t.get(array, place), r)); };
+
+  const int registers = reduce.getAcrossThreads() ? 1 : layout_of(tile.getType()).at(axis).registers();
+  t.set(array, place, own(0));
+  if (registers >= 16 && registers % 2 == 0) {
+    // One long chain would wait for each step.
+    const Value odd = t.variable("odd", element_type, {}, own(1));
+    t.repeat((registers / 2) - 1, "r", [&](const Int& r) {
+      fold_own(r * 2 + 2);
+      t.set(odd, {}, with_own(t.get(odd), r * 2 + 3));
+    });
+    t.set(array, place, join(t.get(array, place), t.get(odd)));
+  } else if (registers > 1) {
+    t.repeat(registers - 1, "r", [&](const Int& r) { fold_own(r + 1); });
+  }
+}
+
+}  // namespace
 
 Int scratch_address(ThreadCode& t, Type type, const Layout& layout, const Registers& at, StringRef axis,
                     const Int& place) {
@@ -46,37 +88,16 @@ void lower(ThreadCode& t, tile::ReduceOp reduce) {
           compute(t, reduce.getFunction(), {t.get(array, position(type, at)), value}, element_type));
   };
 
-  // A sum's order is the schedule's, so it need not round its products either.
-  auto product = reduce.getValue().getDefiningOp<tile::MapOp>();
-  const bool fuses = reduce.getFunction() == MathFunction::add && !element_type.isInteger() && product &&
-                     product.getFunction() == MathFunction::multiply && !t.arrays.contains(product);
-
+  auto mask = reduce.getValue().getDefiningOp<tile::MaskOp>();
+  const bool branches = mask && !t.arrays.contains(mask);
+  const auto fold_all = [&](Value tile) {
+    t.for_each(kept, [&](const Registers& at) { fold_registers(t, reduce, tile, array, at); });
+  };
+  if (branches)
+    t.when(t.index(mask.getInterior()), [&] { fold_all(mask.getValue()); }, [&] { fold_all(mask); });
   const bool crosses = !reduce.getWithinThread();
-  const int registers = reduce.getAcrossThreads() ? 1 : axis.registers();
   t.for_each(kept, [&](const Registers& at) {
-    const auto own = [&](const Int& r) { return element(t, reduce.getValue(), shifted(at, axis.axis, r)); };
-    const auto with_own = [&](Value total, const Int& r) {
-      if (!fuses) return compute(t, reduce.getFunction(), {total, own(r)}, element_type);
-      const auto factor = [&](int i) {
-        return element(t, product.getInputs()[i], shifted(at, axis.axis, r));
-      };
-      return compute(t, MathFunction::multiply_add, {factor(0), factor(1), total}, element_type);
-    };
-    const auto fold_own = [&](const Int& r) {
-      t.set(array, position(type, at), with_own(t.get(array, position(type, at)), r));
-    };
-    t.set(array, position(type, at), own(0));
-    if (registers >= 16 && registers % 2 == 0) {
-      // One long chain would wait for each step.
-      const Value odd = t.variable("odd", element_type, {}, own(1));
-      t.repeat((registers / 2) - 1, "r", [&](const Int& r) {
-        fold_own(r * 2 + 2);
-        t.set(odd, {}, with_own(t.get(odd), r * 2 + 3));
-      });
-      fold(at, t.get(odd));
-    } else if (registers > 1) {
-      t.repeat(registers - 1, "r", [&](const Int& r) { fold_own(r + 1); });
-    }
+    if (!branches) fold_registers(t, reduce, reduce.getValue(), array, at);
     for (const Digit& digit : axis.digits) {
       for (int bit = 1; crosses && digit.in_lanes() && bit < digit.size; bit *= 2) {
         const Value all_lanes = t.expression(t.c_type("unsigned"), "0xffffffff");

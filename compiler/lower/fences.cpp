@@ -15,6 +15,17 @@ const Wrapper await_previous_kernel =
 const Wrapper admit_next_kernel =
     statement("admit_next_kernel", "", "griddepcontrol.launch_dependents;", "", Feature::dependent_launch);
 
+const Wrapper issue_loads{
+    "issue_loads",
+    R"(// Short of registers, ptxas starts each load only near its first use, but it moves no math up across a loop.
+// The grid has one dimension, so this one never repeats.
+__device__ __forceinline__ void issue_loads() {
+  unsigned depth;
+  do {
+    asm volatile("mov.u32 %0, %%nctaid.z;" : "=r"(depth)::"memory");
+  } while (depth > 1);
+})"};
+
 Wrapper barrier_wait(bool from_cluster) {
   const std::string name = from_cluster ? "cluster_barrier_wait" : "barrier_wait";
   return {name,
@@ -38,6 +49,7 @@ void fence(ThreadCode& t, sched::FenceKind kind) {
     case sched::FenceKind::next_kernel:
       if (!shares_launch(t.kernel)) t.call(admit_next_kernel);
       return;
+    case sched::FenceKind::loads: return t.call(issue_loads);
     case sched::FenceKind::take_turn: return signal_turn(t, true);
     case sched::FenceKind::pass_turn: return signal_turn(t, false);
     case sched::FenceKind::async_proxy: return t.call(fence_async_proxy);

@@ -42,6 +42,21 @@ __device__ __forceinline__ Vector<T, N> load_whole(const T* from, bool inside, F
   return v;
 })"};
 
+const Wrapper load_low{"load_low",
+                       R"(// One element, at the bottom of a word that nothing touches until it is used.
+template <class T, class Fill>
+__device__ __forceinline__ Vector<T, 4 / sizeof(T)> load_low(const T* from, bool inside, Fill fill) {
+  Vector<T, 4 / sizeof(T)> v = {};
+  v.put(0, (T)fill);
+  if constexpr (sizeof(T) == 2)
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
+                 : "+r"(v.word[0]) : "l"(from), "r"((int)inside) : "memory");
+  else
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %2, 0; @p ld.global.u8 %0, [%1]; }"
+                 : "+r"(v.word[0]) : "l"(from), "r"((int)inside) : "memory");
+  return v;
+})"};
+
 const Wrapper load_part{"load_part", R"(// Only the first `count` elements exist.
 template <int N, class T, class Fill>
 __device__ __forceinline__ Vector<T, N> load_part(const T* from, int count, Fill fill) {
@@ -231,6 +246,13 @@ Value load_aligned(ThreadCode& t, const TensorAccess& access, const GlobalAddres
                 {from.pointer, t.truth(from.inside), t.scalar(fill)}, type);
 }
 
+Value load_in_words(ThreadCode& t, const TensorAccess& access, Value fill, const Registers& at, int length) {
+  const GlobalAddress from = address(t, access, at, length);
+  if (length > 1) return load_aligned(t, access, from, fill, length);
+  const Type type = vector_type(t, access.type().getElement(), 4 / element_bytes(access.type()));
+  return t.call(t.use(load_low), {from.pointer, t.truth(from.inside), t.scalar(fill)}, type);
+}
+
 Value load_run(ThreadCode& t, const TensorAccess& access, Value fill, const Registers& at, int length,
                bool surrounded) {
   const GlobalAddress from = address(t, access, at, length);
@@ -264,6 +286,17 @@ void lower(ThreadCode& t, tile::LoadOp load) {
     t.scalars[load] = named(load_run(t, access, load.getFill(), {}, 1), name + "_value");
     return;
   }
+  Runs aligned = runs_of(access, false);
+  // To take a word apart is to wait for it, which must not come before the wait for earlier kernels. And
+  // bytes become floats straight from their words.
+  const DType dtype = dtype_of(load.getType());
+  if (aligned.run > 1 ? load.getEarly() || dtype == int8 || dtype == uint8
+                      : load.getEarly() && size_of(dtype) < 4) {
+    if (aligned.axis.empty()) aligned.axis = axes_of(load.getType()).back().str();
+    return keep_packed(t, load, name + "_vectors", aligned, 1, [&](const Registers& at) {
+      return load_in_words(t, access, load.getFill(), at, aligned.run);
+    });
+  }
   const Runs runs = runs_of(access, number_of(load.getFill()) == 0.0);
   const Value array = t.new_array(load.getType(), name + "_tile");
   by_surroundings(t, access, runs.run, [&](bool surrounded) {
@@ -274,38 +307,6 @@ void lower(ThreadCode& t, tile::LoadOp load) {
     t.for_each(layout_of(load.getType()), read, runs);
   });
   t.arrays[load] = array;
-}
-
-std::function<void()> lower_early(ThreadCode& t, tile::LoadOp load) {
-  const TensorAccess access = TensorAccess::of(load);
-  const Runs runs = is_tile(load) ? runs_of(access, false) : Runs();
-  if (runs.run == 1) {
-    lower(t, load);
-    return [] {};
-  }
-  const Type type = load.getType();
-  const Layout layout = layout_of(type);
-  const std::string name = parameter_name(load.getView());
-  const Value vectors = t.variable(name + "_vectors", vector_type(t, element_of(type), runs.run),
-                                   {layout.registers() / runs.run});
-  const auto number = [layout, runs](const Registers& at) {
-    Int index = 0;
-    for (const AxisLayout& axis : layout.axes()) {
-      const int run = axis.axis == runs.axis ? runs.run : 1;
-      index = index * (axis.registers() / run) + at.at(axis.axis) / run;
-    }
-    return index;
-  };
-  const auto read = [&](const Registers& at) {
-    t.set(vectors, number(at), load_run(t, access, load.getFill(), at, runs.run));
-  };
-  t.for_each(layout, read, runs);
-  return [=, &t, result = Value(load)] {
-    const Value array = t.arrays[result] = t.new_array(type, name + "_tile");
-    t.for_each(
-        layout, [&](const Registers& at) { unpack(t, array, type, at, runs, t.get(vectors, number(at))); },
-        runs);
-  };
 }
 
 void lower_store(ThreadCode& t, tile::StoreOp store) {

@@ -27,10 +27,9 @@ Value load_run(ThreadCode& t, const TensorAccess& access, Value fill, const Regi
 /// Calls `body` for the tiles that are `surrounded` and for the others, if that makes a difference.
 void by_surroundings(ThreadCode& t, const TensorAccess& access, int length,
                      llvm::function_ref<void(bool)> body);
+/// An aligned vector. A lone element of one or two bytes gets a word to itself.
+Value load_in_words(ThreadCode& t, const TensorAccess& access, Value fill, const Registers& at, int length);
 void lower(ThreadCode& t, tile::LoadOp load);
-/// For a load before the wait for earlier kernels. Its vectors stay packed until the result is called, after
-/// that wait.
-std::function<void()> lower_early(ThreadCode& t, tile::LoadOp load);
 void lower_store(ThreadCode& t, tile::StoreOp store);
 /// Makes all its stores, in the place of the last.
 void lower_interleaving(ThreadCode& t, const Interleaving& group);

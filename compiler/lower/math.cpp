@@ -106,6 +106,14 @@ Wrapper fused_multiply_add(DType dtype) {
                             name, dtype == bf16 ? "bf16" : "f16")};
 }
 
+Wrapper mask_and_flip() {
+  return {"mask_and_flip", R"(// (x & mask) ^ flip, which the compiler would leave as two instructions.
+__device__ __forceinline__ int mask_and_flip(int x, int mask, int flip) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(flip));
+  return x;
+})"};
+}
+
 Wrapper narrow(DType to) {
   const std::string name = fmt::format("to_{}x2", name_of(to));
   const bool fp8 = size_of(to) == 1;

@@ -14,6 +14,8 @@ Value float_function(Code& code, MathFunction function, ArrayRef<Value> inputs);
 Value convert(ThreadCode& t, Value value, Type type);
 Value compute(ThreadCode& t, tile::MapOp map, ArrayRef<Value> inputs);
 Value compute(ThreadCode& t, MathFunction function, ArrayRef<Value> inputs, Type type, StringRef code = {});
+/// `(x & mask) ^ flip`
+Wrapper mask_and_flip();
 Value extract_field(ThreadCode& t, ArrayRef<Value> inputs);
 /// The names of functions: from two fp8 to two fp16, and from an fp32 to an fp8.
 std::string emulate_widening(ThreadCode& t, DType from);

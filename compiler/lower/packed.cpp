@@ -4,6 +4,7 @@
 #include "compiler/lower/packed.h"
 
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/fields.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/lower/fetch.h"
 #include "compiler/lower/math.h"
@@ -14,13 +15,6 @@ namespace kiln::compiler {
 namespace {
 
 using Fn = MathFunction;
-
-const Wrapper mask_and_flip{"mask_and_flip",
-                            R"(// (x & mask) ^ flip, which the compiler would leave as two instructions.
-__device__ __forceinline__ int mask_and_flip(int x, int mask, int flip) {
-  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(flip));
-  return x;
-})"};
 
 int in_both_halves(int half) { return static_cast<int>(static_cast<unsigned>(half) * 0x10001U); }
 
@@ -39,34 +33,6 @@ tile::MapOp map_of(Value value, Fn function) {
   return map && map.getFunction() == function && is_tile(value) ? map : tile::MapOp();
 }
 
-int width_of(tile::MapOp unpack) { return static_cast<int>(constant_of(unpack.getInputs()[2]).value_or(1)); }
-
-/// `(unpack ^ flip) + offset`
-struct SmallInteger {
-  tile::MapOp unpack;
-  int flip = 0;
-  int offset = 0;
-};
-
-std::optional<SmallInteger> small_integer(Value value) {
-  if (auto unpack = map_of(value, Fn::unpack)) return SmallInteger{unpack};
-  auto map = value.getDefiningOp<tile::MapOp>();
-  const auto number = map && map.getInputs().size() == 2 ? constant_of(map.getInputs()[1]) : std::nullopt;
-  auto inner = number ? small_integer(map.getInputs()[0]) : std::nullopt;
-  // The sums on the way must stay within 256, up to which bf16 holds every integer.
-  constexpr int largest_offset = 100;
-  if (!number || !inner || std::abs(*number) + std::abs(inner->offset) > largest_offset) return std::nullopt;
-  const int constant = static_cast<int>(*number);
-  if (map.getFunction() == Fn::add || map.getFunction() == Fn::subtract) {
-    inner->offset += map.getFunction() == Fn::add ? constant : -constant;
-    return inner;
-  }
-  if (map.getFunction() != Fn::bit_xor || inner->offset != 0 || constant >> width_of(inner->unpack) != 0)
-    return std::nullopt;
-  inner->flip ^= constant;
-  return inner;
-}
-
 /// Whether `exact_pair` can give `value` as `dtype`, with nothing rounded.
 bool is_exact(Value value, DType dtype) {
   if (dtype_of(value.getType()) == dtype || small_integer(value)) return true;
@@ -78,16 +44,17 @@ bool is_exact(Value value, DType dtype) {
 }
 
 /// The two fields, at the bottom of each half of a word. Other bits may hold anything.
-Value field_pair(ThreadCode& t, tile::MapOp unpack, const Registers& at, StringRef axis) {
-  const Value container = unpack.getInputs()[0];
-  const Value position = unpack.getInputs()[1];
+Value field_pair(ThreadCode& t, const SmallInteger& field, const Registers& at, StringRef axis) {
+  const Value unpack = field.unpack->getResult(0);
+  const Value container = field.container();
+  const Value position = field.position();
   const bool neighbours = range_axis(position) && range_axis(position) == axis &&
                           known_divisor(start_of(position)) > 1 && repeats_in_pairs(container, axis) &&
                           layout_of(position.getType()).at(axis).vector() % 2 == 0;
   if (!neighbours)
     return t.value_of(t.integer(element(t, unpack, at)) +
                       (t.integer(element(t, unpack, shifted(at, axis, 1))) << 16));
-  const int bits = width_of(unpack);
+  const int bits = field.width();
   const bool fills_container = 2 * bits == 8 * element_bytes(container.getType());
   const Value both =
       extract_field(t, {element(t, container, at),
@@ -103,10 +70,9 @@ Value exact_pair(ThreadCode& t, Value tile, DType dtype, const Registers& at, St
   if (const auto number = number_of(tile)) return t.value_of(constant(*number));
   if (const auto small = small_integer(tile)) {
     const int base = dtype == bf16 ? 128 : 1024;
-    const Value biased =
-        t.apply(bits, t.use(mask_and_flip),
-                {field_pair(t, small->unpack, at, axis), in_both_halves((1 << width_of(small->unpack)) - 1),
-                 constant(base) | in_both_halves(small->flip)});
+    const Value biased = t.apply(bits, t.use(mask_and_flip()),
+                                 {field_pair(t, *small, at, axis), in_both_halves((1 << small->width()) - 1),
+                                  constant(base) | in_both_halves(small->flip)});
     return t.apply(bits, t.use(fused_multiply_add(dtype)),
                    {biased, constant(1), constant(small->offset - base)});
   }
@@ -154,6 +120,20 @@ Value packed_word(ThreadCode& t, Value tile, const Registers& at, StringRef axis
                   addend ? pair(addend) : t.value_of(pair_of(-0.0, dtype).value_or(0))});
 }
 
+/// The same, from elements of one or two bytes.
+Value join_elements(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
+  const auto next = [&](int i) { return element(t, tile, shifted(at, axis, i)); };
+  if (element_bytes(tile.getType()) == 2) {
+    const Wrapper pack =
+        one_line("pack", "int", "unsigned short a, unsigned short b", "a | (unsigned)b << 16");
+    return t.apply(t.i32(), t.use(pack), {next(0), next(1)});
+  }
+  const Wrapper pack =
+      one_line("pack", "int", "unsigned char a, unsigned char b, unsigned char c, unsigned char d",
+               "a | b << 8 | c << 16 | (unsigned)d << 24");
+  return t.apply(t.i32(), t.use(pack), {next(0), next(1), next(2), next(3)});
+}
+
 }  // namespace
 
 Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
@@ -164,6 +144,12 @@ Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
   if (dtype == int32) return next(tile, 0);
   if (count == 1) return t.apply(bits, is_float(dtype) ? "__float_as_int" : "int", next(tile, 0));
 
+  const auto kept = t.packed.find(tile);
+  if (kept != t.packed.end()) {
+    const PackedTile& own = kept->second;
+    const bool is_whole = own.share == 1 && own.runs.axis == axis && own.runs.run >= count;
+    return is_whole ? word_around(t, tile, at).word : join_elements(t, tile, at, axis);
+  }
   auto fetch = tile.getDefiningOp<sched::FetchOp>();
   if (const Value whole = fetch ? fetched_word(t, fetch, at, axis) : Value()) return whole;
   if (const Value packed = packed_word(t, tile, at, axis)) return packed;
@@ -176,15 +162,7 @@ Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
     const auto pair = [&](int i) { return t.apply(bits, t.use(narrow(dtype)), {wide(i), wide(i + 1)}); };
     return count == 2 ? pair(0) : t.apply(bits, "(int)__byte_perm", {pair(0), pair(2), 0x5410});
   }
-  if (count == 2) {
-    const Wrapper pack =
-        one_line("pack", "int", "unsigned short a, unsigned short b", "a | (unsigned)b << 16");
-    return t.apply(bits, t.use(pack), {next(tile, 0), next(tile, 1)});
-  }
-  const Wrapper pack =
-      one_line("pack", "int", "unsigned char a, unsigned char b, unsigned char c, unsigned char d",
-               "a | b << 8 | c << 16 | (unsigned)d << 24");
-  return t.apply(bits, t.use(pack), {next(tile, 0), next(tile, 1), next(tile, 2), next(tile, 3)});
+  return join_elements(t, tile, at, axis);
 }
 
 Value vector(ThreadCode& t, Value tile, const Registers& at, const Runs& runs) {
@@ -197,6 +175,21 @@ Value vector(ThreadCode& t, Value tile, const Registers& at, const Runs& runs) {
     words.push_back(named(word(t, tile, shifted(at, runs.axis, i), runs.axis), "word"));
   }
   return t.expression(type, fmt::format("{}{{{{{}}}}}", spelling_of(type), fmt::join(places, ", ")), words);
+}
+
+bool lower_in_pairs(ThreadCode& t, tile::MapOp map) {
+  if (!map_of(map, Fn::cast) || !is_narrow(dtype_of(map.getType())) || element_bytes(map.getType()) != 2 ||
+      is_lazy(map) ||
+      llvm::none_of(map->getUsers(), llvm::IsaPred<tile::MmaOp, tile::MaskOp, sched::PackOp, sched::WriteOp>))
+    return false;
+  const Layout layout = layout_of(map.getType());
+  for (const AxisLayout& axis : llvm::reverse(layout.axes())) {
+    if (axis.vector() % 2 != 0) continue;
+    const Runs runs{axis.axis, 2};
+    keep_packed(t, map, "rounded", runs, 1, [&](const Registers& at) { return vector(t, map, at, runs); });
+    return true;
+  }
+  return false;
 }
 
 Value packed_words(ThreadCode& t, Value tile, StringRef m, StringRef k, const Int& part, int parts) {

@@ -37,10 +37,32 @@ class Window {
       dimensions_.push_back({dimension, side, run, own.registers() / run});
     }
     std::ranges::stable_partition(dimensions_, [&](const Stretches& one) { return !is_dense(one); });
+  }
+
+  /// A lone load whose neighbours share their elements only along the dense dimension, as with packed
+  /// weights, needs no window.
+  bool keep_vectors() {
+    const Stretches& last = dimensions_.back();
+    const auto is_plain = [](const Stretches& one) { return one.side.step == 1 && one.side.share == 1; };
+    if (!is_dense(last) || last.side.step > 1 || last.side.share == 1 ||
+        !llvm::all_of(ArrayRef(dimensions_).drop_back(), is_plain))
+      return false;
+    const int length = vector_at(last, 0);
+    const int share = std::min(last.side.share, last.run);
+    if (last.run % (length * share) != 0 ||
+        (length == 1 && (!first_.getEarly() || element_bytes(access_.type()) > 2)))
+      return false;
+    keep_packed(
+        t_, first_, parameter_name(access_.view) + "_vectors", {last.axis(), length * share}, share,
+        [&](const Registers& at) { return load_in_words(t_, access_, first_.getFill(), at, length); });
+    return true;
+  }
+
+  void load() {
     SmallVector<std::int64_t> shape;
     for (const Stretches& one : dimensions_) shape.push_back(std::int64_t{one.count} * one.length());
-    array_ = t.variable(parameter_name(access_.view) + "_window", access_.type().getElement(), shape);
-    load({{}, SmallVector<Int>(stencil.sides.size()), {}});
+    array_ = t_.variable(parameter_name(access_.view) + "_window", access_.type().getElement(), shape);
+    load({{}, SmallVector<Int>(access_.indices.size()), {}});
   }
 
   void copy_to(const Stencil::Tap& tap) {
@@ -129,6 +151,8 @@ class Window {
 
 void lower_stencil(ThreadCode& t, const Stencil& stencil) {
   Window window(t, stencil);
+  if (stencil.taps.size() == 1 && window.keep_vectors()) return;
+  window.load();
   for (const Stencil::Tap& tap : stencil.taps) window.copy_to(tap);
 }
 

@@ -21,6 +21,13 @@ struct Runs {
   int run = 1;
 };
 
+/// A tile that stays in vectors, which are taken apart only where an element is used.
+struct PackedTile {
+  Value vectors;
+  Runs runs;      ///< The registers that one vector stands for.
+  int share = 1;  ///< How many of those have the same element.
+};
+
 inline sched::BufferType buffer_of(Value buffer) { return llvm::cast<sched::BufferType>(buffer.getType()); }
 
 class ThreadCode : public Code {
@@ -83,6 +90,7 @@ class ThreadCode : public Code {
   llvm::DenseMap<Value, Value> scalars;
   llvm::DenseMap<Value, Value> arrays;   ///< Also the variables of scalars that control flow assigns.
   llvm::DenseMap<Value, Value> fetched;  ///< Arrays that hold each repeated element once.
+  llvm::DenseMap<Value, PackedTile> packed;
 
  private:
   /// A trip that derives the thread's coordinates itself.

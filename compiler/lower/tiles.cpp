@@ -1,8 +1,11 @@
 #include "compiler/lower/tiles.h"
 
+#include "compiler/analysis/access.h"
+#include "compiler/analysis/fields.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/lower/fetch.h"
 #include "compiler/lower/math.h"
+#include "compiler/lower/vectors.h"
 #include "kiln/error.h"
 
 namespace kiln::compiler {
@@ -62,32 +65,6 @@ std::string c_string(StringRef text) {
   return literal;
 }
 
-/// Whether it is a rounding that only masks of whole words take, each of which makes the same words.
-bool is_packed_by_users(Value tile) {
-  auto rounding = tile.getDefiningOp<tile::MapOp>();
-  return rounding && rounding.getFunction() == MathFunction::cast &&
-         llvm::all_of(tile.getUsers(), [&](Operation* user) {
-           auto mask = dyn_cast<tile::MaskOp>(user);
-           return mask && mask->getBlock() == rounding->getBlock() && masks_words(mask);
-         });
-}
-
-bool is_lazy(Value tile) {
-  if (is_packed_by_users(tile)) return true;
-  if (is_cheap(tile))
-    return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
-           tile.getDefiningOp<tile::RangeOp>();
-  if (!tile.getDefiningOp<tile::MapOp>() || !tile.hasOneUse() || updates_rows(tile)) return false;
-  Operation* user = *tile.user_begin();
-  const auto larger = [&](Type type) {
-    return layout_of(type).registers() > layout_of(tile.getType()).registers();
-  };
-  return user->getBlock() == tile.getParentBlock() &&
-         !isa<scf::YieldOp, sched::CopyOp, sched::PrefetchOp>(user) &&
-         (isa<tile::MmaOp, scf::ForOp>(user) ||
-          (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
-}
-
 /// Whether only TMA copies use this tile of indices. They work from its corner, and never read it.
 bool only_describes_copies(Value tile) {
   return llvm::all_of(tile.getUsers(), [](Operation* user) {
@@ -112,16 +89,84 @@ void lower_row_update(ThreadCode& t, tile::MapOp where) {
   t.arrays[where] = array;
 }
 
+Value masked(ThreadCode& t, tile::MaskOp mask, Value own, const Registers& at) {
+  return arith::SelectOp::create(t.builder, element(t, mask.getKeep(), at), own, t.scalar(mask.getFill()));
+}
+
+const Wrapper field_as_float{
+    "field_as_float",
+    R"(// The bits from `first` on, flipped, less `zero`. They stay in place, under a float's exponent that makes them count from 1.
+template <int Bits>
+__device__ __forceinline__ float field_as_float(int word, int first, int flip, float zero) {
+  if (first + Bits > 23) word >>= 16, first -= 16;
+  const int power = (150 - first) << 23;
+  const int biased = mask_and_flip(word, ((1 << Bits) - 1) << first, power | flip << first);
+  return __int_as_float(biased) - (__int_as_float(power) + zero);
+})"};
+
+Value cast_field(ThreadCode& t, const FieldCast& field, const Registers& at) {
+  PlaceInWord place = t.packed.contains(field.container)
+                          ? word_around(t, field.container, at)
+                          : PlaceInWord{convert(t, element(t, field.container, at), t.i32()), 0};
+  if (field.position) {
+    const int fields = 8 * element_bytes(field.container.getType()) / field.width;
+    const StringAttr axis = range_axis(field.position);
+    const bool follows_registers = axis && known_divisor(start_of(field.position)) % fields == 0 &&
+                                   layout_of(field.position.getType()).axes()[0].vector() % fields == 0;
+    const Int within =
+        follows_registers
+            ? at.at(axis.str()) % fields
+            : t.integer(t.expression(t.i32(), "($0 & $1)", {element(t, field.position, at), fields - 1}));
+    place.bit = place.bit + within * field.width;
+  }
+  const Int zero = (field.zero ? t.integer(element(t, field.zero, at)) : Int(0)) - field.offset;
+  t.use(mask_and_flip());
+  return t.apply(t.builder.getF32Type(), t.use(field_as_float, field.width),
+                 {place.word, place.bit, field.flip, zero});
+}
+
+/// Whether the sum that takes a masked product leaves out the masked terms itself, and so can fuse the
+/// others.
+bool masks_terms(tile::MaskOp mask) {
+  auto sum = mask->hasOneUse() ? dyn_cast<tile::ReduceOp>(*mask->user_begin()) : tile::ReduceOp();
+  auto product = mask.getValue().getDefiningOp<tile::MapOp>();
+  return sum && sum->getBlock() == mask->getBlock() && sum.getFunction() == MathFunction::add &&
+         dtype_of(mask.getType()) == fp32 && number_of(mask.getFill()) == 0.0 && product &&
+         product.getFunction() == MathFunction::multiply && is_lazy(product);
+}
+
 }  // namespace
+
+bool is_lazy(Value tile) {
+  if (is_cheap(tile))
+    return llvm::none_of(tile.getUsers(), llvm::IsaPred<scf::YieldOp>) || !is_tile(tile) ||
+           tile.getDefiningOp<tile::RangeOp>();
+  if (!tile.getDefiningOp<tile::MapOp>() || !tile.hasOneUse() || updates_rows(tile)) return false;
+  Operation* user = *tile.user_begin();
+  const auto larger = [&](Type type) {
+    return layout_of(type).registers() > layout_of(tile.getType()).registers();
+  };
+  return user->getBlock() == tile.getParentBlock() &&
+         !isa<scf::YieldOp, sched::CopyOp, sched::PrefetchOp>(user) &&
+         (isa<tile::MmaOp, scf::ForOp>(user) ||
+          (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
+}
 
 Value element(ThreadCode& t, Value tile, const Registers& at) {
   if (!is_tile(tile)) return t.scalar(tile);
   if (const Value array = t.arrays.lookup(tile)) return t.get(array, position(tile.getType(), at));
+  if (t.packed.contains(tile)) return packed_element(t, tile, at);
+  if (auto mask = tile.getDefiningOp<tile::MaskOp>())
+    return masked(t, mask, element(t, mask.getValue(), at), at);
   if (auto fetch = tile.getDefiningOp<sched::FetchOp>()) return fetched_element(t, fetch, at);
   if (auto range = tile.getDefiningOp<tile::RangeOp>()) {
     return t.value_of(t.index(range.getStart()) + t.coordinate(range.getType().getLayout().axes()[0], at));
   }
   auto map = llvm::cast<tile::MapOp>(tile.getDefiningOp());
+  // The conversion of an integer has an eighth of the lanes. A byte that is loose already takes it all the
+  // same.
+  if (const auto field = field_cast(map); field && (field->position || t.packed.contains(field->container)))
+    return cast_field(t, *field, at);
   const auto inputs =
       llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(t, input, at); });
   const Location user = t.builder.getLoc();
@@ -151,10 +196,9 @@ bool masks_words(tile::MaskOp mask) {
     return false;
   Operation* user = *mask->user_begin();
   if (user->getBlock() != mask->getBlock()) return false;
-  auto write = dyn_cast<sched::WriteOp>(user);
-  if (!write) return isa<tile::MmaOp, sched::PackOp>(user);
-  return mask.getType().getLayout().at(write.getBuffer().getType().getColumnAxis().strref()).vector() % 2 ==
-         0;
+  if (!isa<sched::WriteOp>(user)) return isa<tile::MmaOp, sched::PackOp>(user);
+  const Layout layout = mask.getType().getLayout();
+  return llvm::any_of(layout.axes(), [](const AxisLayout& axis) { return axis.vector() % 2 == 0; });
 }
 
 void lower_scalar(ThreadCode& t, Operation* op) {
@@ -184,14 +228,12 @@ void lower(ThreadCode& t, tile::MapOp map) {
 }
 
 void lower(ThreadCode& t, tile::MaskOp mask) {
-  if (masks_words(mask)) return;
+  if (masks_words(mask) || masks_terms(mask)) return;
   const Value array = take_array(t, mask.getValue(), mask);
   t.when(t.index(mask.getInterior()) == 0, [&] {
     t.for_each(mask.getType().getLayout(), [&](const Registers& at) {
       const auto indices = position(mask.getType(), at);
-      t.set(array, indices,
-            arith::SelectOp::create(t.builder, element(t, mask.getKeep(), at), t.get(array, indices),
-                                    t.scalar(mask.getFill())));
+      t.set(array, indices, masked(t, mask, t.get(array, indices), at));
     });
   });
   t.arrays[mask] = array;

@@ -6,6 +6,8 @@
 
 namespace kiln::compiler {
 
+/// Whether its users evaluate it.
+bool is_lazy(Value tile);
 Value element(ThreadCode& t, Value tile, const Registers& at);
 void fill_array(ThreadCode& t, Value array, Value tile);
 /// An array with the elements of `tile` that `user` may overwrite.

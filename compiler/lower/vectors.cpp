@@ -31,6 +31,18 @@ __device__ __forceinline__ T read_as(const void* from) {
   return *(const T*)from;
 })"};
 
+SmallVector<Int> vector_position(Type type, const Runs& runs, Registers at) {
+  at[runs.axis] = at[runs.axis] / runs.run;
+  return position(type, at);
+}
+
+/// The vector that holds an element of a packed tile, and the element's index in it.
+std::pair<Value, Int> locate(ThreadCode& t, Value tile, Registers at) {
+  const PackedTile packed = t.packed.at(tile);
+  return {t.get(packed.vectors, vector_position(tile.getType(), packed.runs, at)),
+          at[packed.runs.axis] % packed.runs.run / packed.share};
+}
+
 }  // namespace
 
 Wrapper load_matrices(int count, bool transposed) {
@@ -63,6 +75,33 @@ void unpack(ThreadCode& t, Value array, Type type, const Registers& at, const Ru
     t.set(array, position(type, shifted(at, runs.axis, e)),
           t.expression(element_of(type), "$0.at($1)", {named(packed, "run"), e}));
   });
+}
+
+void keep_packed(ThreadCode& t, Value tile, const llvm::Twine& name, const Runs& runs, int share,
+                 llvm::function_ref<Value(const Registers&)> make) {
+  const Layout layout = layout_of(tile.getType());
+  SmallVector<std::int64_t> shape;
+  for (const AxisLayout& axis : layout.axes())
+    if (axis.registers() > 1) shape.push_back(axis.registers() / (axis.axis == runs.axis ? runs.run : 1));
+  const int length = std::max(runs.run / share, 4 / element_bytes(tile.getType()));
+  const Value vectors = t.variable(name, vector_type(t, element_of(tile.getType()), length), shape);
+  t.for_each(
+      layout,
+      [&](const Registers& at) { t.set(vectors, vector_position(tile.getType(), runs, at), make(at)); },
+      runs);
+  t.packed[tile] = {vectors, runs, share};
+}
+
+Value packed_element(ThreadCode& t, Value tile, const Registers& at) {
+  const auto [vector, index] = locate(t, tile, at);
+  return t.expression(element_of(tile.getType()), "$0.at($1)", {vector, index});
+}
+
+PlaceInWord word_around(ThreadCode& t, Value tile, const Registers& at) {
+  const auto [vector, index] = locate(t, tile, at);
+  const int bytes = element_bytes(tile.getType());
+  return {t.expression(t.i32(), "$0.word[$1]", {vector, index / (4 / bytes)}),
+          index % (4 / bytes) * (8 * bytes)};
 }
 
 Value load_vector(ThreadCode& t, Value pointer, Type element, int length) {

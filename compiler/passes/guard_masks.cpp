@@ -96,6 +96,10 @@ bool round_first(tile::MaskOp mask) {
     return false;
   Builder builder(mask.getLoc(), rounding);
   const auto rounded = [&](Value value) -> Value {
+    // At once, so that what the wide tile is made of need not outlive the MMAs in between.
+    const mlir::OpBuilder::InsertionGuard guard(builder);
+    if (is_tile(value) && value.getParentBlock() == mask->getBlock())
+      builder.setInsertionPointAfterValue(value);
     const Type element = element_of(rounding.getType());
     return tile::MapOp::create(builder, is_tile(value) ? rounding.getType() : element, MathFunction::cast,
                                value, StringAttr());

@@ -184,6 +184,24 @@ class Prefetcher {
   llvm::DenseMap<Value, Block*> passes_;  ///< Where each tensor is first read.
 };
 
+/// Early loads fill the registers, and their sums still wait for the loads behind `wait`. Those are all
+/// issued first, and then one sum is made at a time.
+void issue_together(sched::FenceOp wait) {
+  if (!collect<tile::MmaOp>(kernel_of(wait)).empty()) return;
+  const auto is_sum = [](Value value) { return value.getDefiningOp<tile::ReduceOp>() != nullptr; };
+  for (auto sum : wait->getBlock()->getOps<tile::ReduceOp>()) {
+    const auto is_early = [](Value value) {
+      auto load = value.getDefiningOp<tile::LoadOp>();
+      return load && load.getEarly() && axes_of(load.getType()).size() > 1;
+    };
+    if (sum->isBeforeInBlock(wait) || !depends_on(sum.getValue(), is_early) ||
+        depends_on(sum.getValue(), is_sum))
+      continue;
+    Builder builder(sum.getLoc(), sum);
+    sched::FenceOp::create(builder, sched::FenceKind::loads);
+  }
+}
+
 /// Moves the loads that the user has marked as `unchanging` before the wait in their block.
 void load_early(tile::KernelOp kernel) {
   LaunchDescription launch = launch_of(kernel);
@@ -199,6 +217,7 @@ void load_early(tile::KernelOp kernel) {
       load.setEarly(true);
       launch.unchanging.push_back(static_cast<int>(llvm::cast<BlockArgument>(load.getView()).getArgNumber()));
     }
+    issue_together(fence);
   }
   kernel->setAttr("launch", encode(kernel.getContext(), launch));
 }

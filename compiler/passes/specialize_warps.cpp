@@ -114,7 +114,10 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool split
   const bool busy = splits || collect<sched::MmaIntoOp>(kernel_of(compute)).size() > 1;
   SmallVector<int> others;
   for (sched::RoleOp role : roles.drop_front()) {
-    role.setRegisters(serving_registers(static_cast<int>(compute.getWarps()), !role.getElected(), busy));
+    const bool is_lean = issues && !busy && sums > crowded_sums && collect<tile::LoadOp>(role).empty();
+    role.setRegisters(
+        is_lean ? fewest_registers
+                : serving_registers(static_cast<int>(compute.getWarps()), !role.getElected(), busy));
     if (role.getFirst() % warpgroup_warps == 0) others.push_back(static_cast<int>(role.getRegisters()));
   }
   compute.setRegisters(computing_registers(static_cast<int>(compute.getWarps()), others));

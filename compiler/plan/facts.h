@@ -67,6 +67,7 @@ struct TransferFacts : Occurrence {
   bool reread = false;           ///< A later loop loads the same.
   bool repeated = false;         ///< An earlier loop loaded the same.
   std::vector<int> divisors;     ///< If not empty, for each of `axes`: how many neighbours share an element.
+  bool windowed = false;         ///< A thread loads such an element once, even without a ring.
   int taps = 1;                  ///< A stencil's first load stands for all of them, and the others have 0.
   std::vector<SideFacts> sides;  ///< Of that stencil, with the dense one last.
 };

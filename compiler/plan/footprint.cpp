@@ -142,17 +142,29 @@ int tensor_columns_of(const KernelFacts& facts, const Plan& plan) {
   return columns;
 }
 
-/// A phase that only folds its largest tiles holds them as they were loaded, while it waits for earlier
-/// phases. Gives their words, or 0 for any other kernel.
+/// Whether neighbours share the elements of a largest tile, as they do those of packed weights.
+bool is_packed(const Plan& plan, const TransferFacts& transfer, double largest) {
+  return !transfer.store && plan.elements(transfer.axes) >= largest && plan.elements(transfer) < largest;
+}
+
+/// A kernel that only folds its largest tiles holds them as they were loaded, if they are packed or if it
+/// waits for earlier phases. Gives their words, or 0 for any other kernel.
 double only_folded_words(const Problem& problem, const Plan& plan, double largest) {
   const KernelFacts& facts = problem.facts;
-  if (!problem.joined || !facts.mmas.empty() || facts.reductions.empty()) return 0;
+  const auto packed = [&](const TransferFacts& transfer) { return is_packed(plan, transfer, largest); };
+  if (!facts.mmas.empty() || facts.reductions.empty() ||
+      !(problem.joined || std::ranges::any_of(facts.transfers, packed)))
+    return 0;
   double words = 0;
   for (const TransferFacts& transfer : facts.transfers) {
     if (transfer.store && plan.elements(transfer.axes) >= largest) return 0;
-    if (!transfer.store) words += plan.elements(transfer) * transfer.element_bytes / 4;
+    if (transfer.store) continue;
+    // Each run of a thread has a register for its scale, however small and however widely shared that is.
+    words += std::max(plan.elements(transfer) * transfer.element_bytes / 4,
+                      packed(transfer) ? plan.elements(transfer.axes) / longest_window : 0);
   }
-  return words;
+  // So long a run of the other factor stays converted for all rows.
+  return words + (std::ranges::any_of(facts.transfers, packed) ? longest_window * warp_size * plan.warps : 0);
 }
 
 void add_registers(const Problem& problem, const Plan& plan, Footprint& footprint) {
@@ -217,8 +229,13 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
   footprint.held_registers = per_thread(std::max(std::min(accumulated, live), largest));
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
-  if (const double loaded = only_folded_words(problem, plan, largest); loaded > 0)
-    footprint.wanted_registers = scratch + per_thread(loaded);
+  if (const double loaded = only_folded_words(problem, plan, largest); loaded > 0) {
+    // Where occupancy counts, so do the elements that ptxas takes out ahead of their turn.
+    footprint.wanted_registers = scratch + per_thread(loaded + (problem.joined ? 0 : largest / 8));
+    const auto packed = [&](const TransferFacts& transfer) { return is_packed(plan, transfer, largest); };
+    if (problem.joined && std::ranges::any_of(facts.transfers, packed))
+      footprint.held_registers = per_thread(std::max(loaded, largest / 4));
+  }
   const bool busy = plan.splits_loop() || (plan.mma == Schedule::Mma::tcgen05 && facts.mmas.size() > 1);
   footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan), busy);
   footprint.copies = copies_of(problem, plan, largest);

@@ -49,8 +49,8 @@ int Plan::elements(const TransferFacts& transfer, int axis) const {
   const int divisor = transfer.divisors[std::ranges::find(transfer.axes, axis) - transfer.axes.begin()];
   if (divisor % sizes[axis] == 0) return 1;
   if (divisor >= long_run && sizes[axis] == 2 * divisor && transfer.axes.size() == 1) return 2;
-  return (transfer.scales || fetches(transfer)) && sizes[axis] % divisor == 0 ? sizes[axis] / divisor
-                                                                              : sizes[axis];
+  const bool is_shared = transfer.scales || transfer.windowed || fetches(transfer);
+  return is_shared && sizes[axis] % divisor == 0 ? sizes[axis] / divisor : sizes[axis];
 }
 
 double Plan::elements(const TransferFacts& transfer) const {

@@ -77,6 +77,11 @@ inline int serving_registers(int warps, bool copies, bool busy) {
   return warps > 8 ? 32 : 40;
 }
 
+/// Beside threads whose MMAs have more results than this, one that only counts tiles and issues their loads
+/// keeps the least that `setmaxnreg` allows. The planner does not count on that.
+inline constexpr int crowded_sums = 208;
+inline constexpr int fewest_registers = 24;
+
 /// What `setmaxnreg` can give the threads that compute, when the other warpgroups keep `others`.
 inline int computing_registers(int warps, std::span<const int> others) {
   const int computing = warps / warpgroup_warps;

@@ -1,0 +1,59 @@
+#include "compiler/analysis/fields.h"
+
+namespace kiln::compiler {
+namespace {
+
+using Fn = MathFunction;
+
+tile::MapOp map_of(Value value, Fn function) {
+  auto map = value.getDefiningOp<tile::MapOp>();
+  return map && map.getFunction() == function ? map : tile::MapOp();
+}
+
+std::optional<FieldCast> field_of(Value value) {
+  if (const auto small = small_integer(value))
+    return FieldCast{small->container(), small->position(), small->width(), small->flip, small->offset};
+  if (auto widened = map_of(value, Fn::cast); widened && dtype_of(value.getType()) == int32)
+    value = widened.getInputs()[0];
+  const DType dtype = dtype_of(value.getType());
+  if (dtype == uint8) return FieldCast{.container = value};
+  if (dtype == int8) return FieldCast{.container = value, .flip = 128, .offset = -128};
+  return std::nullopt;
+}
+
+}  // namespace
+
+int SmallInteger::width() const { return static_cast<int>(constant_of(unpack->getOperand(2)).value_or(1)); }
+
+std::optional<SmallInteger> small_integer(Value value) {
+  if (auto unpack = map_of(value, Fn::unpack); unpack && is_tile(value)) return SmallInteger{unpack};
+  auto map = value.getDefiningOp<tile::MapOp>();
+  const auto number = map && map.getInputs().size() == 2 ? constant_of(map.getInputs()[1]) : std::nullopt;
+  auto inner = number ? small_integer(map.getInputs()[0]) : std::nullopt;
+  // The sums on the way must stay within 256, up to which bf16 holds every integer.
+  constexpr int largest_offset = 100;
+  if (!number || !inner || std::abs(*number) + std::abs(inner->offset) > largest_offset) return std::nullopt;
+  const int constant = static_cast<int>(*number);
+  if (map.getFunction() == Fn::add || map.getFunction() == Fn::subtract) {
+    inner->offset += map.getFunction() == Fn::add ? constant : -constant;
+    return inner;
+  }
+  if (map.getFunction() != Fn::bit_xor || inner->offset != 0 || constant >> inner->width() != 0)
+    return std::nullopt;
+  inner->flip ^= constant;
+  return inner;
+}
+
+std::optional<FieldCast> field_cast(tile::MapOp cast) {
+  if (cast.getFunction() != Fn::cast || dtype_of(cast.getType()) != fp32) return std::nullopt;
+  const Value integer = cast.getInputs()[0];
+  if (const auto field = field_of(integer)) return field;
+  auto difference = map_of(integer, Fn::subtract);
+  if (!difference || dtype_of(integer.getType()) != int32 || !field_of(difference.getInputs()[1]))
+    return std::nullopt;
+  auto field = field_of(difference.getInputs()[0]);
+  if (field) field->zero = difference.getInputs()[1];
+  return field;
+}
+
+}  // namespace kiln::compiler
