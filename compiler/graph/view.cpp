@@ -103,6 +103,15 @@ void collapse(std::span<View> views) {
   }
 }
 
+std::optional<Shape> reshaped_operand(const Shape& operand, const Shape& from, const Shape& to) {
+  const auto view = View::row_major(operand).broadcast_to(from).reshaped(to);
+  if (!view || count_of(to) == 0) return std::nullopt;
+  Shape shape = to;
+  for (std::size_t i = 0; i < to.size(); ++i)
+    if (view->strides[i] == 0) shape[i] = 1;
+  return shape;
+}
+
 Shape order_of(const View& view) {
   Shape order = range(0, std::ssize(view.sizes));
   std::ranges::sort(order, {}, [&](std::int64_t d) { return std::pair(-view.strides[d], d); });

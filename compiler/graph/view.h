@@ -32,6 +32,9 @@ struct View {
 /// Rewrites views of one rank to as few dimensions as serve them all, but at least one.
 void collapse(std::span<View> views);
 
+/// The shape of an operand that is broadcast to `from`, if that is reshaped to `to`.
+std::optional<Shape> reshaped_operand(const Shape& operand, const Shape& from, const Shape& to);
+
 /// The dimensions from the largest stride to the smallest.
 Shape order_of(const View& view);
 

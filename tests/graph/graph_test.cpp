@@ -1,6 +1,7 @@
 // Graphs that are built in C++, and run. tests/ir/graph has each rewrite's IR.
 #include <cmath>
 
+#include "kiln/graph_layers.h"
 #include "runtime/files.h"
 #include "tests/graph/fixture.h"
 
@@ -112,6 +113,39 @@ TEST_CASE_METHOD(GraphFixture, "heads are read and written through views") {
   const Value scores = matmul(q, transpose(heads(), {0, 1, 3, 2}));
   output({reshape(transpose(matmul(scores, heads()), {0, 2, 1, 3}), {2, 5, 16})});
   CHECK(verify().launches().size() == 3);
+}
+
+TEST_CASE_METHOD(GraphFixture, "a residual goes into a product whose rows are transposed before it") {
+  const Value heads = exp(input({3, 2, 5, 4}));
+  const Value rows = reshape(transpose(heads, {2, 0, 1, 3}), {15, 8});
+  const Value projected = reshape(matmul(rows, weight({8, 6})) + weight({6}), {5, 3, 6});
+  output({transpose(projected, {1, 0, 2}) + input({3, 5, 6})});
+  CHECK(verify().launches().size() == 2);
+}
+
+TEST_CASE_METHOD(GraphFixture, "a chain with a value for each channel follows a norm through a reshape") {
+  const Value normed = reshape(softmax(input({2, 3, 2, 7}), -1), {2, 6, 7});
+  output({normed * weight({6, 1})});
+  CHECK(verify().launches().size() == 1);
+}
+
+TEST_CASE_METHOD(GraphFixture, "a cast to fp32 before a rotary embedding is not stored") {
+  const Value x = cast(input({3, 8}, fp16), fp32);
+  const Value turned = graph::concat({slice(x, 1, 4, 8) * -1, slice(x, 1, 0, 4)}, 1);
+  output({cast(x * weight({8}) + turned * weight({8}), fp16)});
+  CHECK(verify({}, 2e-3).launches().size() == 1);
+}
+
+TEST_CASE_METHOD(GraphFixture,
+                 "a batch norm goes into the filter before it, unless the sums have another use") {
+  const DType dtype = GENERATE(fp32, fp16);
+  const bool is_shared = GENERATE(false, true);
+  const Value sums = conv(input({2, 8, 5, 5}, dtype), weight({4, 8, 3, 3}, dtype), {}, weight({4}, dtype));
+  const auto channel = [&] { return weight({4, 1, 1}); };
+  const Value normed = cast((cast(sums, fp32) - channel()) * channel() + channel(), dtype);
+  output({is_shared ? normed + sums : relu(normed)});
+  const std::string plan = verify({}, dtype == fp16 ? 4e-3 : 1e-5).explain();
+  CHECK((plan.find("fold-norms: 1") == std::string::npos) == is_shared);
 }
 
 TEST_CASE_METHOD(GraphFixture, "identical kernels compile once, and buffers are used again") {

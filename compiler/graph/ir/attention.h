@@ -35,11 +35,8 @@ inline std::pair<Value, bool> source_of(Value value) {
 inline std::optional<Shape> rebatched(Value operand, Operation* op, const Shape& batch) {
   const Shape shape = shape_of(operand), own = batch_of(shape_of(op->getResult(0)));
   if (own == batch) return shape;
-  const auto view = View::row_major(batch_of(shape)).broadcast_to(own).reshaped(batch);
-  if (!view) return std::nullopt;
-  Shape result;
-  for (const auto [size, stride] : llvm::zip(batch, view->strides)) result.push_back(stride == 0 ? 1 : size);
-  llvm::append_range(result, matrix_of(shape));
+  std::optional<Shape> result = reshaped_operand(batch_of(shape), own, batch);
+  if (result) llvm::append_range(*result, matrix_of(shape));
   return result;
 }
 

@@ -5,6 +5,7 @@
 //   %s = graph.pointwise %d [<sigmoid(0) : f32>]                               <multiply(0, 1) : f32>]
 //   %y = graph.pointwise %d, %s [<multiply(0, 1) : f32>]
 #include "compiler/graph/ir/rewrites.h"
+#include "compiler/graph/view.h"
 
 namespace kiln::graph::ir {
 namespace {
@@ -80,7 +81,7 @@ std::optional<Shape> operand_shape(Value operand, const Shape& from, const Shape
   shape.erase(shape.begin(), llvm::find_if(shape, [](std::int64_t size) { return size != 1; }));
   const bool same_tail = shape.size() <= to.size() &&
                          std::equal(to.end() - std::ssize(shape), to.end(), from.end() - std::ssize(shape));
-  return same_tail ? std::optional(shape) : std::nullopt;
+  return same_tail ? shape : reshaped_operand(shape, from, to);
 }
 
 /// Moves a reshape from between two operations that could fuse to after the second.
@@ -323,6 +324,7 @@ void fuse_conv_epilogues(Patterns& patterns, ModuleOp /*module*/) {
 
 void fuse_epilogues(Patterns& patterns, ModuleOp module) {
   fuse_conv_epilogues(patterns, module);
+  reorder_rows(patterns, module);
   patterns.add(pointwise_into_epilogue<DotOp>).add(slices_into_epilogue).add(sink_reshape<DotOp>);
   patterns.add(pointwise_into_epilogue<PoolOp>);
   patterns.add(pointwise_into_epilogue<TakeOp>).add(pointwise_into_epilogue<BagOp>);

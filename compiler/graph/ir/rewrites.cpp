@@ -45,11 +45,14 @@ void apply(ModuleOp module, ArrayRef<void (*)(Patterns&, ModuleOp)> rewrites, bo
 }
 
 void apply_all(ModuleOp module) {
+  const bool fuses = session_of(module.getContext()).options.fuse;
+  const bool convolves = !module.getOps<ConvOp>().empty();
+  if (fuses && convolves) apply(module, {fold_norms});
   apply(module, {narrow_dots});
-  if (!session_of(module.getContext()).options.fuse) return;
+  if (!fuses) return;
   // Where two convolutions are added, each keeps its own bias and rounding, so that neither stores its fp32
   // sum.
-  if (!module.getOps<ConvOp>().empty()) apply(module, {fuse_conv_epilogues});
+  if (convolves) apply(module, {fuse_conv_epilogues});
   apply(module, {repeat_casts, fuse_bags}, true);
   apply(module, {fuse_pointwise, widen_dots});
   apply(module, {batch_dots});
@@ -57,7 +60,8 @@ void apply_all(ModuleOp module) {
   apply(module, {hoist, batch_siblings, fuse_pointwise, fuse_epilogues});
   apply(module, {hoist, batch_siblings, fuse_pointwise, fuse_epilogues, fuse_rows, absorb_casts}, true);
   apply(module, {fuse_halves, fuse_attention}, true);
-  apply(module, {fuse_gates}, true);
+  // A cast that fed two halves may now feed only chains.
+  apply(module, {repeat_casts, fuse_gates}, true);
 }
 
 void fired(Operation* op, std::string_view rewrite, Text event) {

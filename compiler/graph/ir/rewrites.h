@@ -9,6 +9,7 @@ using Patterns = mlir::RewritePatternSet;
 
 // Each adds its patterns. `batch_dots` also reads the module, and reorders it.
 void simplify(Patterns& patterns, ModuleOp module);
+void fold_norms(Patterns& patterns, ModuleOp module);
 void narrow_dots(Patterns& patterns, ModuleOp module);
 void fuse_pointwise(Patterns& patterns, ModuleOp module);
 void widen_dots(Patterns& patterns, ModuleOp module);
@@ -21,6 +22,8 @@ void fuse_gates(Patterns& patterns, ModuleOp module);
 void fuse_epilogues(Patterns& patterns, ModuleOp module);
 /// The part of `fuse_epilogues` for convolutions.
 void fuse_conv_epilogues(Patterns& patterns, ModuleOp module);
+/// The part of it that brings a product's rows into the order of the chain behind it.
+void reorder_rows(Patterns& patterns, ModuleOp module);
 void fuse_rows(Patterns& patterns, ModuleOp module);
 void fuse_halves(Patterns& patterns, ModuleOp module);
 void fuse_attention(Patterns& patterns, ModuleOp module);
@@ -31,7 +34,8 @@ struct Rewrite {
   void (*add)(Patterns&, ModuleOp);
 };
 
-inline constexpr std::array<Rewrite, 15> all_rewrites{{{"simplify", simplify},
+inline constexpr std::array<Rewrite, 16> all_rewrites{{{"simplify", simplify},
+                                                       {"fold-norms", fold_norms},
                                                        {"narrow-dots", narrow_dots},
                                                        {"repeat-casts", repeat_casts},
                                                        {"fuse-bags", fuse_bags},

@@ -14,7 +14,6 @@ from torch._dynamo.backends.registry import _COMPILER_FNS, register_backend
 
 from .._core import UserError
 from . import arithmetic, indexing, kernels, layers, movement, norms, reductions  # noqa: F401 (they register)
-from .batch_norms import fold_batch_norms
 from .decompositions import attention_as_math, decompositions
 from .partition import Partition
 from .region import Fallback, Options
@@ -87,8 +86,6 @@ def backend(
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
     )
-    if chosen.freeze and not torch.is_grad_enabled():
-        fold_batch_norms(module)
     with attention_as_math(module):
         compiled: Callable[..., Any] = compiler(module, inputs)
     return compiled
