@@ -179,6 +179,27 @@ TEST_CASE("a transpose loads and stores whole vectors") {
       says("load_whole<8>") && says("Vector<bf16, 8>{{") && !says("load_one") && !says("__syncthreads"));
 }
 
+TEST_CASE("a sum over more axes than any tensor has is exact, and loads whole vectors") {
+  const Kernel distances = jit([](In a, In b, Out y) {
+    for (auto [m, n] : tiles(y)) {
+      Tile acc = zeros({m, n}, fp32);
+      for (auto k : reduction(a.size(1))) acc += sum(abs(a(m, k) - b(n, k)), k);
+      y(m, n) = acc;
+    }
+  });
+  Rig rig = rig_for(Target::sm_90a);
+  const Guarded a = rig.input(bf16, {7, 328}), b = rig.input(bf16, {70, 328});
+  const Guarded y = rig.output(fp32, {7, 70});
+  const Expected expected = [left = a.download(), right = b.download()](const Coordinates& at) {
+    double total = 0;
+    for (int k = 0; k < left.size(1); ++k) total += std::abs(left(at[0], k) - right(at[1], k));
+    return total;
+  };
+  for (const char* tile : {"tile=4x8x256", "tile=2x64x16", "tile=8x128x8", "tile=3x4x32 work=splitk:2"})
+    CHECK(fault_of([&] { distances.with(tile)(a, b, y); }, y, expected) == "");
+  CHECK_THAT(distances.with("tile=4x8x256 warps=4").explain(rig.target, a, b, y).str(), !says("the load of"));
+}
+
 TEST_CASE("an explanation names the limit, the work, and each line that misses a faster path") {
   Rig rig(Target::sm_90a);
   const Guarded a = rig.output(bf16, {256, 512});
