@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/plan/cost_constants.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/resources.h"
 
@@ -21,6 +22,23 @@ bool has_small_matrices(const Problem& problem, int side) {
   if (problem.facts.mmas.size() != 1 || problem.facts.domain.size() <= 2) return false;
   const MmaFacts& mma = problem.facts.mmas[0];
   return std::max(problem.extents[mma.m], problem.extents[mma.n]) <= side && problem.extents[mma.k] <= 256;
+}
+
+/// Whether a long `each` loop, as of a recurrence, loads too little in each trip to keep memory busy. No tile
+/// size changes that.
+bool starves_in_steps(const Problem& problem) {
+  constexpr std::int64_t fewest_trips = 32;
+  double trip_bytes = 0;
+  for (const TransferFacts& transfer : problem.facts.transfers) {
+    if (!transfer.fetchable) continue;
+    const int axis = transfer.loops.front();
+    if (!transfer.box || problem.facts.axes[axis].size != 1 || problem.extents[axis] < fewest_trips)
+      return false;
+    trip_bytes += problem.bytes[transfer.argument] / static_cast<double>(problem.extents[axis]);
+  }
+  const double in_flight =
+      constants::load_latency * problem.chip.gigabytes_per_second / problem.chip.gigahertz;
+  return trip_bytes > 0 && trip_bytes < in_flight / 2;
 }
 
 }  // namespace
@@ -228,10 +246,12 @@ std::vector<Schedule::Pages> Menu::pages() const {
   return {Schedule::Pages::tma, Schedule::Pages::threads};
 }
 
-// Without an MMA, a ring is there only if stages are asked for. One that is not an operand's gives way where
-// it finds no room.
+// Without an MMA, a ring is there only if stages are asked for, or if nothing else can hide the latency. One
+// that is not an operand's gives way where it finds no room.
 std::vector<bool> Menu::rings() const {
-  if (facts_.mmas.empty() && request_.stages.value_or(1) == 1 && request_.own_stages.empty()) return {false};
+  if (facts_.mmas.empty() && request_.own_stages.empty() &&
+      !(request_.stages ? request_.stages > 1 : starves_in_steps(problem_)))
+    return {false};
   const auto is_optional = [](const TransferFacts& transfer) {
     return transfer.fetchable && transfer.contiguous < 0 && !(transfer.box && transfer.beside_mma);
   };
@@ -269,6 +289,7 @@ std::vector<int> Menu::stages(const Plan& plan, const Footprint& footprint, bool
   const int most =
       std::clamp(footprint.most_stages(problem_.shared_bytes()), thorough_ ? 1 : 2, deepest_ring);
   if (most <= 2 || problem_.ctas_per_sm > 0) return {most};
+  if (facts_.mmas.empty() && most > 4) return {most, most / 2};
   if (plan.specialize) {
     // Half of the memory is for a second CTA, of this kernel or of the next.
     const int half = footprint.most_stages((problem_.chip.shared_bytes / 2.0) - 512);

@@ -200,6 +200,28 @@ TEST_CASE("a sum over more axes than any tensor has is exact, and loads whole ve
   CHECK_THAT(distances.with("tile=4x8x256 warps=4").explain(rig.target, a, b, y).str(), !says("the load of"));
 }
 
+TEST_CASE("a recurrence over few channels loads many trips ahead, and one over many does not") {
+  const Kernel running = jit([](In x, Out y) {
+    for (auto [b, d] : tiles(x.size(0), x.size(2))) {
+      Tile total = zeros({b, d}, fp32);
+      for (auto t : each(x.size(1))) y(b, t, d) = total = x(b, t, d) - total;
+    }
+  });
+  on_each({Target::sm_80, Target::sm_90a}, [&](Rig& rig) {
+    const Guarded x = rig.input(bf16, {3, 45, 72}), y = rig.output(fp32, {3, 45, 72});
+    const Expected expected = [values = x.download()](const Coordinates& at) {
+      double total = 0;
+      for (std::int64_t t = 0; t <= at[1]; ++t) total = values(at[0], t, at[2]) - total;
+      return total;
+    };
+    CHECK(fault_of([&] { running(x, y); }, y, expected) == "");
+    CHECK(running.candidates(x, y).front().schedule.stages >= 8);
+  });
+  Rig rig(Target::sm_90a);
+  const Array wide = rig.output(bf16, {1, 32, 1 << 20});
+  CHECK(running.candidates(wide, rig.output(bf16, {1, 32, 1 << 20})).front().schedule.stages == 1);
+}
+
 TEST_CASE("an explanation names the limit, the work, and each line that misses a faster path") {
   Rig rig(Target::sm_90a);
   const Guarded a = rig.output(bf16, {256, 512});
