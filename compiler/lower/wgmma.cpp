@@ -182,8 +182,10 @@ void Wgmmas::issue(tile::MmaOp mma, Value acc, Part own) {
   // An operand that is made of fetched loads is made in parts, each while the tensor cores work on the last.
   const int steps = size_of_axis(t_.kernel, k) * size_of(shape.a) / 32;
   const auto is_fetched = [](Value value) { return value.getDefiningOp<sched::FetchOp>() != nullptr; };
+  // The branches between parts would keep an earlier product in its registers for longer.
+  const auto is_product = [](Value value) { return value.getDefiningOp<tile::MmaOp>() != nullptr; };
   const bool in_parts = shape.a_in_registers && !t_.arrays.contains(mma.getA()) &&
-                        depends_on(mma.getA(), is_fetched) && !depends_on(mma.getA(), is_computed);
+                        depends_on(mma.getA(), is_fetched) && !depends_on(mma.getA(), is_product);
   const int parts = in_parts ? std::gcd(steps, 4) : 1;
   t_.repeat(parts, "part", [&](const Int& part) {
     const Value held = in_parts               ? packed_words(t_, mma.getA(), mma.getM(), k, part, parts)

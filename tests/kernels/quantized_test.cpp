@@ -228,6 +228,8 @@ TEST_CASE("packed weights and their scales come through the ring, and are never 
   for (const char* part : {"TensorMap w_map", "TensorMap scale_map", "TensorMap zero_map", "fma.rn.bf16x2"})
     CHECK_THAT(source, says(part));
   CHECK_THAT(source, !says("from_bf16"));
+  // Each part of the weights is unpacked while the tensor cores work on the last.
+  CHECK_THAT(source, says("for (int part = 0; part < 4; ++part)"));
 }
 
 TEST_CASE("a load that feeds math between two MMAs comes through a ring of its own") {
