@@ -314,6 +314,7 @@ class Survey {
                        llvm::all_of(load->getBlock()->getOps<tile::MmaOp>(),
                                     [&](tile::MmaOp mma) { return mma.getMAttr() == dense->axis; });
     transfer.dense = index_of(dense->axis);
+    if (dense->divisor > 8) transfer.fetched_from = shortest_fetch(dense->divisor, element_bytes(view));
     const bool is_aligned = !transfer.scales && known_divisor(dense->start) * element_bytes(view) >= 16;
     transfer.alignment = std::min(view.getAlignment(), is_aligned ? 16 : 4);
     if (transfer.scales) transfer.contiguous = transfer.dense;

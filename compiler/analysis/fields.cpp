@@ -44,9 +44,25 @@ std::optional<SmallInteger> small_integer(Value value) {
   return inner;
 }
 
-std::optional<FieldCast> field_cast(tile::MapOp cast) {
-  if (cast.getFunction() != Fn::cast || dtype_of(cast.getType()) != fp32) return std::nullopt;
-  const Value integer = cast.getInputs()[0];
+std::optional<SmallInteger> e2m1_field(Value value) {
+  // These are the steps that `unpack` traces.
+  const auto operand = [](Value of, Fn function, double number) {
+    auto map = of ? map_of(of, function) : tile::MapOp();
+    return map && number_of(map.getInputs()[1]) == number ? map.getInputs()[0] : Value();
+  };
+  const Value tiny = operand(value, Fn::multiply, 0x1p126);
+  auto bits = tiny ? map_of(tiny, Fn::bitcast) : tile::MapOp();
+  auto both = bits ? map_of(bits.getInputs()[0], Fn::bit_or) : tile::MapOp();
+  if (!both) return std::nullopt;
+  const Value field = operand(operand(both.getInputs()[0], Fn::shift_left, 22), Fn::bit_and, 7);
+  if (!field || field != operand(operand(both.getInputs()[1], Fn::multiply, INT32_MIN), Fn::shift_right, 3) ||
+      !map_of(field, Fn::unpack))
+    return std::nullopt;
+  const auto small = small_integer(field);
+  return small && small->width() == 4 ? small : std::nullopt;
+}
+
+std::optional<FieldCast> field_cast(Value integer) {
   if (const auto field = field_of(integer)) return field;
   auto difference = map_of(integer, Fn::subtract);
   if (!difference || dtype_of(integer.getType()) != int32 || !field_of(difference.getInputs()[1]))

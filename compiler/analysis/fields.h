@@ -18,7 +18,10 @@ struct SmallInteger {
 
 std::optional<SmallInteger> small_integer(Value value);
 
-/// A cast to fp32 of `(field ^ flip) + offset - zero`.
+/// The field of four bits that `value` is made of, if it is that as an e2m1.
+std::optional<SmallInteger> e2m1_field(Value value);
+
+/// `(field ^ flip) + offset - zero`, which can become a float with no conversion.
 struct FieldCast {
   Value container;
   Value position;  ///< Null if the field is a whole byte.
@@ -28,6 +31,6 @@ struct FieldCast {
   Value zero;  ///< Null, or an integer of a byte at most.
 };
 
-std::optional<FieldCast> field_cast(tile::MapOp cast);
+std::optional<FieldCast> field_cast(Value integer);
 
 }  // namespace kiln::compiler

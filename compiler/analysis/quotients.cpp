@@ -6,7 +6,13 @@
 namespace kiln::compiler {
 namespace {
 
-/// Whether the threads that compute need `load` itself, and make no address of it.
+/// Whether it looks values up in a table, such as a codebook, for the threads that compute.
+bool is_lookup(tile::LoadOp load) {
+  return load.getIndices().size() == 1 && is_beside_mma(load) &&
+         llvm::none_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>);
+}
+
+/// Whether the threads that compute need `load` itself, and make no address of it that others need.
 bool feeds_math(tile::LoadOp load) {
   llvm::SetVector<Operation*> readers;
   for (OpOperand& use : load->getUses()) {
@@ -15,8 +21,9 @@ bool feeds_math(tile::LoadOp load) {
   }
   for (std::size_t i = 0; i < readers.size(); ++i) {
     Operation* reader = readers[i];
-    if (isa<tile::LoadOp>(reader)) return false;
-    if (isa<tile::MapOp, tile::MaskOp>(reader)) readers.insert(reader->user_begin(), reader->user_end());
+    if (auto gather = dyn_cast<tile::LoadOp>(reader); gather && !is_lookup(gather)) return false;
+    if (isa<tile::MapOp, tile::MaskOp, tile::LoadOp>(reader))
+      readers.insert(reader->user_begin(), reader->user_end());
   }
   return !readers.empty();
 }
@@ -55,14 +62,12 @@ bool is_fetchable(tile::LoadOp load) {
       kernel_of(load).getRoles()) {
     return false;
   }
-  // A row of the buffer is at least 16 bytes, which a tile has only of elements that few neighbours share.
-  constexpr int most_sharers = 8;
   const auto dense = quotient_of(load.getIndices()[view.getDense()]);
   // Threads copy a vector of words that starts anywhere, since an MMA would otherwise wait for it in each
   // trip.
   const bool is_loose =
       axes.size() == 1 && element_bytes(view) == 4 && is_beside_mma(load) && dense && dense->divisor == 1;
-  if (!dense || dense->divisor > most_sharers ||
+  if (!dense || shortest_fetch(dense->divisor, element_bytes(view)) > deepest_fetch ||
       (!is_loose && known_divisor(dense->start) * element_bytes(view) < 16) ||
       llvm::count_if(load.getIndices(), [&](Value index) { return has_axis(index.getType(), dense->axis); }) >
           1) {

@@ -52,6 +52,10 @@ int tile::MapOp::getInstructions() {
   const Function function = getFunction();
   if (function == broadcast || function == bitcast) return 0;
   if (function == multiply_add || function == multiply_high) return 1;
+  // A byte is masked, offset and then packed.
+  if (function == cast && is_float(dtype_of(getType())) &&
+      llvm::is_contained({int8, uint8}, dtype_of(getInputs()[0].getType())))
+    return 3;
   if (function == erf || function == random) return 20;
   // The special-function unit has an eighth of the lanes, but works beside the others.
   return function >= exp || function == divide || function == remainder ? 5 : 1;

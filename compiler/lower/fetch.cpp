@@ -88,11 +88,30 @@ void fetch_blocks(ThreadCode& t, sched::FetchOp fetch, Value array) {
   });
 }
 
+/// Whether a thread holds bytes in pairs, as in a 16-bit operand, and shares none.
+bool lies_in_pairs(sched::FetchOp fetch, const Side& rows, const Side& columns) {
+  const auto is_whole = [](const Side& side) { return side.run == 1 && side.divisor == 1; };
+  return element_bytes(fetch.getType()) == 1 && is_whole(rows) && is_whole(columns) &&
+         columns.layout.vector() == 2;
+}
+
+void fetch_pairs(ThreadCode& t, sched::FetchOp fetch, const Side& rows, const Side& columns) {
+  const Type type = vector_type(t, element_of(fetch.getType()), 4);
+  keep_packed(t, fetch, "fetched", {columns.layout.axis, 2}, 1, [&](const Registers& at) {
+    const Int row = rows.layout.digits.empty() ? Int(0) : t.coordinate(rows.layout, at);
+    const Int offset = shared_layout_of(buffer_of(fetch.getSource()))
+                           .offset(row.named("row"), t.coordinate(columns.layout, at));
+    const Value pair = load_shared(t, t.c_type("unsigned short"), t.index(fetch.getSource()) + offset);
+    return t.expression(type, spelling_of(type) + "{{$0}}", pair);
+  });
+}
+
 }  // namespace
 
 void lower(ThreadCode& t, sched::FetchOp fetch) {
   const auto buffer = buffer_of(fetch.getSource());
   const auto [rows, columns] = sides_of(fetch);
+  if (lies_in_pairs(fetch, rows, columns)) return fetch_pairs(t, fetch, rows, columns);
   const Type type = buffer.getElement();
   const int bytes = element_bytes(type);
   // One wide read for all four lanes takes less of shared memory's time than a read for each byte.

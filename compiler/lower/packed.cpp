@@ -35,7 +35,7 @@ tile::MapOp map_of(Value value, Fn function) {
 
 /// Whether `exact_pair` can give `value` as `dtype`, with nothing rounded.
 bool is_exact(Value value, DType dtype) {
-  if (dtype_of(value.getType()) == dtype || small_integer(value)) return true;
+  if (dtype_of(value.getType()) == dtype || small_integer(value) || e2m1_field(value)) return true;
   if (const auto number = number_of(value)) return pair_of(*number, dtype).has_value();
   auto map = value.getDefiningOp<tile::MapOp>();
   if (map && map.getFunction() == Fn::cast && dtype_of(value.getType()) == fp32)
@@ -75,6 +75,16 @@ Value exact_pair(ThreadCode& t, Value tile, DType dtype, const Registers& at, St
                                   constant(base) | in_both_halves(small->flip)});
     return t.apply(bits, t.use(fused_multiply_add(dtype)),
                    {biased, constant(1), constant(small->offset - base)});
+  }
+  if (const auto field = e2m1_field(tile)) {
+    // At the bottom of the wider exponent, its subnormal is a subnormal too, so one factor suits all.
+    const int place = dtype == bf16 ? 6 : 9;
+    const Int both = t.integer(field_pair(t, *field, at, axis));
+    const Value signs = t.apply(bits, t.use(mask_and_flip()), {both << 12, in_both_halves(0x8000), 0});
+    const Value tiny =
+        t.apply(bits, t.use(mask_and_flip()), {both << place, in_both_halves(7 << place), signs});
+    return t.apply(bits, t.use(fused_multiply_add(dtype)),
+                   {tiny, constant(dtype == bf16 ? 0x1p126 : 0x1p14), constant(-0.0)});
   }
   const ValueRange inputs = tile.getDefiningOp<tile::MapOp>().getInputs();
   const Value first = exact_pair(t, inputs[0], dtype, at, axis);
@@ -157,7 +167,9 @@ Value word(ThreadCode& t, Value tile, const Registers& at, StringRef axis) {
   if (rounding && rounding.getFunction() == Fn::cast && is_narrow(dtype) && !t.arrays.contains(tile) &&
       (count == 2 || t.chip.has(Feature::fp8_mma_sync))) {
     const auto wide = [&](int i) {
-      return convert(t, next(rounding.getInputs()[0], i), t.builder.getF32Type());
+      const Value input = rounding.getInputs()[0];
+      const Value fast = widened_in_place(t, input, shifted(at, axis, i));
+      return fast ? fast : convert(t, next(input, i), t.builder.getF32Type());
     };
     const auto pair = [&](int i) { return t.apply(bits, t.use(narrow(dtype)), {wide(i), wide(i + 1)}); };
     return count == 2 ? pair(0) : t.apply(bits, "(int)__byte_perm", {pair(0), pair(2), 0x5410});

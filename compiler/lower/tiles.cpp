@@ -104,6 +104,21 @@ __device__ __forceinline__ float field_as_float(int word, int first, int flip, f
   return __int_as_float(biased) - (__int_as_float(power) + zero);
 })"};
 
+Wrapper widen_from_pair(DType from) {
+  const std::string name = fmt::format("{}_at", name_of(from));
+  return {name,
+          fmt::format(R"(// The byte at that bit. It shares its first instruction with its neighbour.
+__device__ __forceinline__ float {}(int word, int bit) {{
+  unsigned pair;
+  float x;
+  asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)(word >> bit / 16 * 16)));
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)(pair >> bit % 16 * 2)));
+  return x;
+}})",
+                      name, name_of(from)),
+          Feature::fp8_mma_sync};
+}
+
 Value cast_field(ThreadCode& t, const FieldCast& field, const Registers& at) {
   PlaceInWord place = t.packed.contains(field.container)
                           ? word_around(t, field.container, at)
@@ -152,6 +167,17 @@ bool is_lazy(Value tile) {
           (llvm::none_of(user->getResultTypes(), larger) && llvm::none_of(user->getOperandTypes(), larger)));
 }
 
+Value widened_in_place(ThreadCode& t, Value tile, const Registers& at) {
+  if (!is_tile(tile)) return {};
+  // The conversion of an integer has an eighth of the lanes.
+  if (const auto field = field_cast(tile)) return cast_field(t, *field, at);
+  const DType dtype = dtype_of(tile.getType());
+  if ((dtype != e4m3 && dtype != e5m2) || !t.packed.contains(tile) || !t.chip.has(Feature::fp8_mma_sync))
+    return {};
+  const auto [word, bit] = word_around(t, tile, at);
+  return t.apply(t.builder.getF32Type(), t.use(widen_from_pair(dtype)), {word, bit});
+}
+
 Value element(ThreadCode& t, Value tile, const Registers& at) {
   if (!is_tile(tile)) return t.scalar(tile);
   if (const Value array = t.arrays.lookup(tile)) return t.get(array, position(tile.getType(), at));
@@ -163,10 +189,10 @@ Value element(ThreadCode& t, Value tile, const Registers& at) {
     return t.value_of(t.index(range.getStart()) + t.coordinate(range.getType().getLayout().axes()[0], at));
   }
   auto map = llvm::cast<tile::MapOp>(tile.getDefiningOp());
-  // The conversion of an integer has an eighth of the lanes. A byte that is loose already takes it all the
-  // same.
-  if (const auto field = field_cast(map); field && (field->position || t.packed.contains(field->container)))
-    return cast_field(t, *field, at);
+  if (map.getFunction() == MathFunction::cast && is_float(dtype_of(tile.getType()))) {
+    if (const Value wide = widened_in_place(t, map.getInputs()[0], at))
+      return convert(t, wide, element_of(tile.getType()));
+  }
   const auto inputs =
       llvm::map_to_vector(map.getInputs(), [&](Value input) { return element(t, input, at); });
   const Location user = t.builder.getLoc();

@@ -9,6 +9,8 @@ namespace kiln::compiler {
 /// Whether its users evaluate it.
 bool is_lazy(Value tile);
 Value element(ThreadCode& t, Value tile, const Registers& at);
+/// An element of a byte or less as an fp32, if there is a faster way than `convert`; otherwise null.
+Value widened_in_place(ThreadCode& t, Value tile, const Registers& at);
 void fill_array(ThreadCode& t, Value array, Value tile);
 /// An array with the elements of `tile` that `user` may overwrite.
 Value take_array(ThreadCode& t, Value tile, Operation* user);

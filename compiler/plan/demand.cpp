@@ -180,6 +180,12 @@ class Tally {
 
   void add(const TransferFacts& transfer, std::size_t index) {
     if (transfer.taps == 0) return;
+    // A small table stays in L1.
+    if (!transfer.store && transfer.dense < 0 && transfer.axes.size() > 1 && !plan_.stages_load(transfer) &&
+        problem_.bytes[transfer.argument] <= table_bytes) {
+      part(transfer.loops).math += trips(transfer.loops) * held(transfer.axes) * lookup_instructions / lanes;
+      return;
+    }
     const double kept = transfer.repeated ? std::min(1.0, plan_.keep / trips({transfer.loops.front()})) : 0;
     const Movement movement = movement_of(transfer, trips(transfer.loops) * (1 - kept));
     if (!movement.tma) add_instructions(movement);

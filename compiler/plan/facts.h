@@ -55,9 +55,10 @@ struct TransferFacts : Occurrence {
   bool store = false;
   bool box = false;  ///< TMA can move it.
   std::optional<PageFacts> pages;
-  int contiguous = -1;           ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
-  bool scales = false;           ///< It is staged as an MMA's scales.
-  bool fetchable = false;        ///< It feeds math, for which it can come through its loop's ring.
+  int contiguous = -1;     ///< If it is staged for an MMA: the axis that is contiguous in its buffer.
+  bool scales = false;     ///< It is staged as an MMA's scales.
+  bool fetchable = false;  ///< It feeds math, for which it can come through its loop's ring.
+  int fetched_from = 1;  ///< Only a tile whose size along `dense` is a multiple of this has whole rows there.
   bool beside_mma = false;       ///< That loop has an MMA.
   bool by_rows = false;          ///< It has one value for each row of that MMA, and of any other.
   bool preloadable = false;      ///< It feeds math on an MMA's result outside all loops, and suits TMA.

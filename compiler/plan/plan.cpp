@@ -18,6 +18,7 @@ bool Plan::fetches(const TransferFacts& transfer) const {
   // A pair's loads all signal the leader, which the other CTA's threads would never learn.
   if (transfer.preloadable) return preload && !pair;
   if (!transfer.fetchable || !ring || pair) return false;
+  if (sizes[transfer.dense] % transfer.fetched_from != 0) return false;
   // An operand's slot is read by its MMA too, and tcgen05 frees it without the threads.
   if (transfer.contiguous >= 0) return mma != Schedule::Mma::tcgen05;
   // A thread wants only two values for its rows, which it loads a trip ahead.

@@ -19,6 +19,12 @@ inline constexpr int largest_box = 256;
 /// If so many neighbours share an element, a tile of two such runs loads two scalars.
 inline constexpr int long_run = 64;
 
+/// A row of a ring's buffer has 16 bytes at least. So long is a tile whose neighbours share their elements.
+inline int shortest_fetch(int sharers, int element_bytes) {
+  return sharers * std::max(16 / element_bytes, 1);
+}
+inline constexpr int deepest_fetch = 512;
+
 /// A buffer starts at a whole period of the widest swizzle.
 inline double buffer_bytes(double bytes) { return std::ceil(bytes / 1024) * 1024; }
 

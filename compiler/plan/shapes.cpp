@@ -62,6 +62,11 @@ Knobs mma_knobs(const Problem& problem, const Plan& plan, bool thorough) {
            contains(depth.axes, transfer.dense) && transfer.element_bytes < bytes;
   };
   if (std::ranges::any_of(facts.transfers, is_packed)) depth.sizes.push_back(2 * depth.sizes.back());
+  // So are those of its scales.
+  for (const TransferFacts& transfer : facts.transfers) {
+    if (contains(depth.axes, transfer.dense) && transfer.fetched_from > depth.sizes.back())
+      depth.sizes.push_back(transfer.fetched_from);
+  }
   // A short axis that a loop covers many times, as a few channels under each tap, would pay for padding each
   // time.
   const auto is_short = [&](int axis) {

@@ -6,7 +6,7 @@ add_library(kiln_test_rig STATIC rig.cpp)
 target_link_libraries(kiln_test_rig PUBLIC kiln kiln_test_main)
 set_source_files_properties(rig.cpp partition_test.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 
-kiln_test(quantized_test SOURCES quantized_test.cpp packed_sum_test.cpp LIBRARIES kiln_test_rig)
+kiln_test(quantized_test SOURCES quantized_test.cpp packed_sum_test.cpp weight_format_test.cpp LIBRARIES kiln_test_rig)
 kiln_test(planner_test SOURCES planner_test.cpp partition_test.cpp chip_test.cpp advice_test.cpp
   LIBRARIES kiln_test_rig)
 kiln_test(case_test SOURCES pipeline_test.cpp tensor_test.cpp number_test.cpp split_test.cpp spread_test.cpp
