@@ -10,7 +10,7 @@ namespace {
 using Kind = Stretch::Kind;
 
 /// Whether no trip of `loop` can see what another does to the tensor of these accesses.
-bool needs_no_order(scf::ForOp loop, ArrayRef<tile::AccessOpInterface> accesses) {
+bool needs_no_order(scf::ForOp loop, ArrayRef<Operation*> accesses) {
   if (llvm::all_of(accesses, llvm::IsaPred<tile::LoadOp>)) return true;
   auto first = dyn_cast<tile::StoreOp>(accesses[0]);
   const auto only_writes = [&](Operation* op) {
@@ -20,9 +20,10 @@ bool needs_no_order(scf::ForOp loop, ArrayRef<tile::AccessOpInterface> accesses)
   };
   if (first && llvm::all_of(accesses, only_writes)) return true;
   // Each trip may have a slice of its own, as in `c(g, m, n) = c(g, m, n) + 1`.
-  const ValueRange indices = tile::AccessOpInterface(accesses[0]).getIndices();
+  const ValueRange indices = llvm::cast<tile::AccessOpInterface>(accesses[0]).getIndices();
   const auto own = llvm::find(indices, loop.getInductionVar());
-  return own != indices.end() && llvm::all_of(accesses, [&](tile::AccessOpInterface access) {
+  return own != indices.end() && llvm::all_of(accesses, [&](Operation* op) {
+           auto access = llvm::cast<tile::AccessOpInterface>(op);
            return access->getParentOfType<tile::TilesOp>() &&
                   access.getIndices()[own - indices.begin()] == loop.getInductionVar();
          });
@@ -34,7 +35,7 @@ bool is_unordered(scf::ForOp outer, tile::TilesOp domain) {
   if (!llvm::all_of(collect<tile::StoreOp>(outer), inside)) return false;
   for (auto loop = domain->getParentOfType<scf::ForOp>(); loop && outer->isAncestor(loop);
        loop = loop->getParentOfType<scf::ForOp>()) {
-    llvm::MapVector<Value, SmallVector<tile::AccessOpInterface>> tensors;
+    llvm::MapVector<Value, SmallVector<Operation*>> tensors;
     for (auto access : collect<tile::AccessOpInterface>(loop)) tensors[access.getView()].push_back(access);
     for (const auto& [view, accesses] : tensors)
       if (!needs_no_order(loop, accesses)) return false;

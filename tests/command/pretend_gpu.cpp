@@ -1,6 +1,7 @@
 // Preloaded into the kiln command, this makes the simulator pass for a GPU, so that `bench` and `tune` can be
-// tested whole on any machine. Kernels really run and are checked. Each recorded launch "takes" 2
+// tested whole on any machine. Small kernels really run and are checked. Each recorded launch "takes" 2
 // microseconds.
+#include <algorithm>
 #include <cstdlib>
 
 #include "kiln/simulator.h"
@@ -25,9 +26,13 @@ class TapedFunction final : public Function {
   int resident_clusters(const LaunchShape& shape) override { return function_->resident_clusters(shape); }
   void launch(const LaunchShape& shape, std::span<void*> parameters, std::span<const MemoryRange> memory,
               Stream stream) override {
+    // The large kernels that measure the floor are only timed, and would keep the simulator for a minute.
+    const auto is_large = [](const MemoryRange& range) {
+      return range.writable && range.bytes >= 4096 * 4096 * 2;
+    };
     if (stream) {
       ++reinterpret_cast<Tape*>(stream)->launches;
-    } else {
+    } else if (std::ranges::none_of(memory, is_large)) {
       function_->launch(shape, parameters, memory, stream);
     }
   }
