@@ -7,7 +7,7 @@
 #include "compiler/analysis/obstacles.h"
 #include "compiler/phases/invariance.h"
 #include "compiler/plan/explain.h"
-#include "compiler/plan/legality.h"
+#include "compiler/plan/request.h"
 #include "compiler/plan/search.h"
 #include "kiln/error.h"
 

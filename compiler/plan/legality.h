@@ -1,4 +1,4 @@
-// Which schedules the passes can carry out, and what to tell the user about the others.
+// Which plans the passes can carry out, and what to tell the user about the others.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +7,6 @@
 #include "compiler/plan/footprint.h"
 
 namespace kiln::compiler {
-
-/// Throws `UserError` for a key that no values of the keys left out could make legal.
-void check_request(const Schedule& request, const KernelFacts& facts, const Chip& chip);
-
-/// The size of each axis where the kernel or the request gives it, and otherwise 0. Throws `UserError`.
-std::vector<int> given_sizes(const Schedule& request, const KernelFacts& facts);
-
-/// Whether the target has this instruction for each MMA's operands.
-bool supports(const Chip& chip, const KernelFacts& facts, Schedule::Mma mma);
-
-/// Whether other warps than those that compute can know which loads, and which tcgen05 MMAs, to issue.
-bool can_specialize(const KernelFacts& facts, Schedule::Mma mma);
 
 /// Why a plan is not legal.
 struct Refusal {

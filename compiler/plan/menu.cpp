@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "compiler/plan/cost_constants.h"
-#include "compiler/plan/legality.h"
+#include "compiler/plan/request.h"
 #include "compiler/plan/resources.h"
 
 namespace kiln::compiler {

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compiler/plan/legality.h"
+#include "compiler/plan/products.h"
+#include "compiler/plan/request.h"
 #include "compiler/plan/resources.h"
 #include "kiln/error.h"
 #include "runtime/text.h"

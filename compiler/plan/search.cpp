@@ -10,6 +10,7 @@
 #include "compiler/plan/cost.h"
 #include "compiler/plan/legality.h"
 #include "compiler/plan/menu.h"
+#include "compiler/plan/request.h"
 #include "compiler/plan/shapes.h"
 
 namespace kiln::compiler {
