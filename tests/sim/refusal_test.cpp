@@ -52,6 +52,13 @@ TEST_CASE("PTX cut off anywhere inside its kernel is refused with a line") {
   CHECK(contains(load_error({}), "expected `.version`"));
 }
 
+TEST_CASE("a function may be declared before it is defined, but is defined once") {
+  CHECK(load_error(ptx_kernel("call f;", ".func f(); .func f() { ret; }")) == "");
+  for (const std::string first : {".func kernel(.param .b32 x) { ret; }", ".entry kernel() { ret; }"}) {
+    CHECK(contains(load_error(ptx_kernel("", first)), "the function `kernel` is defined twice"));
+  }
+}
+
 TEST_CASE("a wrong or missing kernel name lists the kernels") {
   Binary binary = ptx_kernel("", ".entry _Z5otherv() { ret; }");
   CHECK(contains(load_error(binary), "name one of other, kernel"));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "runtime/sim/ptx/lexer.h"
 #include "runtime/sim/ptx/syntax.h"
@@ -367,10 +368,14 @@ class Parser {
     const u32 scope = open_scope(0);
     Routine result{.is_kernel = is_kernel};
     if (!is_kernel) result.results = parameter_list(Space::local, scope);
+    const u32 line = peek().line;
     result.name = take(Token::word, "a function's name");
     result.parameters = parameter_list(is_kernel ? Space::parameter : Space::local, scope);
     launch_bounds(result.bounds);
     if (accept(";")) return;
+    if (!defined_.insert(result.name).second) {
+      refuse_ptx(line, fmt::format("the function `{}` is defined twice", result.name));
+    }
     expect("{");
     source_ = {};
     block(result, scope, 0);
@@ -421,6 +426,7 @@ class Parser {
   Module module_;
   SourceLine source_;
   std::map<std::array<u32, 3>, SourceLine> outermost_;
+  std::set<std::string_view> defined_;  ///< The functions and kernels that have a body.
 };
 
 }  // namespace
