@@ -28,6 +28,21 @@ void _ZN4mlir11MLIRContextC1ENS0_9ThreadingE() { std::abort(); }
 }
 """
 
+MODEL = """
+#include <kiln/graph.h>
+
+#include <iostream>
+using namespace kiln;
+
+int main() {
+  graph::Graph layer;
+  const graph::Value w = layer.constant(Array::full(fp16, {64, 32}, 0.25).download().tensor());
+  layer.output("y", relu(matmul(layer.input("x", fp16, {3, 64}), w)));
+  const Array y = graph::Model(layer)({{"x", Array::full(fp16, {3, 64}, 0.5)}}).at("y");
+  std::cout << compare(y.download(), [](const Coordinates&) { return 8.0; }, 0) << std::endl;
+}
+"""
+
 # The example's program on the tests' driver, which runs no kernel.
 MOCKED_DECODE = """
 add_executable(mocked main.c)
@@ -64,6 +79,15 @@ class Outside(unittest.TestCase):
         self.call("cmake", "--build", source / "build", "--parallel", str(os.cpu_count()))
         return source / "build"
 
+    def run_kernel_and_model(self, source: Path, *options: str, **variables: str) -> None:
+        """Builds a copy of the CMake example with a second program beside it, and runs both."""
+        (source / "model.cpp").write_text(MODEL)
+        with (source / "CMakeLists.txt").open("a") as lists:
+            lists.write("add_executable(model model.cpp)\ntarget_link_libraries(model PRIVATE Kiln::kiln)\n")
+        build = self.build(source, *options, **variables)
+        self.assertIn("right in all 7200 elements", self.call(build / "engine"))
+        self.assertIn("right in all 96 elements", self.call(build / "model"))
+
 
 class PackageTest(Outside):
     prefix: Path
@@ -97,12 +121,13 @@ class PackageTest(Outside):
         self.assertGreater(len(symbols), 100)
         self.assertEqual([name for name in symbols if "4kiln" not in name[:10]], [])
 
-    def test_find_package_builds_a_users_kernel_in_a_host_with_its_own_llvm(self) -> None:
+    def test_find_package_runs_a_kernel_and_a_model_in_a_host_with_its_own_llvm(self) -> None:
         source = self.copy("cmake")
         with (source / "main.cpp").open("a") as main:
             main.write(HOST_LIBRARIES)
-        build = self.build(source, f"-DCMAKE_PREFIX_PATH={self.prefix}", "-DCMAKE_EXE_LINKER_FLAGS=-rdynamic")
-        self.assertIn("right in all 7200 elements", self.call(build / "engine"))
+        self.run_kernel_and_model(
+            source, f"-DCMAKE_PREFIX_PATH={self.prefix}", "-DCMAKE_EXE_LINKER_FLAGS=-rdynamic"
+        )
 
     def test_a_kernel_cross_builds_for_thor_and_is_rebuilt_when_its_header_changes(self) -> None:
         source = self.copy("ahead_of_time")
@@ -158,12 +183,11 @@ class PackageTest(Outside):
 
 
 class SourceTest(Outside):
-    def test_fetch_content_builds_a_users_kernel(self) -> None:
+    def test_fetch_content_runs_a_kernel_and_a_model(self) -> None:
         commit = self.call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
         options = (f"-DKILN_GIT_URL={ROOT.as_uri()}", f"-DKILN_GIT_TAG={commit}")
         wheel = next(ROOT.glob("build/venv/lib/*/site-packages/nvidia/cu13"), "")
-        build = self.build(self.copy("cmake"), *options, CUDA_PATH=str(wheel), **CLANG)
-        self.assertIn("right in all 7200 elements", self.call(build / "engine"))
+        self.run_kernel_and_model(self.copy("cmake"), *options, CUDA_PATH=str(wheel), **CLANG)
 
     def test_pip_makes_a_wheel_from_a_git_url_that_passes_the_python_tests(self) -> None:
         self.call(sys.executable, "-m", "venv", "venv")
@@ -182,7 +206,7 @@ class SourceTest(Outside):
         (wheel,) = self.folder.glob("kiln-*.whl")
         print(f"{wheel.name} has {wheel.stat().st_size} bytes")
         self.assertLess(wheel.stat().st_size, MOST_BYTES)
-        self.call(pip, "install", wheel, "numpy")
+        self.call(pip, "install", wheel, "numpy", "onnx", "--constraint", ROOT / "tools/requirements.txt")
         self.assertRegex(self.call(self.folder / "venv/bin/kiln", "doctor"), "NVRTC .*/venv/.*nvidia/cu13")
         self.call(python, ROOT / "tests/python/python_test.py")
 
