@@ -29,10 +29,14 @@ std::optional<MathFunction> infer_merge(scf::ForOp loop, unsigned index) {
     OpOperand& use = *value.use_begin();
     if (use.getOwner() == loop.getBody()->getTerminator())
       return use.getOperandNumber() == index ? merge : std::nullopt;
-    const auto function = folding_function(use);
+    // A loop inside may do the folding, unless it feeds tensor cores through a ring of its own.
+    auto inner = dyn_cast<scf::ForOp>(use.getOwner());
+    const mlir::OpResult result = inner ? inner.getTiedLoopResult(&use) : mlir::OpResult();
+    const bool is_nested = result && collect<tile::MmaOp>(inner).empty();
+    const auto function = is_nested ? infer_merge(inner, result.getResultNumber()) : folding_function(use);
     if (!function || (merge && merge != function) || use.getOwner()->getBlock() != loop.getBody()) break;
     merge = function;
-    value = use.getOwner()->getResult(0);
+    value = is_nested ? result : use.getOwner()->getResult(0);
   }
   return std::nullopt;
 }

@@ -118,6 +118,12 @@ Knobs streaming_knobs(const Problem& problem) {
       break;
     }
   }
+  // Short rows fill a tile only if the loop around them takes many at once.
+  const auto is_loop = [&](int axis) { return facts.axes[axis].sequential; };
+  const auto is_short_loop = [&](int axis) { return is_loop(axis) && problem.extents[axis] <= 512; };
+  if (std::ranges::any_of(knobs.front().axes, is_short_loop) &&
+      std::ranges::any_of(knobs.back().axes, is_loop))
+    knobs.back().sizes = powers_of_two(1, 2048);
   // A narrow axis, such as 3 channels, would be much padding.
   for (Knob& knob : knobs) {
     const std::int64_t extent = knob.axes.empty() ? 1 : problem.extents[knob.axes.front()];

@@ -157,6 +157,55 @@ TEST_CASE("a running maximum with a rescaled sum splits only by a declared merge
   });
 }
 
+/// Sums planes from 5 on, and adds their largest element. If `decays`, a trip halves the sum so far.
+Kernel plane_sums(bool by_elements, bool decays = false) {
+  return jit([=](In x, Out y) {
+    for (auto m : tiles(y.size(0))) {
+      Tile total = full({m}, 5, fp32), top = full({m}, -1000, fp32);
+      for (auto p : reduction(x.size(1))) {
+        const auto add = [&](const Tile& sums, const Tile& tops) {
+          total = (decays ? total * 0.5 : total) + sum(sums, p);
+          top = max(top, max(tops - 100, p));
+        };
+        if (by_elements) {
+          for (auto c : each(x.size(2))) add(x(m, p, c), x(m, p, c));
+        } else {
+          for (auto c : loop(x.size(2))) add(sum(x(m, p, c), c), max(x(m, p, c), c));
+        }
+      }
+      y(m) = total + top;
+    }
+  });
+}
+
+TEST_CASE("a reduction splits where a loop inside it does the adding") {
+  on_each({Target::sm_90a}, [](Rig& rig) {
+    const Guarded x = rig.input(fp32, {3, 700, 13});
+    const auto expected = [host = x.download()](const Coordinates& at) {
+      double total = 5, top = -1000;
+      for (int p = 0; p < host.size(1); ++p) {
+        for (int c = 0; c < host.size(2); ++c) {
+          total += host(at[0], p, c);
+          top = std::max(top, host(at[0], p, c) - 100);
+        }
+      }
+      return total + top;
+    };
+    for (const bool by_elements : {false, true}) {
+      const std::string tile = by_elements ? "tile=2x128 " : "tile=2x32x8 ";
+      for (const std::string work : {"work=splitk:3", "work=streamk sms=4", "spread=2"}) {
+        CAPTURE(by_elements, work);
+        const Guarded y = rig.output(fp32, {3});
+        const Kernel split = plane_sums(by_elements).with(tile + work);
+        CHECK(fault_of([&] { split(x, y); }, y, expected, 0) == "");
+        CHECK(saves_partial_sums(rig, split, x, y) == work.starts_with("work"));
+      }
+    }
+    CHECK_THAT(message_of([&] { plane_sums(false, true).with("work=splitk:3")(x, rig.output(fp32, {3})); }),
+               says("cannot be split") && says("merging"));
+  });
+}
+
 TEST_CASE("a split gives the same bits whichever piece finishes last") {
   std::vector<std::vector<double>> results;
   for (const std::uint64_t interleaving : {0, 1, 2, 3}) {
