@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "compiler/graph/writer.h"
 #include "compiler/jit/former.h"
@@ -12,16 +14,26 @@ namespace {
 
 using Form = Recipe::Form;
 
-/// Runs `body` along the reduced dimensions, of which `last` makes the loop over the last.
+/// Runs `body` along the reduced dimensions. `tiled` makes the loop over the first that a tile spans.
 template <class Loop>
-void along_row(const Writer& writer, const Indices& at, Loop last,
-               const std::function<void(const Indices&, const Axis&)>& body) {
+void along_row(const Writer& writer, const Indices& at, Loop tiled, const Writer::Body& body) {
   const auto dimension = static_cast<int>(at.size());
   if (dimension + 1 == writer.recipe.rank) {
-    for (const auto n : last(writer.size(dimension))) body(with(at, n), n);
+    for (const auto n : tiled(writer.size(dimension))) body(with(at, n), std::array{n});
+  } else if (dimension + 2 == writer.recipe.rank && writer.recipe.is_planar) {
+    for (const auto i : tiled(writer.size(dimension)))
+      for (const auto n : loop(writer.size(dimension + 1))) body(with(with(at, i), n), std::array{i, n});
   } else {
-    for (const auto i : each(writer.size(dimension))) along_row(writer, with(at, i), last, body);
+    for (const auto i : each(writer.size(dimension))) along_row(writer, with(at, i), tiled, body);
   }
+}
+
+Tile reduced(Function function, Tile x, std::span<const Axis> axes) {
+  for (const Axis& axis : std::views::reverse(axes))
+    x = function == Function::sum       ? sum(x, axis)
+        : function == Function::largest ? max(x, axis)
+                                        : min(x, axis);
+  return x;
 }
 
 /// One pass over the row serves all reductions whose arguments are known by then. A last one stores.
@@ -40,8 +52,8 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
   };
   const std::optional<Axis> whole =
       writer.recipe.depth > 0 ? std::optional(axis(writer.recipe.depth, "k")) : std::nullopt;
-  const auto in_tiles = [&](const std::function<void(const Indices&, const Axis&)>& body) {
-    whole ? body(with(row, *whole), *whole) : along_row(writer, row, tiled, body);
+  const auto in_tiles = [&](const Writer::Body& body) {
+    whole ? body(with(row, *whole), std::array{*whole}) : along_row(writer, row, tiled, body);
   };
   std::map<int, Tile> finished;
   const auto terms_at = [&](const Indices& at) {
@@ -61,18 +73,17 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
             (step.function == Function::product) == serial)
           totals.emplace(term, identity(step.function, step.dtype, {&m, 1}));
       }
-      const auto gather_in = [&](const Indices& at, const Axis& n) {
+      const auto gather_in = [&](const Indices& at, std::span<const Axis> axes) {
+        const Axis& n = axes.back();
         Terms known = terms_at(at);
         for (auto& [term, total] : totals) {
           const Step& step = writer.recipe.chain[term - writer.operands];
-          Tile x = full({m, n}, known[step.arguments[0]], wide(step.dtype));
+          const Tile value = known[step.arguments[0]];
+          Tile x = axes.size() == 1 ? full({m, n}, value, wide(step.dtype))
+                                    : full({m, axes[0], n}, value, wide(step.dtype));
           if (whole)
             x = where(n < writer.size(writer.recipe.rank - 1), x, identity(step.function, step.dtype, {}));
-          const Tile part = serial                               ? x
-                            : step.function == Function::sum     ? sum(x, n)
-                            : step.function == Function::largest ? max(x, n)
-                                                                 : min(x, n);
-          total = compute(step, {total, part});
+          total = compute(step, {total, serial ? x : reduced(step.function, x, axes)});
         }
       };
       if (totals.empty()) continue;
@@ -82,7 +93,7 @@ void rows(const Writer& writer, const Indices& row, const Axis& m) {
     }
   }
   if (!stores_rows) return writer.store(row, terms_at(row).result());
-  in_tiles([&](const Indices& at, const Axis&) { writer.store(at, terms_at(at).result()); });
+  in_tiles([&](const Indices& at, auto) { writer.store(at, terms_at(at).result()); });
 }
 
 DType weight_type(const Writer& writer) {

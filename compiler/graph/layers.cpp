@@ -78,15 +78,15 @@ Value group_norm(const Operand& operand, std::int64_t groups, const Operand& sca
                    type_of(x));
     return unsqueeze(reshape(cast(values, wide.dtype()), {groups, shape[2]}), range(2, x.rank()));
   };
-  // One block for each group would leave most of a GPU idle on a large image, and load its channels one by
-  // one. So each channel is summed first. Then each launch widens and centres x anew, since a shared step is
-  // stored.
-  constexpr std::int64_t most_pixels = 1024;
+  // One block for each group would leave most of a GPU idle on a large image. So each channel is summed
+  // first. Then each launch widens and centres x anew, since a shared step is stored.
+  constexpr std::int64_t most_pixels = 1024, most_elements = 16384;
   const auto with_x = [&](Function function, const Value& other) {
     return call->add({Kind::pointwise, wide.dtype(), shape, {}, {{function, wide.dtype(), {0, 1}}}},
                      std::array{grouped, other});
   };
-  const bool is_large = count_of({shape.begin() + 3, shape.end()}) >= most_pixels;
+  const std::int64_t pixels = count_of({shape.begin() + 3, shape.end()});
+  const bool is_large = pixels >= most_pixels && pixels * shape[2] >= most_elements;
   const auto mean_of = [&](const Value& terms) {
     return is_large ? reduce_mean(reduce_mean(terms, range(3, wide.rank())), {2})
                     : reduce_mean(terms, range(2, wide.rank()));

@@ -28,11 +28,14 @@ bool is_short_row(const Binder& binder) {
   const auto is_dense = [](const View& view) { return view.strides.back() <= 1; };
   const std::int64_t length = binder.views[0].sizes.back();
   return binder.recipe.reduced == 1 && length > 0 &&
-         length <= (std::ranges::all_of(binder.views, is_dense) ? longest : longest_strided) &&
-         std::ranges::count(binder.recipe.chain, Function::product, &Step::function) == 0;
+         length <= (std::ranges::all_of(binder.views, is_dense) ? longest : longest_strided);
 }
 
-void bind_chain(Binder& binder, bool whole_rows) {
+bool has_product(const Recipe& recipe) {
+  return std::ranges::count(recipe.chain, Function::product, &Step::function) > 0;
+}
+
+void bind_chain(Binder& binder, const BindOptions& options) {
   auto& [task, buffers, slots, views, recipe, arguments] = binder;
   const Node& node = *task.node;
   Shape domain;
@@ -48,11 +51,22 @@ void bind_chain(Binder& binder, bool whole_rows) {
     const Slot& largest =
         *std::ranges::max_element(slots, {}, [](const Slot& slot) { return count_of(slot.view.sizes); });
     const Shape& strides = views[&largest - slots.data()].strides;
-    const auto dense =
-        std::ranges::find_if(kept, [&](std::int64_t d) { return strides[d] == 1 && domain[d] > 1; });
-    if (dense != kept.end()) std::rotate(dense, dense + 1, kept.end());
-    recipe.reduced = regroup(views, {kept, node.numbers});
-    if (whole_rows && is_short_row(binder)) recipe.depth = whole_tile(views[0].sizes.back());
+    const auto put_dense_last = [&](Shape& order) {
+      const auto dense =
+          std::ranges::find_if(order, [&](std::int64_t d) { return strides[d] == 1 && domain[d] > 1; });
+      if (dense != order.end()) std::rotate(dense, dense + 1, order.end());
+    };
+    put_dense_last(kept);
+    // So are a row's elements, as in a group norm of such an image.
+    const bool is_free = !options.is_pinned && !has_product(recipe);
+    Shape reduced = node.numbers;
+    if (is_free) put_dense_last(reduced);
+    recipe.reduced = regroup(views, {kept, reduced});
+    constexpr std::int64_t fills_a_tile = 1024;
+    const bool is_fixed = is_free && !options.any_size;
+    recipe.is_planar =
+        recipe.reduced > 1 && (reduced != node.numbers || (is_fixed && views[0].sizes.back() < fills_a_tile));
+    if (is_fixed && is_short_row(binder)) recipe.depth = whole_tile(views[0].sizes.back());
   }
   // The kernel reads each size from a tensor that has it.
   Shape unseen = range(binder.rank() - recipe.reduced, binder.rank());
@@ -193,7 +207,7 @@ std::string Recipe::key() const {
                           kiln::name_of(step.dtype));
   };
   add(scores);
-  text += fmt::format(" {}", static_cast<int>(undefined));
+  text += fmt::format(" {} {}", static_cast<int>(undefined), is_planar);
   add(chain);
   for (const Parameter& parameter : parameters)
     text += fmt::format(" {}[{}]{}", static_cast<int>(parameter.access), fmt::join(parameter.dimensions, ","),
@@ -240,7 +254,7 @@ Binding binding_of(const Task& task, std::span<const Buffer> buffers, const Bind
   }
   switch (task.node ? task.node->kind : Kind::concat) {
     case Kind::pointwise:
-    case Kind::reduce: bind_chain(binder, !options.any_size && !options.is_pinned); break;
+    case Kind::reduce: bind_chain(binder, options); break;
     case Kind::dot: bind_product(binder, options); break;
     case Kind::attention: bind_attention(binder, options.precision); break;
     case Kind::conv:

@@ -39,6 +39,7 @@ struct Recipe {
   Form form = Form::pointwise;
   int rank = 0;  ///< Of the domain.
   int reduced = 0;
+  bool is_planar = false;  ///< A tile spans the last two reduced dimensions, not only the last.
   /// If not 0, a constant extent: the one tile of a row or of a vector product's K, the channels of a filter
   /// whose taps share a tile, or the entries of every bag.
   int depth = 0;

@@ -79,8 +79,14 @@ TEST_CASE_METHOD(GraphFixture, "patches that do not overlap become the channels 
 
 TEST_CASE_METHOD(GraphFixture,
                  "a group norm of a large image stores nothing of the image's size but its result") {
-  output({silu(group_norm(input({1, 4, 32, 32}, fp16), 2, weight({4}, fp16), weight({4}, fp16)))});
+  output({silu(group_norm(input({1, 4, 64, 128}, fp16), 2, weight({4}, fp16), weight({4}, fp16)))});
   CHECK(verify({}, 2e-3).buffer_bytes() < 2048);
+}
+
+TEST_CASE_METHOD(GraphFixture, "a group norm of a channels-last image loads whole vectors") {
+  const Value x = transpose(input({2, 6, 6, 32}, fp16), {0, 3, 1, 2});
+  output({conv(group_norm(x, 2, weight({32}, fp16), weight({32}, fp16)), weight({16, 32, 1, 1}, fp16))});
+  CHECK_THAT(source_of(verify({}, 4e-3), 0), says("load_whole<8>(x0"));
 }
 
 TEST_CASE_METHOD(GraphFixture, "an image of bytes is interpolated in floats, rounded and saturated") {

@@ -164,6 +164,32 @@ def norms(m: Model) -> None:
 
 
 @family
+def flattened_group_norms(m: Model) -> None:
+    """As PyTorch exports them. A small one is a single launch, which also holds the activation."""
+    groups, width = m.number(1, 3), m.pick(1, 3, 8, 20)
+    sides = m.pick((7,), (5, 4), (33, 34), (3, 2, 5))
+    shape, each = (2, groups * width, *sides), (groups * width, *[1] * len(sides))
+    x = m.node("Conv", m.input(m.normal(2, 3, *sides)), m.normal(shape[1], 3, *each[1:]))
+    rows = m.node("Reshape", x, [0, groups, -1])
+    y = m.node("Reshape", m.node("InstanceNormalization", rows, m.normal(groups), m.normal(groups)), shape)
+    y = m.node("Relu", m.node("Add", m.node("Mul", y, m.normal(*each)), m.normal(*each)))
+    m.verify(y)
+    assert m.launches == 2 or width * np.prod(sides) >= 16384, m.launches
+
+
+@family
+def reductions_across_a_transpose(m: Model) -> None:
+    shape = m.random.permutation([m.number(1, 4), m.number(2, 9), m.pick(8, 13, 40), m.pick(3, 70)])
+    values = m.pick(m.normal(*shape), m.random.integers(-99, 99, shape, np.int32))
+    # Neither the least nor the largest element is a zero, such as pads a tile.
+    x = m.node("Transpose", m.input(values + m.pick(-100, 100)), perm=m.random.permutation(4))
+    axes = np.sort(m.random.permutation(4)[: m.number(2, 3)])
+    total, least, largest = (m.node(kind, x, axes) for kind in ("ReduceSum", "ReduceMin", "ReduceMax"))
+    spread = m.node("Sub", x, m.node("ReduceMax", m.node("Neg", x), axes))
+    m.verify(total, least, largest, spread)
+
+
+@family
 def quantized_weights(m: Model) -> None:
     rows, depth, columns, block = m.pick(1, 2, 9), m.pick(32, 80, 256), m.pick(3, 16), m.pick(16, 32)
     blocks, bits, dtype = -(-depth // block), m.pick(2, 4, 4, 8), m.pick(np.float32, np.float16)

@@ -114,22 +114,39 @@ Value hardmax(const Site& site) {
   return reshape(cast(hot, site[0].dtype()), site[0].shape());
 }
 
+/// `values` has an element for each group of `x`.
+Value for_each_channel(const Value& values, const Value& x) {
+  return reshape(expand(unsqueeze(values, {1}), {x.size(1) / values.size(0)}), {-1});
+}
+
 Value group_normalization(const Site& site) {
   const Value x = site[0];
   const std::int64_t groups = site.integer("num_groups");
-  const std::int64_t channels = x.shape()[site.builder.resolve(1, x.rank())];
   // Before opset 21, the channels of a group share a scale and a bias.
   const auto each_channel = [&](const Value& values) {
-    if (groups < 1 || values.shape() != Shape{groups}) return values;
-    return reshape(expand(unsqueeze(values, {1}), {channels / groups}), {-1});
+    return x.rank() >= 2 && groups >= 1 && values.shape() == Shape{groups} ? for_each_channel(values, x)
+                                                                           : values;
   };
   return group_norm(x, groups, each_channel(site[1]), each_channel(site[2]), site.real("epsilon", 1e-5));
 }
 
 Value instance_normalization(const Site& site) {
-  const std::int64_t channels = site[0].shape()[site.builder.resolve(1, site[0].rank())];
-  return group_norm(site[0], std::max<std::int64_t>(channels, 1), site[1], site[2],
-                    site.real("epsilon", 1e-5));
+  const Value x = site[0], scale = site[1], bias = site[2];
+  const std::int64_t groups = std::max<std::int64_t>(x.shape()[site.builder.resolve(1, x.rank())], 1);
+  const double epsilon = site.real("epsilon", 1e-5);
+  // PyTorch writes a group norm as this norm of an image whose groups are flattened. The image itself can
+  // stay channels-last.
+  if (Builder::node_of(x).kind == Kind::reshape && scale.shape() == Shape{groups} &&
+      bias.shape() == Shape{groups}) {
+    const Value image = Builder::operand_of(x, 0);
+    if (image.rank() >= 3 && image.rank() <= 5 && image.size(0) == x.size(0) && image.size(1) % groups == 0 &&
+        count_of(x.shape()) > 0) {
+      return reshape(
+          group_norm(image, groups, for_each_channel(scale, image), for_each_channel(bias, image), epsilon),
+          x.shape());
+    }
+  }
+  return group_norm(x, groups, scale, bias, epsilon);
 }
 
 Value lp_normalization(const Site& site, const Value& x) {
