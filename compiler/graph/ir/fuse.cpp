@@ -142,7 +142,9 @@ LogicalResult rows_into(User user, PatternRewriter& rewriter) {
       });
     }
     // One cluster makes all passes over a row, while a lone reduction can be split among all SMs.
-    constexpr std::int64_t few_rows = 8, long_row = 1 << 20;
+    // Columns are worse off, since a tile needs many neighbours to read whole lines of memory.
+    const bool are_columns = !reduced.empty() && reduced.back() > 1;
+    const std::int64_t few_rows = are_columns ? 256 : 8, long_row = are_columns ? 1 << 15 : 1 << 20;
     const bool passes_again = node.kind == Kind::reduce || node.shape != reduced;
     if (passes_again && count_of(reduced) <= few_rows && count_of(domain) >= long_row * count_of(reduced)) {
       return missed(user, "fuse-rows", [&] {
