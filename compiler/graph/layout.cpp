@@ -129,6 +129,7 @@ class Planner {
       } else if (node.kind == Kind::reshape) {
         const auto view = slot.view.reshaped(listing_.nodes[node.operands[0]].shape);
         if (!view) return;
+        destinations_.try_emplace(index, slot);
         slot.view = *view;
       } else {
         if (node.kind == Kind::result && is_row_major(slot.view))
@@ -320,8 +321,9 @@ class Planner {
       if (const auto view = source.view.through(node)) {
         slot = {source.buffer, node.dtype, *view};
       } else {
-        slot = scratch(node);
-        copy(source, {slot->buffer, node.dtype, View::row_major(source.view.sizes)}, node);
+        const auto wanted = destinations_.find(index);
+        slot = wanted == destinations_.end() ? scratch(node) : wanted->second;
+        copy(source, {slot->buffer, node.dtype, slot->view.reshaped(source.view.sizes).value()}, node);
       }
     } else {
       if (!slot) slot = result(index);
@@ -339,6 +341,7 @@ class Planner {
   const Ends& ends_;
   std::map<std::size_t, int> homes_;  ///< For an input, the buffer of the output that starts there.
   std::vector<std::optional<Slot>> slots_;
+  std::map<int, Slot> destinations_;  ///< For a reshape, in case it has to copy.
   std::vector<std::optional<View>> orders_;
   std::vector<bool> only_factors_;
   std::map<std::pair<int, std::int64_t>, std::optional<Slot>>

@@ -89,6 +89,14 @@ TEST_CASE_METHOD(GraphFixture, "a group norm of a channels-last image loads whol
   CHECK_THAT(source_of(verify({}, 4e-3), 0), says("load_whole<8>(x0"));
 }
 
+TEST_CASE_METHOD(GraphFixture, "a reshape that has to copy writes straight to where its result is wanted") {
+  const Value windows = reshape(transpose(input({2, 3, 4, 5}), {0, 2, 1, 3}), {8, 15});
+  output({GENERATE(false, true) ? transpose(windows, {1, 0}) : windows});
+  const Plan plan = verify({}, 0);
+  CHECK(plan.launches().size() == 1);
+  CHECK(plan.buffer_bytes() == 0);
+}
+
 TEST_CASE_METHOD(GraphFixture, "an image of bytes is interpolated in floats, rounded and saturated") {
   const Value x = model.constant(uint8, {4}, {0, 0, 255, 255}) | (input({4}, uint8) & 0);
   output({resize(x, {{0, 8}}, {graph::Interpolation::cubic})});
@@ -212,9 +220,11 @@ TEST_CASE_METHOD(GraphFixture, "a first layer in 16 bits gathers the taps of a r
   CHECK(std::ranges::min(results.at("y0").download().values()) == 1);
 }
 
-TEST_CASE_METHOD(GraphFixture, "one long row is summed by all SMs before it is divided") {
-  const Value x = input({1, 1 << 20});
-  output({x / sqrt(reduce_sum(x * x, {1}))});
+TEST_CASE_METHOD(GraphFixture,
+                 "one long row, or a few long columns, are summed by all SMs before they are divided") {
+  const int axis = GENERATE(1, 0);
+  const Value x = input(axis == 1 ? Shape{1, 1 << 20} : Shape{1 << 15, 32});
+  output({x / sqrt(reduce_sum(x * x, {axis}))});
   CHECK_THAT(graph::Model(model).plan(tensors).explain(), says("would leave most SMs idle"));
 }
 
