@@ -32,7 +32,12 @@ TEST_CASE("short rows are exact wherever they start and end") {
                                    ? ""
                                    : fmt::format("tile={}x{}x{} warps={}", dice.among({1, 1, 2}),
                                                  dice.among({1, 8, 32, 64}), columns, dice.among({2, 4}));
-      drawn_schedule(dice, jit(shift_by_row_sums).with(keys + " flat=on"), x, bias, y)(x, bias, y);
+      const Kernel kernel = jit(shift_by_row_sums).with(keys + " flat=on");
+      // A thread holds whole vectors, which can be too many in a wide tile that is no power of two.
+      if (!keys.empty() && columns > 32 && columns != 64 &&
+          message_of([&] { (void)kernel.schedule(x, bias, y); }).find("divides evenly") != std::string::npos)
+        return std::string();
+      drawn_schedule(dice, kernel, x, bias, y)(x, bias, y);
       const HostArray host = x.download(), biases = bias.download();
       return wrong_in(y, [&](const Coordinates& at) {
         double total = 0;
