@@ -279,8 +279,10 @@ class Survey {
     const auto facts_of_tap = [&](const Stencil::Tap& tap) -> TransferFacts& {
       return facts_.transfers[transfers_.at(tap.load)];
     };
-    for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).flat_axes.clear();
-    for (const Stencil::Tap& tap : stencil.taps) facts_of_tap(tap).windowed = true;
+    for (const Stencil::Tap& tap : stencil.taps) {
+      facts_of_tap(tap).flat_axes.clear();
+      facts_of_tap(tap).windowed = true;
+    }
     // Those that may come through a ring count one by one.
     if (llvm::any_of(llvm::map_range(stencil.taps, facts_of_tap), std::mem_fn(&TransferFacts::fetchable)))
       return;

@@ -5,11 +5,6 @@ namespace {
 
 using Fn = MathFunction;
 
-tile::MapOp map_of(Value value, Fn function) {
-  auto map = value.getDefiningOp<tile::MapOp>();
-  return map && map.getFunction() == function ? map : tile::MapOp();
-}
-
 std::optional<FieldCast> field_of(Value value) {
   if (const auto small = small_integer(value))
     return FieldCast{small->container(), small->position(), small->width(), small->flip, small->offset};

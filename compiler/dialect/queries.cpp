@@ -143,6 +143,11 @@ sched::ChannelOp channel_of(Operation* op) {
 
 sched::RoleOp role_of(Operation* op) { return op->getParentOfType<sched::RoleOp>(); }
 
+tile::MapOp map_of(Value value, MathFunction function) {
+  auto map = value.getDefiningOp<tile::MapOp>();
+  return map && map.getFunction() == function ? map : tile::MapOp();
+}
+
 bool is_arithmetic(Operation* op) {
   if (auto map = dyn_cast<tile::MapOp>(op)) return !map.getCode();
   return isa<tile::RangeOp, tile::SizeOp>(op) || isa<arith::ArithDialect>(op->getDialect());

@@ -49,6 +49,8 @@ const Chip& chip_of(tile::KernelOp kernel);
 sched::ChannelOp channel_of(Operation* op);
 sched::RoleOp role_of(Operation* op);
 
+/// The map that makes `value`, if it applies `function`.
+tile::MapOp map_of(Value value, MathFunction function);
 /// Whether it only computes from its operands, and so may move anywhere behind them.
 bool is_arithmetic(Operation* op);
 std::optional<std::int64_t> constant_of(Value value);

@@ -28,9 +28,8 @@ std::optional<int> pair_of(double number, DType dtype) {
   return in_both_halves(static_cast<int>(value.bitcastToAPInt().getZExtValue()));
 }
 
-tile::MapOp map_of(Value value, Fn function) {
-  auto map = value.getDefiningOp<tile::MapOp>();
-  return map && map.getFunction() == function && is_tile(value) ? map : tile::MapOp();
+tile::MapOp tile_map_of(Value value, Fn function) {
+  return is_tile(value) ? map_of(value, function) : tile::MapOp();
 }
 
 /// Whether `exact_pair` can give `value` as `dtype`, with nothing rounded.
@@ -40,7 +39,7 @@ bool is_exact(Value value, DType dtype) {
   auto map = value.getDefiningOp<tile::MapOp>();
   if (map && map.getFunction() == Fn::cast && dtype_of(value.getType()) == fp32)
     return is_exact(map.getInputs()[0], dtype);
-  return map_of(value, Fn::subtract) && llvm::all_of(map.getInputs(), small_integer);
+  return tile_map_of(value, Fn::subtract) && llvm::all_of(map.getInputs(), small_integer);
 }
 
 /// The two fields, at the bottom of each half of a word. Other bits may hold anything.
@@ -104,25 +103,26 @@ Value packed_word(ThreadCode& t, Value tile, const Registers& at, StringRef axis
   if (auto mask = tile.getDefiningOp<tile::MaskOp>(); mask && masks_words(mask))
     return masked_word(t, word(t, mask.getValue(), at, axis), mask, at, axis);
   const DType dtype = dtype_of(tile.getType());
-  auto rounding = map_of(tile, Fn::cast);
+  auto rounding = tile_map_of(tile, Fn::cast);
   if (!rounding || size_of(dtype) != 2 || t.arrays.contains(tile)) return {};
   const Value wide = rounding.getInputs()[0];
   const auto exact = [&](Value value) { return is_exact(value, dtype); };
   const auto is_fetched_as = [&](Value value) {
-    auto widened = map_of(value, Fn::cast);
+    auto widened = tile_map_of(value, Fn::cast);
     return widened && widened.getInputs()[0].getDefiningOp<sched::FetchOp>() &&
            dtype_of(widened.getInputs()[0].getType()) == dtype;
   };
   const auto pair = [&](Value value) { return exact_pair(t, value, dtype, at, axis); };
   // The product of two 16-bit floats is exact in fp32 wherever it is not 0 in 16 bits.
   const bool scales_operand =
-      map_of(wide, Fn::multiply) && llvm::all_of(wide.getDefiningOp()->getOperands(), is_fetched_as);
-  if (!scales_operand && !depends_on(wide, [](Value value) { return map_of(value, Fn::unpack) != nullptr; }))
+      tile_map_of(wide, Fn::multiply) && llvm::all_of(wide.getDefiningOp()->getOperands(), is_fetched_as);
+  if (!scales_operand &&
+      !depends_on(wide, [](Value value) { return tile_map_of(value, Fn::unpack) != nullptr; }))
     return {};
   if (exact(wide)) return pair(wide);
 
-  auto product = map_of(wide, Fn::multiply);
-  if (!product) product = map_of(wide, Fn::multiply_add);
+  auto product = tile_map_of(wide, Fn::multiply);
+  if (!product) product = tile_map_of(wide, Fn::multiply_add);
   if (!product || dtype_of(wide.getType()) != fp32 || !llvm::all_of(product.getInputs(), exact)) return {};
   const Value addend = product.getInputs().size() > 2 ? product.getInputs()[2] : Value();
   return t.apply(t.i32(), t.use(fused_multiply_add(dtype)),
@@ -190,8 +190,8 @@ Value vector(ThreadCode& t, Value tile, const Registers& at, const Runs& runs) {
 }
 
 bool lower_in_pairs(ThreadCode& t, tile::MapOp map) {
-  if (!map_of(map, Fn::cast) || !is_narrow(dtype_of(map.getType())) || element_bytes(map.getType()) != 2 ||
-      is_lazy(map) ||
+  if (!tile_map_of(map, Fn::cast) || !is_narrow(dtype_of(map.getType())) ||
+      element_bytes(map.getType()) != 2 || is_lazy(map) ||
       llvm::none_of(map->getUsers(), llvm::IsaPred<tile::MmaOp, tile::MaskOp, sched::PackOp, sched::WriteOp>))
     return false;
   const Layout layout = layout_of(map.getType());

@@ -15,11 +15,6 @@
 namespace kiln::compiler {
 namespace {
 
-tile::MapOp map_of(Value value, MathFunction function) {
-  auto map = value.getDefiningOp<tile::MapOp>();
-  return map && map.getFunction() == function ? map : tile::MapOp();
-}
-
 /// `where(range(start) < extent, value, fill)`
 struct EdgeMask {
   StringAttr axis;
