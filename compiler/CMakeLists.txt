@@ -19,6 +19,7 @@ add_library(kiln_jit STATIC
   jit/declaration.cpp
   jit/default_device.cpp
   jit/definition.cpp
+  jit/retreat.cpp
   jit/kernel.cpp
   jit/profiler_lines.cpp
   jit/records.cpp

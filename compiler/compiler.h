@@ -50,7 +50,8 @@ struct Signature {
 struct Candidate {
   Schedule schedule;
   double microseconds = 0;
-  int spare_registers = 0;  ///< In each thread that computes, by the planner's estimate.
+  int spare_registers = 0;          ///< In each thread that computes, by the planner's estimate.
+  std::vector<int> spare_by_phase;  ///< The same for each phase, if they are launches of their own.
 };
 
 struct Machine {

@@ -84,6 +84,15 @@ tile::MapOp promotion_in_parts(tile::MmaOp mma) {
   return has_parts && layout.registers() > most_promoted_whole ? promotion_of(mma) : nullptr;
 }
 
+bool is_streamed(tile::MmaOp mma) {
+  if (!promotion_in_parts(mma)) return false;
+  const Layout layout = mma.getType().getLayout();
+  const auto left = llvm::cast<sched::BufferType>(mma.getA().getType());
+  return left.getColumnAxis() == mma.getK() &&
+         streams_parts(layout.at(mma.getM()).registers() * 32, layout.at(mma.getN()).registers() * 4,
+                       left.getColumns() * element_bytes(left.getElement()));
+}
+
 scf::ForOp loop_of_mmas(tile::KernelOp kernel) {
   const auto mmas = collect<tile::MmaOp>(kernel);
   auto loop = mmas.empty() ? scf::ForOp() : dyn_cast<scf::ForOp>(mmas[0]->getParentOp());

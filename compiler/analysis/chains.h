@@ -23,6 +23,8 @@ tile::MapOp promotion_of(tile::MmaOp mma);
 
 /// The same for a wgmma with layouts, if its result is so large that it is made and added in parts.
 tile::MapOp promotion_in_parts(tile::MmaOp mma);
+/// Whether each of those parts is made while the last is added.
+bool is_streamed(tile::MmaOp mma);
 
 /// The innermost loop that holds all MMAs of the kernel, if it loads all their operands, and its warps need
 /// not meet in it.

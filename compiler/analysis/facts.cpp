@@ -13,6 +13,7 @@
 #include "compiler/analysis/quotients.h"
 #include "compiler/analysis/rereads.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/slopes.h"
 #include "compiler/analysis/stencils.h"
 #include "compiler/dialect/launch.h"
 #include "compiler/plan/resources.h"
@@ -231,6 +232,7 @@ class Survey {
   void add_domain() {
     facts_.steered = controlled_by(&domain_.getBody()->front(), is_computed);
     facts_.countable = is_counted_at_launch(domain_);
+    facts_.triangular = is_triangular(domain_);
     facts_.outer_loops = loops_around(domain_);
     for (const auto& [axis, extent] : llvm::zip(domain_.getAxes(), domain_.getExtents())) {
       facts_.domain.push_back(index_of(axis));

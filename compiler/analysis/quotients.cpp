@@ -12,7 +12,8 @@ bool is_lookup(tile::LoadOp load) {
          llvm::none_of(load->getUsers(), llvm::IsaPred<tile::MmaOp>);
 }
 
-/// Whether the threads that compute need `load` itself, and make no address of it that others need.
+}  // namespace
+
 bool feeds_math(tile::LoadOp load) {
   llvm::SetVector<Operation*> readers;
   for (OpOperand& use : load->getUses()) {
@@ -27,8 +28,6 @@ bool feeds_math(tile::LoadOp load) {
   }
   return !readers.empty();
 }
-
-}  // namespace
 
 std::optional<Quotient> quotient_of(Value index) {
   if (range_axis(index)) return Quotient{range_axis(index), start_of(index)};

@@ -20,6 +20,9 @@ int divisor_along(tile::LoadOp load, StringRef axis);
 /// Whether its indices are other than one quotient for each axis.
 bool is_gather(tile::LoadOp load);
 
+/// Whether the threads that compute need `load` itself, and make no address of it that others need.
+bool feeds_math(tile::LoadOp load);
+
 /// Whether a load that feeds math can come through a ring, as an MMA's operands do. Beside an MMA it usually
 /// does.
 bool is_fetchable(tile::LoadOp load);

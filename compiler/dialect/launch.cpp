@@ -1,5 +1,7 @@
 #include "compiler/dialect/launch.h"
 
+#include "compiler/dialect/queries.h"
+
 #include <fmt/format.h>
 
 #include <array>
@@ -231,6 +233,15 @@ DictionaryAttr encode(mlir::MLIRContext* context, const TensorMapDescription& ma
                 entry.set("step", side.step).set("lower", side.lower).set("upper", side.upper);
             })
       .done();
+}
+
+int threads_of(tile::KernelOp kernel) {
+  if (const auto given = kernel->getAttrOfType<mlir::IntegerAttr>(block_size))
+    return static_cast<int>(given.getInt());
+  auto roles = collect<sched::RoleOp>(kernel);
+  // `setmaxnreg` acts on whole warpgroups.
+  const int unit = roles[0].getRegisters() != 0 ? warpgroup_warps : 1;
+  return static_cast<int>(llvm::alignTo(roles.back().getFirst() + roles.back().getWarps(), unit)) * warp_size;
 }
 
 }  // namespace kiln::compiler

@@ -16,6 +16,11 @@ mlir::DictionaryAttr encode(mlir::MLIRContext* context, const LaunchDescription&
 inline constexpr llvm::StringLiteral shared_launch = "shared_launch";
 inline bool shares_launch(tile::KernelOp kernel) { return kernel->hasAttr(shared_launch); }
 
+/// Gives a kernel more threads than its roles have.
+inline constexpr llvm::StringLiteral block_size = "block_size";
+/// Of a CTA, once the kernel has roles.
+int threads_of(tile::KernelOp kernel);
+
 StringAttr encode(mlir::MLIRContext* context, const Formula& formula);
 /// The formula in an attribute of `op`, empty if there is none.
 Formula formula_in(Operation* op, StringRef attribute);

@@ -3,41 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <exception>
-#include <limits>
 
+#include "compiler/jit/retreat.h"
 #include "runtime/notice.h"
 
 namespace kiln::detail {
 namespace {
 
 constexpr std::size_t most_routes = 8192;
-constexpr std::size_t most_attempts = 4;
-/// After a larger spill, a roomier plan is faster than the same one without hoisting.
-constexpr int slight_spill_bytes = 192;
-
-/// What spills is often only addresses and masks, which the compiler has moved out of a loop.
-Schedule without_hoisting(Schedule schedule) {
-  schedule.hoist = false;
-  return schedule;
-}
-
-/// Schedules of one tile would spill alike, except that a split needs more registers than a whole tile, and
-/// threads that copy pages leave fewer.
-bool spills_alike(const Schedule& schedule, const Schedule& tried) {
-  return tried.tile == schedule.tile && tried.warps == schedule.warps &&
-         tried.specialize == schedule.specialize && tried.pages == schedule.pages &&
-         (Schedule::splits_loop(schedule.work) || !Schedule::splits_loop(tried.work)) &&
-         std::ranges::equal(schedule.phases, tried.phases, spills_alike);
-}
 
 /// Compiling takes half a second, so a new size keeps a compiled schedule that is nearly as good as the best.
 bool nearly_as_fast(double microseconds, double best) { return microseconds <= best * 1.15 + 3; }
-
-/// An ignored request of the kernel's, such as serialized wgmma, costs more than any spill.
-std::pair<std::size_t, int> badness(const nvrtc::Report& report) {
-  return {report.advisories.size(), report.spill_bytes + report.stack_bytes};
-}
 
 std::uint64_t hash_of(const Request* request, const Device* device, ArgumentList arguments) {
   std::uint64_t hash =
@@ -139,12 +115,11 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
                                       ArgumentList arguments) {
   const std::shared_ptr<Trace> traced = trace(arguments);
   const std::vector<compiler::Candidate> candidates = plan(*traced, request, machine, arguments);
-  // Only a measurement or the user makes phases share a launch.
-  const std::optional<Schedule::Launches> launches = candidates.front().schedule.launches;
   std::shared_ptr<Trace> repacked;
-  for (const auto& [schedule, microseconds, spare] : candidates) {
-    if (!nearly_as_fast(microseconds, candidates.front().microseconds)) break;
-    if (schedule.launches != launches) continue;
+  for (const compiler::Candidate& candidate : candidates) {
+    const Schedule& schedule = candidate.schedule;
+    if (!nearly_as_fast(candidate.microseconds, candidates.front().microseconds)) break;
+    if (schedule.launches != candidates.front().schedule.launches) continue;
     Recipe wanted{traced, schedule};
     if (schedule.repack.value_or(false)) {
       if (!repacked) repacked = repacked_trace(arguments);
@@ -155,38 +130,25 @@ Selection Definition::choose_by_model(const Schedule& request, const compiler::M
       return {schedule, ready};
   }
 
-  Selection least_bad;
-  const auto attempt = [&](const Schedule& schedule) {
-    const std::shared_ptr<Build> made = build(recipe(traced, schedule, machine, arguments), machine.target);
-    if (!least_bad.build || badness(made->output->report) < badness(least_bad.build->output->report))
-      least_bad = {schedule, made};
-    return made->output->report.spill_bytes;
+  const auto compiled = [&](const Schedule& schedule) {
+    return Selection{schedule, build(recipe(traced, schedule, machine, arguments), machine.target)};
   };
-  std::exception_ptr refusal;
-  std::vector<const Schedule*> tried;
-  int least_spare = std::numeric_limits<int>::min();
-  for (const compiler::Candidate& candidate : candidates) {
-    const Schedule& schedule = candidate.schedule;
-    if (candidate.spare_registers < least_spare || schedule.launches != launches) continue;
-    if (std::ranges::any_of(tried, [&](const Schedule* other) { return spills_alike(schedule, *other); }))
-      continue;
-    if (tried.size() == most_attempts) break;
-    tried.push_back(&schedule);
+  Retreat retreat(candidates);
+  while (!retreat.is_over()) {
     try {
-      int spilled = attempt(schedule);
-      if (spilled > 0 && spilled <= slight_spill_bytes && !schedule.hoist)
-        spilled = attempt(without_hoisting(schedule));
-      if (least_bad.build->output->report.clean()) break;
-      // After a spill, only a plan with clearly less pressure is worth another compilation.
-      if (spilled > 0) least_spare = candidate.spare_registers + std::clamp(spilled / 16, 8, 48);
+      const std::shared_ptr<Build> made = compiled(retreat.schedule()).build;
+      retreat.note(*made->output, made->launch);
     } catch (const UserError&) {
-      if (!refusal) refusal = std::current_exception();
+      retreat.note_refusal();  // If all are refused, the first is refused again below.
     }
   }
-  if (!least_bad.build) std::rethrow_exception(refusal);
+  Selection least_bad = compiled(retreat.schedule());
   const auto spilled = [&] { return least_bad.build->output->report.spill_bytes; };
-  if (spilled() > slight_spill_bytes && !least_bad.schedule.hoist)
-    attempt(without_hoisting(least_bad.schedule));
+  const auto attempt = [&](const Schedule& schedule) {
+    const Selection made = compiled(schedule);
+    if (badness(made.build->output->report) < badness(least_bad.build->output->report)) least_bad = made;
+    return made.build->output->report.spill_bytes;
+  };
   // Last, the warps that load give up their registers, or phases get more warps to hold theirs.
   std::optional<Schedule> last;
   const int harmless = least_bad.schedule.mma == Schedule::Mma::tcgen05 ? 0 : slight_spill_bytes;

@@ -111,15 +111,19 @@ int number_before(std::string_view line, std::string_view unit) {
 
 }  // namespace
 
-Report Report::parse(std::string_view log) {
+Report Report::parse(std::string_view log, std::string_view entry) {
   Report report;
+  bool counts = entry.empty();
   while (!log.empty()) {
     const std::string_view line = log.substr(0, log.find('\n'));
     log.remove_prefix(std::min(log.size(), line.size() + 1));
+    const bool names_entry = entry.empty() || line.find(fmt::format("'{}'", entry)) != std::string_view::npos;
     if (line.find("(C75") != std::string_view::npos) {
-      report.advisories.emplace_back(line.substr(line.find("(C75")));
+      if (counts || names_entry) report.advisories.emplace_back(line.substr(line.find("(C75")));
       continue;
     }
+    if (line.find("Compiling entry function") != std::string_view::npos) counts = names_entry;
+    if (!counts) continue;
     report.registers = std::max(report.registers, number_before(line, " registers"));
     report.stack_bytes = std::max(report.stack_bytes, number_before(line, " bytes stack frame"));
     report.spill_bytes = std::max(report.spill_bytes, number_before(line, " bytes spill stores") +

@@ -20,7 +20,8 @@ struct Report {
   [[nodiscard]] bool clean() const { return spill_bytes == 0 && stack_bytes == 0 && advisories.empty(); }
   [[nodiscard]] std::string str() const;
 
-  static Report parse(std::string_view log);
+  /// With an `entry`, only of that kernel.
+  static Report parse(std::string_view log, std::string_view entry = {});
 };
 
 struct Input {

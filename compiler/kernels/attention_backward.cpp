@@ -32,10 +32,12 @@ void differentiate(const Attention& options, double cap, In q, In k, In v, In o,
     for (auto member : each(group)) {
       for (auto m : sight.ahead > 0 ? all.covering(from, to) : all) {
         const Tile h = kv * group + member, query = q(b, h, m, d), given = grad(b, h, m, e);
+        // While tensor cores read shared memory, a thread waits long for it. So this comes first.
+        const Tile offset = offsets(b, h, m);
         // In this order, the exponentials run beside the second product, and the atomics beside the last.
         Tile x = mma(key, transpose(query)), slopes = mma(value, transpose(given));
         if (cap > 0) x = tanh(x * (norm / cap));
-        const Tile exponents = fma(x, (cap > 0 ? cap : norm) * log2e, offsets(b, h, m));
+        const Tile exponents = fma(x, (cap > 0 ? cap : norm) * log2e, offset);
         const Tile weights = sight.hide(fast_exp2(exponents), m, n, 0);
         slopes = weights * (slopes - dots(b, h, m));
         slopes = cast(cap > 0 ? slopes * (1 - x * x) : slopes, q.dtype());

@@ -34,6 +34,13 @@ sched::MmaWaitOp wait_after(Operation* loop) {
   return wait && llvm::any_of(wait.getValues(), is_its_sum) ? wait : nullptr;
 }
 
+/// Whether it is an operand in words, which loops hand on as it is.
+bool is_packed(Value value) {
+  if (auto loop = value.getDefiningOp<scf::ForOp>())
+    return is_packed(loop.getInitArgs()[llvm::cast<mlir::OpResult>(value).getResultNumber()]);
+  return value.getDefiningOp<sched::PackOp>() != nullptr;
+}
+
 /// Calls the `lower` that a family declares for this operation, if there is one.
 template <class... Ops>
 bool lower_by_overload(ThreadCode& t, Operation* op) {
@@ -189,7 +196,7 @@ class Dispatcher {
 
   void lower_loop(scf::ForOp loop) {
     for (auto [carried, initial] : llvm::zip(loop.getRegionIterArgs(), loop.getInitArgs())) {
-      if (initial.getDefiningOp<sched::PackOp>()) t_.bind(carried, t_.arrays[initial]);
+      if (is_packed(initial)) t_.bind(carried, t_.arrays[initial]);
     }
     declare(loop.getRegionIterArgs(), "carried");
     assign(loop.getRegionIterArgs(), loop.getInitArgs());
@@ -214,7 +221,7 @@ class Dispatcher {
     const auto trip = [&](Value counter) {
       t_.scalars[loop.getInductionVar()] = counter;
       read_scalars(loop.getRegionIterArgs());
-      t_.in_trip([&] { lower_block(*loop.getBody()); });
+      t_.in_trip([&] { lower_block(*loop.getBody()); }, counter);
       assign(loop.getRegionIterArgs(), loop.getYieldedValues());
     };
     const Value condition = condition_of(loop);

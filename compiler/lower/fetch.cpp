@@ -17,6 +17,9 @@ const Wrapper pick_byte{"pick_byte",
   return byte;
 })"};
 
+const Wrapper repeat_byte =
+    one_line("repeat_byte", "int", "int word, int position", "__byte_perm(word, 0, 0x1111 * position)");
+
 /// Where a thread's elements lie along one side of the buffer.
 struct Side {
   AxisLayout layout;
@@ -47,11 +50,14 @@ std::array<Side, 2> sides_of(sched::FetchOp fetch) {
           side_of(fetch, fetch.getColumns(), buffer.getColumns())};
 }
 
-/// Whether four lanes take turns along 16 elements, as in an MMA's operand of two elements to a byte.
-bool lanes_take_turns(const AxisLayout& axis) {
-  const auto& digits = axis.digits;
-  return digits.size() >= 2 && digits[0] == Digit{4, 1} && digits[1].in_registers() &&
-         digits[1].size % 4 == 0 && llvm::count_if(digits, std::mem_fn(&Digit::in_lanes)) == 1;
+/// Whether four lanes take turns along 16 bytes, as in an MMA's operand of two elements to a byte. One wide
+/// read for all four takes less of shared memory's time than a read for each byte, so each keeps the words.
+bool lanes_take_turns(sched::FetchOp fetch) {
+  const Side columns = sides_of(fetch)[1];
+  const auto& digits = columns.layout.digits;
+  return element_bytes(fetch.getType()) == 1 && columns.divisor == 1 && digits.size() >= 2 &&
+         digits[0] == Digit{4, 1} && digits[1].in_registers() && digits[1].size % 4 == 0 &&
+         llvm::count_if(digits, std::mem_fn(&Digit::in_lanes)) == 1;
 }
 
 /// Whether a thread holds 16-bit elements as in an MMA's blocks of 16 by 16.
@@ -106,6 +112,15 @@ void fetch_pairs(ThreadCode& t, sched::FetchOp fetch, const Side& rows, const Si
   });
 }
 
+SmallVector<Int> indices_of(sched::FetchOp fetch, const Registers& at) {
+  SmallVector<Int> indices;
+  for (const Side& side : sides_of(fetch)) {
+    const auto found = at.find(side.layout.axis);
+    indices.push_back(found == at.end() || side.layout.registers() == 1 ? Int(0) : found->second / side.run);
+  }
+  return indices;
+}
+
 }  // namespace
 
 void lower(ThreadCode& t, sched::FetchOp fetch) {
@@ -114,8 +129,7 @@ void lower(ThreadCode& t, sched::FetchOp fetch) {
   if (lies_in_pairs(fetch, rows, columns)) return fetch_pairs(t, fetch, rows, columns);
   const Type type = buffer.getElement();
   const int bytes = element_bytes(type);
-  // One wide read for all four lanes takes less of shared memory's time than a read for each byte.
-  const bool in_turns = bytes == 1 && columns.divisor == 1 && lanes_take_turns(columns.layout);
+  const bool in_turns = lanes_take_turns(fetch);
   const int length = vector_length(columns, bytes);
   const int run = in_turns ? 4 : length;
   const auto place = [&](const Side& side, const Int& i) {
@@ -123,7 +137,7 @@ void lower(ThreadCode& t, sched::FetchOp fetch) {
     return t.coordinate(side.layout, {{side.layout.axis, i}}) / side.divisor;
   };
 
-  const Value array = t.variable("fetched", vector_type(t, type, length),
+  const Value array = t.variable("fetched", in_turns ? t.i32() : vector_type(t, type, length),
                                  {rows.layout.registers(), columns.layout.registers() / length});
   t.fetched[fetch] = array;
   if (lies_in_blocks(rows, columns, bytes)) return fetch_blocks(t, fetch, array);
@@ -136,25 +150,29 @@ void lower(ThreadCode& t, sched::FetchOp fetch) {
       const Value packed = load_shared(t, vector_type(t, type, in_turns ? 16 : run), address);
       if (!in_turns) return t.set(array, {i, j}, packed);
       t.repeat(run, "e", [&](const Int& e) {
-        t.set(array, {i, j * run + e},
-              t.expression(type, t.use(pick_byte) + "($0.word[$1], $2)",
-                           {named(packed, "run"), e, t.lane() % 4}));
+        t.set(array, {i, j * run + e}, t.expression(t.i32(), "$0.word[$1]", {named(packed, "run"), e}));
       });
     });
   });
 }
 
 Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at) {
-  SmallVector<Int> indices;
-  for (const Side& side : sides_of(fetch)) {
-    const auto found = at.find(side.layout.axis);
-    indices.push_back(found == at.end() || side.layout.registers() == 1 ? Int(0) : found->second / side.run);
-  }
+  const SmallVector<Int> indices = indices_of(fetch, at);
   const Type type = element_of(fetch.getType());
+  if (lanes_take_turns(fetch)) {
+    return t.expression(type, fmt::format("({}){}($0, $1)", spelling_of(type), t.use(pick_byte)),
+                        {t.get(t.fetched[fetch], indices), t.lane() % 4});
+  }
   const int length = vector_length(sides_of(fetch)[1], element_bytes(type));
   if (length == 1) return t.get(t.fetched[fetch], indices);
   return t.expression(type, "$0.at($1)",
                       {t.get(t.fetched[fetch], {indices[0], indices[1] / length}), indices[1] % length});
+}
+
+Value repeated_byte(ThreadCode& t, Value tile, const Registers& at) {
+  auto fetch = tile.getDefiningOp<sched::FetchOp>();
+  if (!fetch || !lanes_take_turns(fetch)) return {};
+  return t.apply(t.i32(), t.use(repeat_byte), {t.get(t.fetched[fetch], indices_of(fetch, at)), t.lane() % 4});
 }
 
 Value fetched_word(ThreadCode& t, sched::FetchOp fetch, const Registers& at, StringRef axis) {

@@ -11,5 +11,7 @@ Value fetched_element(ThreadCode& t, sched::FetchOp fetch, const Registers& at);
 Value fetched_word(ThreadCode& t, sched::FetchOp fetch, const Registers& at, StringRef axis);
 /// Whether registers 2i and 2i + 1 of `tile` along `axis` are known to hold the same element.
 bool repeats_in_pairs(Value tile, StringRef axis);
+/// A word that holds an element of one byte four times, if that takes no more than the element; else null.
+Value repeated_byte(ThreadCode& t, Value tile, const Registers& at);
 
 }  // namespace kiln::compiler

@@ -42,6 +42,18 @@ __device__ __forceinline__ Vector<T, N> load_whole(const T* from, bool inside, F
   return v;
 })"};
 
+const Wrapper load_once{"load_once", R"(// 16 bytes that the caches need not keep.
+template <int N, class T, class Fill>
+__device__ __forceinline__ Vector<T, N> load_once(const T* from, bool inside, Fill fill) {
+  Vector<T, N> v = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) v.put(i, (T)fill);
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %5, 0; @p ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(v.word[0]), "+r"(v.word[1]), "+r"(v.word[2]), "+r"(v.word[3])
+               : "l"(from), "r"((int)inside) : "memory");
+  return v;
+})"};
+
 const Wrapper load_low{"load_low",
                        R"(// One element, at the bottom of a word that nothing touches until it is used.
 template <class T, class Fill>
@@ -293,7 +305,15 @@ void lower(ThreadCode& t, tile::LoadOp load) {
   if (aligned.run > 1 ? load.getEarly() || dtype == int8 || dtype == uint8
                       : load.getEarly() && size_of(dtype) < 4) {
     if (aligned.axis.empty()) aligned.axis = axes_of(load.getType()).back().str();
+    const bool streams = t.phase.getStream() && load.getEarly() && axes_of(load.getType()).size() > 1 &&
+                         aligned.run * size_of(dtype) == 16 && access.ends_with_vector(16);
     return keep_packed(t, load, name + "_vectors", aligned, 1, [&](const Registers& at) {
+      if (streams) {
+        const GlobalAddress from = address(t, access, at, aligned.run);
+        return t.call(t.use(load_once, aligned.run),
+                      {from.pointer, t.truth(from.inside), t.scalar(load.getFill())},
+                      vector_type(t, access.type().getElement(), aligned.run));
+      }
       return load_in_words(t, access, load.getFill(), at, aligned.run);
     });
   }

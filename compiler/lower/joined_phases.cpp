@@ -106,7 +106,7 @@ class Joiner : Code {
 
   /// No tile waits for another, so the phases' grids simply follow each other.
   void add_side_by_side() {
-    if (whole_.dependent) follow_kernel(*this, sched::FenceKind::next_kernel);
+    if (whole_.dependent && !launch_.has_roles) follow_kernel(*this, sched::FenceKind::next_kernel);
     Int cta = integer(expression(i32(), "(int)blockIdx.x"));
     const mlir::OpBuilder::InsertionGuard guard(builder);
     for (int phase = 0; phase < std::ssize(shares_); ++phase) {
@@ -247,6 +247,7 @@ class Joiner : Code {
   void add_phase(int phase) {
     comment(fmt::format("phase {}, at {}", phase + 1, launch_.phases[phase].line));
     const Int own = tickets_of(phase);
+    has_waited_ = variable("has_waited", builder.getI1Type(), {}, truth(0));
     const auto worker = [&] { return integer(get(ticket_)) - integer(get(first_)); };
     {
       const mlir::OpBuilder::InsertionGuard guard(builder);
@@ -313,14 +314,15 @@ class Joiner : Code {
     const auto marks = llvm::filter_to_vector(collect<thread::CallOp>(own.code), [](thread::CallOp op) {
       return op.getCallee() == await_earlier_tiles;
     });
-    if (marks.size() != 1) throw InternalError(own.line + ": this phase has no single place to wait");
+    if (marks.size() != (launch_.has_roles ? 0 : 1))
+      throw InternalError(own.line + ": this phase has no single place to wait");
     builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
                                                         own.code.getBody()->getOperations());
-    {
+    for (thread::CallOp mark : marks) {
       const mlir::OpBuilder::InsertionGuard guard(builder);
-      builder.setInsertionPoint(marks[0]);
+      builder.setInsertionPoint(mark);
       wait(phase, place);
-      marks[0]->erase();
+      mark.erase();
     }
     if (!is_ordered_) return;
     comment("The tile is done.");
@@ -377,7 +379,8 @@ class Joiner : Code {
       if (whole_.dependent) follow_kernel(*this, sched::FenceKind::previous_kernel);
       return;
     }
-    // Each wait for a whole phase has a warp of its own.
+    // Each wait for a whole phase has a warp of its own. A worker makes it once, since the answer would queue
+    // behind the next tile's early loads, and hold up its others.
     int poller = 0;
     for (const Wait& wait : launch_.phases[phase].waits) {
       if (!wait.links.empty()) {
@@ -385,11 +388,12 @@ class Joiner : Code {
         continue;
       }
       const Value dealt = shares_[wait.phase].dealt;
-      when(thread_ == (poller++ * warp_size) % shares_[0].own.threads, [&] {
+      when(thread_ == (poller++ * warp_size) % shares_[0].own.threads && integer(get(has_waited_)) == 0, [&] {
         call(tickets::await,
              {done_counter(wait.phase), dealt ? integer(get(dealt)) : tickets_of(wait.phase)});
       });
     }
+    set(has_waited_, {}, truth(1));
     call("__syncthreads");
     if (uses_tma(launch_.phases[phase])) call(tickets::fence_proxies);
   }
@@ -449,6 +453,7 @@ class Joiner : Code {
   Int thread_;
   Value counters_;
   Value ticket_;
+  Value has_waited_;           ///< For an earlier tile of the same phase and trip.
   Value first_;                ///< The first ticket of the phase that the worker has come to.
   std::map<int, Int> counts_;  ///< Of the loops, by their arguments.
 };

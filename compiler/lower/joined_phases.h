@@ -58,6 +58,9 @@ struct JoinedLaunch {
   std::vector<JoinedPhase> phases;
   int shared_bytes = 0;  ///< The most that a phase needs.
   int tensor_columns = 0;
+  /// No tile then waits for another, and each phase follows the previous kernel and gets its tensor memory as
+  /// it would alone.
+  bool has_roles = false;
 
   [[nodiscard]] int tensor_address() const { return shared_bytes + 4; }
 };

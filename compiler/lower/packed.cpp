@@ -42,15 +42,20 @@ bool is_exact(Value value, DType dtype) {
   return tile_map_of(value, Fn::subtract) && llvm::all_of(map.getInputs(), small_integer);
 }
 
+/// Whether two neighbours along `axis` are two neighbouring fields of one container.
+bool are_neighbours(const SmallInteger& field, StringRef axis) {
+  const Value position = field.position();
+  return range_axis(position) && range_axis(position) == axis && known_divisor(start_of(position)) > 1 &&
+         repeats_in_pairs(field.container(), axis) &&
+         layout_of(position.getType()).at(axis).vector() % 2 == 0;
+}
+
 /// The two fields, at the bottom of each half of a word. Other bits may hold anything.
 Value field_pair(ThreadCode& t, const SmallInteger& field, const Registers& at, StringRef axis) {
   const Value unpack = field.unpack->getResult(0);
   const Value container = field.container();
   const Value position = field.position();
-  const bool neighbours = range_axis(position) && range_axis(position) == axis &&
-                          known_divisor(start_of(position)) > 1 && repeats_in_pairs(container, axis) &&
-                          layout_of(position.getType()).at(axis).vector() % 2 == 0;
-  if (!neighbours)
+  if (!are_neighbours(field, axis))
     return t.value_of(t.integer(element(t, unpack, at)) +
                       (t.integer(element(t, unpack, shifted(at, axis, 1))) << 16));
   const int bits = field.width();
@@ -62,12 +67,33 @@ Value field_pair(ThreadCode& t, const SmallInteger& field, const Registers& at, 
   return t.value_of(t.integer(both) * (1 + (1 << (16 - bits))));
 }
 
+/// fp16's mantissa has room for a byte, so its upper field needs no shift, only a factor of 1/16. Null for
+/// any other pair.
+Value nibbles_in_place(ThreadCode& t, const SmallInteger& field, const Registers& at, StringRef axis) {
+  const auto halves = [](double low, double high) {
+    return (pair_of(low, fp16).value_or(0) & 0xffff) | (pair_of(high, fp16).value_or(0) & ~0xffff);
+  };
+  if (field.width() != 4 || !are_neighbours(field, axis) || !pair_of(field.offset - 64, fp16)) return {};
+  const Value bytes = repeated_byte(t, field.container(), at);
+  if (!bytes) return {};
+  const Value biased = t.apply(t.i32(), t.use(mask_and_flip()),
+                               {bytes, 0x00f0000f, halves(1024, 1024) | field.flip | (field.flip << 20)});
+  // An instruction has room for one constant, and ptxas would move a second into a register for each pair.
+  // It does not know that the quotient is 0.
+  const Value factors = t.once("nibble factors", [&] {
+    return named(t.expression(t.i32(), "($0 + $1 / 32)", {halves(1, 1.0 / 16), t.warp}), "factors");
+  });
+  return t.apply(t.i32(), t.use(fused_multiply_add(fp16)),
+                 {biased, factors, halves(field.offset - 1024, field.offset - 64)});
+}
+
 Value exact_pair(ThreadCode& t, Value tile, DType dtype, const Registers& at, StringRef axis) {
   const Type bits = t.i32();
   const auto constant = [&](double number) { return pair_of(number, dtype).value_or(0); };
   if (dtype_of(tile.getType()) == dtype) return word(t, tile, at, axis);
   if (const auto number = number_of(tile)) return t.value_of(constant(*number));
   if (const auto small = small_integer(tile)) {
+    if (const Value pair = dtype == fp16 ? nibbles_in_place(t, *small, at, axis) : Value()) return pair;
     const int base = dtype == bf16 ? 128 : 1024;
     const Value biased = t.apply(bits, t.use(mask_and_flip()),
                                  {field_pair(t, *small, at, axis), in_both_halves((1 << small->width()) - 1),

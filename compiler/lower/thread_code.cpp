@@ -24,6 +24,13 @@ __device__ __forceinline__ int unhoisted(int thread) {
   return thread & 1023;
 })"};
 
+const Wrapper blur{"blur",
+                   R"(// Changes only a bit that descriptors drop, but seems to change from trip to trip.
+__device__ __forceinline__ int blur(int address, int counter) {
+  asm("{ .reg .b32 sign; shr.u32 sign, %1, 31; add.s32 %0, %0, sign; }" : "+r"(address) : "r"(counter));
+  return address;
+})"};
+
 const Wrapper role_barrier{"role_barrier", R"(template <int Id, int Threads>
 __device__ __forceinline__ void role_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
@@ -46,10 +53,7 @@ ThreadCode::ThreadCode(tile::KernelOp source)
       chip(chip_of(source)),
       roles(collect<sched::RoleOp>(source)) {
   if (roles.empty()) refuse(kernel.getLoc(), "lower-to-threads needs a kernel that has roles");
-  // `setmaxnreg` acts on whole warpgroups.
-  const int unit = roles[0].getRegisters() != 0 ? warpgroup_warps : 1;
-  threads =
-      static_cast<int>(llvm::alignTo(roles.back().getFirst() + roles.back().getWarps(), unit)) * warp_size;
+  threads = threads_of(kernel);
   const std::string summary =
       fmt::format("for {} with {}", chip.name, kernel.getSchedule().value_or("").str());
   target_ = thread::KernelOp::create(builder, kernel.getTitle(), summary, threads, phase.clusterSize(),
@@ -81,7 +85,7 @@ void ThreadCode::in_role(sched::RoleOp next, llvm::function_ref<void()> body) {
   once_.clear();
   const Int in_cta = thread;
   comment("role: " + role.getTitle().str());
-  when(role.getElected() ? integer(call(use(elect_one), {}, builder.getI1Type())) : Int(1), [&] {
+  when(role.getElected() ? is_elected() : Int(1), [&] {
     const int first = static_cast<int>(role.getFirst()) * warp_size;
     if (first != 0) thread = (first % team == 0 ? in_cta % team : in_cta - first).named("member");
     role_top_ = thread::CommentOp::create(builder, "");
@@ -92,12 +96,17 @@ void ThreadCode::in_role(sched::RoleOp next, llvm::function_ref<void()> body) {
   builder.setLoc(builder.getUnknownLoc());
 }
 
-void ThreadCode::in_trip(llvm::function_ref<void()> body) {
+void ThreadCode::in_trip(llvm::function_ref<void()> body, Value counter) {
   if (team_of(kernel).getHoist() || role.getElected()) return body();
-  Trip trip{thread::CommentOp::create(builder, "")};
+  Trip trip{thread::CommentOp::create(builder, ""), counter};
   const llvm::SaveAndRestore inside(trip_, &trip);
   body();
   trip.top->erase();
+}
+
+Int ThreadCode::blurred(const Int& address) {
+  if (trip_ == nullptr || !trip_->counter) return address;
+  return integer(apply(i32(), use(blur), {address, trip_->counter}));
 }
 
 Int ThreadCode::from_thread(const std::string& key, llvm::function_ref<Int(const Int&)> make) {
@@ -184,6 +193,8 @@ Value ThreadCode::once(const std::string& key, llvm::function_ref<Value()> make)
 Int ThreadCode::lane() {
   return from_thread("lane", [](const Int& index) { return (index % warp_size).named("lane"); });
 }
+
+Int ThreadCode::is_elected() { return integer(call(use(elect_one), {}, builder.getI1Type())); }
 
 Int ThreadCode::warp_in_role() { return warp - static_cast<int>(role.getFirst()); }
 

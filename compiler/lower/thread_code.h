@@ -45,12 +45,17 @@ class ThreadCode : public Code {
 
   /// Calls `body` to write what the threads of `next` run.
   void in_role(sched::RoleOp next, llvm::function_ref<void()> body);
-  /// Calls `body` to write one trip of a loop.
-  void in_trip(llvm::function_ref<void()> body);
+  /// Calls `body` to write one trip of a loop, which may have a `counter`.
+  void in_trip(llvm::function_ref<void()> body, Value counter = {});
+  /// `address`, or with `hoist=off` that plus 0 or 1, so that ptxas derives nothing from it ahead of the
+  /// trip.
+  Int blurred(const Int& address);
   /// Makes a value once for this role, at its top.
   Value once(const std::string& key, llvm::function_ref<Value()> make);
   [[nodiscard]] bool has_made(const std::string& key) const { return once_.contains(key); }
   Int lane();
+  /// True in one lane of a whole warp, and always the same. ptxas then needs no loop over lanes to issue TMA.
+  Int is_elected();
   Int warp_in_role();
   Int cluster_rank();
   /// Whether this is the thread that issues for its role.
@@ -96,6 +101,7 @@ class ThreadCode : public Code {
   /// A trip that derives the thread's coordinates itself.
   struct Trip {
     Operation* top = nullptr;
+    Value counter;
     std::map<std::string, Value> coordinates;
   };
 

@@ -79,13 +79,9 @@ void lower_row_update(ThreadCode& t, tile::MapOp where) {
   const Value condition = where.getInputs()[0];
   const Value array = t.new_array(where.getType(), "updated");
   fill_array(t, array, where.getInputs()[2]);
-  const Value any = t.variable("any", t.builder.getI1Type(), {}, t.truth(0));
-  t.for_each(layout_of(condition.getType()), [&](const Registers& at) {
-    t.set(any, {}, arith::OrIOp::create(t.builder, t.get(any), element(t, condition, at)));
-  });
-  const Value all_lanes = t.expression(t.c_type("unsigned"), "0xffffffff");
-  t.when(t.integer(t.call("__any_sync", {all_lanes, t.get(any)}, t.builder.getI1Type())),
-         [&] { fill_array(t, array, where); });
+  if_any_in_warp(
+      t, layout_of(condition.getType()), [&](const Registers& at) { return element(t, condition, at); },
+      [&] { fill_array(t, array, where); });
   t.arrays[where] = array;
 }
 
@@ -205,6 +201,16 @@ Value element(ThreadCode& t, Value tile, const Registers& at) {
 void fill_array(ThreadCode& t, Value array, Value tile) {
   t.for_each(layout_of(tile.getType()),
              [&](const Registers& at) { t.set(array, position(tile.getType(), at), element(t, tile, at)); });
+}
+
+void if_any_in_warp(ThreadCode& t, const Layout& layout, llvm::function_ref<Value(const Registers&)> test,
+                    llvm::function_ref<void()> body) {
+  const Value any = t.variable("any", t.builder.getI1Type(), {}, t.truth(0));
+  t.for_each(layout, [&](const Registers& at) {
+    t.set(any, {}, arith::OrIOp::create(t.builder, t.get(any), test(at)));
+  });
+  const Value all_lanes = t.expression(t.c_type("unsigned"), "0xffffffff");
+  t.when(t.integer(t.call("__any_sync", {all_lanes, t.get(any)}, t.builder.getI1Type())), body);
 }
 
 Value take_array(ThreadCode& t, Value tile, Operation* user) {

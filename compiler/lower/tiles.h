@@ -12,6 +12,9 @@ Value element(ThreadCode& t, Value tile, const Registers& at);
 /// An element of a byte or less as an fp32, if there is a faster way than `convert`; otherwise null.
 Value widened_in_place(ThreadCode& t, Value tile, const Registers& at);
 void fill_array(ThreadCode& t, Value array, Value tile);
+/// Runs `body` in the warps in which `test` holds for any element.
+void if_any_in_warp(ThreadCode& t, const Layout& layout, llvm::function_ref<Value(const Registers&)> test,
+                    llvm::function_ref<void()> body);
 /// An array with the elements of `tile` that `user` may overwrite.
 Value take_array(ThreadCode& t, Value tile, Operation* user);
 /// Whether the MMA or the write that takes a masked tile applies the mask, to two elements at a time.

@@ -284,6 +284,9 @@ void for_each_box(ThreadCode& t, const TensorAccess& access, sched::BufferType b
   });
 }
 
+/// Behind `hoist=off`, ptxas does not see that a test of the lane leaves one, and would loop over the lanes.
+Int issues_stores(ThreadCode& t) { return team_of(t.kernel).getHoist() ? t.lane() == 0 : t.is_elected(); }
+
 }  // namespace
 
 void lower_tma_prefetch(ThreadCode& t, sched::PrefetchOp prefetch) {
@@ -345,14 +348,14 @@ void lower_tma_store(ThreadCode& t, tile::StoreOp store) {
   t.repeat(rows.registers() / box.row_registers, "box_row", [&](const Int& i) {
     t.repeat(columns.registers() / box.column_registers, "box", [&](const Int& j) {
       const Int staging = (buffers + t.integer(t.get(buffer))).named("staging");
-      t.when(t.lane() == 0, [&] { t.call(t.use(wait_for_stores, StoreBox::buffers - 1)); });
+      t.when(issues_stores(t), [&] { t.call(t.use(wait_for_stores, StoreBox::buffers - 1)); });
       t.call("__syncwarp");
       write_shared(t, store.getValue(), staging, box.staging,
                    {&rows, i * box.row_registers, box.row_registers},
                    {&columns, j * box.column_registers, box.column_registers});
       fence(t, sched::FenceKind::async_proxy);
       t.call("__syncwarp");
-      t.when(t.lane() == 0, [&] {
+      t.when(issues_stores(t), [&] {
         SmallVector<Input> inputs{staging, map};
         llvm::append_range(
             inputs,
@@ -367,7 +370,7 @@ void lower_tma_store(ThreadCode& t, tile::StoreOp store) {
 }
 
 void finish_tma_stores(ThreadCode& t) {
-  if (t.has_made("store buffer")) t.when(t.lane() == 0, [&] { t.call(t.use(wait_for_stores, 0)); });
+  if (t.has_made("store buffer")) t.when(issues_stores(t), [&] { t.call(t.use(wait_for_stores, 0)); });
 }
 
 }  // namespace kiln::compiler

@@ -8,6 +8,8 @@
 #include "compiler/lower/instruction_text.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
+#include "compiler/lower/vectors.h"
+#include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
 namespace {
@@ -92,6 +94,77 @@ bool is_transposed(Value operand, StringRef k) {
   return buffer && buffer.getColumnAxis() != k;
 }
 
+Int first_row_of(ThreadCode& t, const AxisLayout& rows) {
+  return t.integer(t.once("warpgroup " + Layout({rows}).str(), [&] {
+    return t.value_of((rows.size() == rows.registers() * 32 ? Int(0) : t.warp_part(rows) / 64 * 64)
+                          .named(rows.axis + "_warpgroup"));
+  }));
+}
+
+/// The instructions along k.
+int steps_of(tile::MmaOp mma) {
+  return size_of_axis(kernel_of(mma), mma.getK()) * size_of(dtype_of(mma.getA().getType())) / 32;
+}
+
+/// The first `steps` of a left operand that is dense along k, for a warpgroup with one block of rows.
+Value load_left(ThreadCode& t, tile::MmaOp mma, int steps) {
+  const SharedLayout layout = shared_layout_of(buffer_of(mma.getA()));
+  const Value words = t.variable("left", t.i32(), {steps, 1, 4});
+  const Int row = (t.warp_part(mma.getType().getLayout().at(mma.getM())) + t.lane() % 16).named("row");
+  t.repeat(steps, "step", [&](const Int& step) {
+    const Int column = (step * 2 + t.lane() / 16) * (16 / layout.element_bytes);
+    SmallVector<Input> inputs{t.index(mma.getA()) + layout.offset(row, column)};
+    for (int word = 0; word < 4; ++word) inputs.push_back(t.reference(words, {step, 0, word}));
+    t.call(load_matrices(4, false), inputs);
+  });
+  return words;
+}
+
+/// Lets any lane release the slots that its warp has read.
+void end_reads(ThreadCode& t) {
+  fence(t, sched::FenceKind::async_proxy);
+  t.call("__syncwarp");
+}
+
+/// A narrow wgmma waits for its left operand from shared memory. Where all trips of a loop have the same one,
+/// the registers that the results leave hold this many of its steps.
+int steps_to_keep(ThreadCode& t, tile::MmaOp mma) {
+  constexpr int widest = 32, scratch_registers = 40;
+  auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
+  const Layout layout = mma.getType().getLayout();
+  if (!loop || !loop_axis(loop) || !team_of(t.kernel).getHoist() || is_tile(mma.getA()) ||
+      !loop.isDefinedOutsideOfLoop(mma.getA()) || is_transposed(mma.getA(), mma.getK()) ||
+      layout.at(mma.getM()).registers() > 2 || layout.at(mma.getN()).registers() * 4 > widest ||
+      *loop.getOps<tile::MmaOp>().begin() != mma || !loop.getOps<tile::MaskOp>().empty())
+    return 0;
+  int spare = static_cast<int>(t.role.getRegisters()) - scratch_registers;
+  for (tile::MmaOp other : loop.getOps<tile::MmaOp>()) {
+    if (other.getAcc().getDefiningOp<tile::MmaOp>() == nullptr)
+      spare -= other.getType().getLayout().registers();
+  }
+  return std::clamp(spare / 4, 0, steps_of(mma));
+}
+
+/// A wide sum that is scaled by rows, as in an online softmax, often keeps its value. Null for any other.
+Value rescaled_sum(ThreadCode& t, tile::MmaOp mma) {
+  constexpr int fewest_registers = 128;
+  auto product =
+      t.arrays.contains(mma.getAcc()) ? tile::MapOp() : map_of(mma.getAcc(), MathFunction::multiply);
+  if (!product || dtype_of(product.getType()) != fp32 ||
+      mma.getType().getLayout().registers() < fewest_registers)
+    return {};
+  const Value sum = product.getInputs()[0], factor = product.getInputs()[1];
+  if (sum.getType() != product.getType() || !is_tile(factor) || has_axis(factor.getType(), mma.getN()))
+    return {};
+  const Value array = t.new_array(sum.getType(), "acc");
+  fill_array(t, array, sum);
+  const auto changes = [&](const Registers& at) {
+    return t.expression(t.builder.getI1Type(), "($0 != 1.0f)", element(t, factor, at));
+  };
+  if_any_in_warp(t, layout_of(factor.getType()), changes, [&] { fill_array(t, array, product); });
+  return array;
+}
+
 }  // namespace
 
 Value descriptor(ThreadCode& t, Value buffer, StringRef k, std::uint64_t fields, const Int& mn,
@@ -101,21 +174,36 @@ Value descriptor(ThreadCode& t, Value buffer, StringRef k, std::uint64_t fields,
   const Int offset =
       is_transposed(buffer, k) ? layout.plain_offset(along_k, mn) : layout.plain_offset(mn, along_k);
   const Type wide = t.builder.getI64Type();
+  // The descriptors of a buffer that stays in place would each keep a register.
+  sched::ChannelOp channel = channel_of(buffer.getDefiningOp());
+  const bool stays = channel && channel.getSlots() == 1;
   return t.apply(wide, t.use(matrix_descriptor),
-                 {Int(static_cast<std::int64_t>(fields)).value(t.builder, wide), t.index(buffer), offset});
+                 {Int(static_cast<std::int64_t>(fields)).value(t.builder, wide),
+                  stays ? t.blurred(t.index(buffer)) : t.index(buffer), offset});
 }
 
 void pin(ThreadCode& t, Value array) { t.call(pin_registers, t.reference(array)); }
 
 void Wgmmas::issue(tile::MmaOp mma) {
   const bool from_zero = number_of(mma.getAcc()) == 0.0;
-  const Value acc = from_zero ? t_.new_array(mma.getType(), "product") : take_array(t_, mma.getAcc(), mma);
+  Value acc = from_zero ? t_.new_array(mma.getType(), "product") : rescaled_sum(t_, mma);
+  if (!acc) acc = take_array(t_, mma.getAcc(), mma);
   t_.arrays[mma] = acc;
   if (promotion_in_parts(mma)) {
     in_parts_ = mma;
   } else {
-    issue(mma, acc, {});
+    issue(mma, acc, {.left = kept_left(mma)});
   }
+}
+
+Value Wgmmas::kept_left(tile::MmaOp mma) {
+  const int steps = steps_to_keep(t_, mma);
+  if (steps == 0) return {};
+  const mlir::OpBuilder::InsertionGuard guard(t_.builder);
+  t_.builder.setInsertionPoint(t_.builder.getBlock()->getParentOp());
+  const Value left = load_left(t_, mma, steps);
+  end_reads(t_);
+  return left;
 }
 
 bool Wgmmas::promotes(tile::MapOp map) {
@@ -124,36 +212,60 @@ bool Wgmmas::promotes(tile::MapOp map) {
   const Type type = map.getType();
   const Layout layout = mma.getType().getLayout();
   const int blocks = layout.at(mma.getM()).registers() / 2;
-  const int count = std::max(blocks, 2);
   const StringRef axis = blocks > 1 ? mma.getM() : mma.getN();
+  const int count =
+      is_streamed(mma) ? layout.at(axis).registers() * 4 / streamed_columns : std::max(blocks, 2);
   const int length = layout.at(axis).registers() / count;
   std::vector<AxisLayout> axes = layout.axes();
   std::ranges::find(axes, axis, &AxisLayout::axis)->digits = {{length}};
   const Type part_type = with_layout(type, Layout(axes));
   const Value sum = t_.arrays[llvm::cast<scf::ForOp>(map->getParentOp())
                                   .getRegionIterArg(map->use_begin()->getOperandNumber())];
+  const auto add = [&](Value part, int index) {
+    t_.for_each(layout_of(part_type), [&](const Registers& within) {
+      const Registers at = shifted(within, axis, index * length);
+      t_.set(t_.arrays[mma], position(type, at), t_.get(part, position(part_type, within)));
+      t_.set(sum, position(type, at), element(t_, map, at));
+    });
+  };
+  if (is_streamed(mma)) {
+    stream_parts(mma, count, part_type, sum, add);
+  } else {
+    take_parts_in_turn(mma, count, part_type, add);
+  }
+  t_.arrays[map] = sum;
+  return true;
+}
+
+void Wgmmas::take_parts_in_turn(tile::MmaOp mma, int count, Type part_type, AddPart add) {
   const auto add_part = [&](const Int& index) {
     const Value part = t_.new_array(part_type, "part");
-    const bool in_turns = pipeline_of(map->getParentOp()).getTurns();
+    const bool in_turns = pipeline_of(mma->getParentOp()).getTurns();
     if (in_turns) signal_turn(t_, true);
     issue(mma, part, {index, count});
     if (in_turns) signal_turn(t_, false);
     t_.call(t_.use(wgmma_wait, 0));
     pin(t_, part);
-    for (int own = 0; own < count; ++own) {
-      t_.when(index == own, [&] {
-        t_.for_each(layout_of(part_type), [&](const Registers& within) {
-          const Registers at = shifted(within, axis, own * length);
-          t_.set(t_.arrays[mma], position(type, at), t_.get(part, position(part_type, within)));
-          t_.set(sum, position(type, at), element(t_, map, at));
-        });
-      });
-    }
+    for (int own = 0; own < count; ++own) t_.when(index == own, [&] { add(part, own); });
   };
   // If it were unrolled, ptxas would start each part in registers of its own, and spill.
   t_.repeat(count, "part_index", add_part, 1);
-  t_.arrays[map] = sum;
-  return true;
+}
+
+// So narrow a wgmma would spend all of shared memory's time on its left operand, so threads load that once.
+void Wgmmas::stream_parts(tile::MmaOp mma, int count, Type part_type, Value sum, AddPart add) {
+  const std::array parts{t_.new_array(part_type, "part"), t_.new_array(part_type, "part")};
+  const Value left = load_left(t_, mma, steps_of(mma));
+  issue(mma, parts[0], {0, count, left});
+  for (int index = 0; index < count; ++index) {
+    const bool has_next = index + 1 < count;
+    if (has_next) issue(mma, parts.at((index + 1) % 2), {index + 1, count, left});
+    if (index == 0) end_reads(t_);
+    t_.call(t_.use(wgmma_wait, has_next ? 1 : 0));
+    pin(t_, parts.at(index % 2));
+    add(parts.at(index % 2), index);
+    pin(t_, sum);
+  }
 }
 
 void Wgmmas::issue(tile::MmaOp mma, Value acc, Part own) {
@@ -174,13 +286,10 @@ void Wgmmas::issue(tile::MmaOp mma, Value acc, Part own) {
     const SharedLayout shared = shared_layout_of(buffer_of(buffer));
     return descriptor(t_, buffer, k, wgmma_descriptor(shared, !is_transposed(buffer, k), extent), mn, step);
   };
-  const Int first_row = t_.integer(t_.once("warpgroup " + Layout({rows}).str(), [&] {
-    return t_.value_of((rows.size() == rows.registers() * 32 ? Int(0) : t_.warp_part(rows) / 64 * 64)
-                           .named(rows.axis + "_warpgroup"));
-  }));
+  const Int first_row = first_row_of(t_, rows);
 
   // An operand that is made of fetched loads is made in parts, each while the tensor cores work on the last.
-  const int steps = size_of_axis(t_.kernel, k) * size_of(shape.a) / 32;
+  const int steps = steps_of(mma);
   const auto is_fetched = [](Value value) { return value.getDefiningOp<sched::FetchOp>() != nullptr; };
   // The branches between parts would keep an earlier product in its registers for longer.
   const auto is_product = [](Value value) { return value.getDefiningOp<tile::MmaOp>() != nullptr; };
@@ -195,18 +304,27 @@ void Wgmmas::issue(tile::MmaOp mma, Value acc, Part own) {
     if (held && shape.a == tf32 && held == t_.arrays.lookup(mma.getA())) unrounded_operands_.push_back(held);
     if (!from_zero) t_.when(part == 0, [&] { pin(t_, acc); });
     t_.call(wgmma_begin);
-    t_.repeat(steps / parts, "step", [&](const Int& within) {
-      const Int step = part * (steps / parts) + within;
-      t_.repeat(blocks / of_rows.count, "i", [&](const Int& i) {
-        const Value a =
-            held ? t_.reference(held, {within, i})
-                 : named(slice(mma.getA(), 64, first_row + (i + of_rows.index) * 64, step), "left");
-        const Value b = named(
-            slice(mma.getB(), shape.n, t_.warp_part(columns) + of_columns.index * shape.n, step), "right");
-        t_.call(wrapper_of(shape), {t_.reference(acc, i * 2), t_.reference(acc, i * 2 + 1), a, b,
-                                    t_.truth(from_zero ? step > 0 : Int(1))});
+    const auto issue_steps = [&](int first, int end, Value words) {
+      Wgmma own_shape = shape;
+      own_shape.a_in_registers = words != nullptr;
+      if (first == end) return;
+      t_.repeat(end - first, "step", [&](const Int& within) {
+        const Int step = part * (steps / parts) + within + first;
+        t_.repeat(blocks / of_rows.count, "i", [&](const Int& i) {
+          const Value a =
+              words ? t_.reference(words, {within, i})
+                    : named(slice(mma.getA(), 64, first_row + (i + of_rows.index) * 64, step), "left");
+          const Value b = named(
+              slice(mma.getB(), shape.n, t_.warp_part(columns) + of_columns.index * shape.n, step), "right");
+          t_.call(wrapper_of(own_shape), {t_.reference(acc, i * 2), t_.reference(acc, i * 2 + 1), a, b,
+                                          t_.truth(from_zero ? step > 0 : Int(1))});
+        });
       });
-    });
+    };
+    const int loaded =
+        own.left ? static_cast<int>(llvm::cast<mlir::ShapedType>(own.left.getType()).getDimSize(0)) : 0;
+    issue_steps(0, loaded, own.left);
+    issue_steps(loaded, steps / parts, held);
   });
   t_.call(wgmma_commit);
 }

@@ -24,8 +24,14 @@ class Wgmmas {
   struct Part {
     Int index = 0;
     int count = 1;
+    Value left;  ///< The first steps of the left operand, if threads have loaded them from its buffer.
   };
+  using AddPart = llvm::function_ref<void(Value part, int index)>;
+
   void issue(tile::MmaOp mma, Value acc, Part own);
+  Value kept_left(tile::MmaOp mma);
+  void take_parts_in_turn(tile::MmaOp mma, int count, Type part_type, AddPart add);
+  void stream_parts(tile::MmaOp mma, int count, Type part_type, Value sum, AddPart add);
 
   tile::MmaOp in_parts_;  ///< It is issued by the math that adds it up.
   ThreadCode& t_;

@@ -6,6 +6,7 @@
 //   }                                      }
 #include "compiler/analysis/merges.h"
 #include "compiler/analysis/scalars.h"
+#include "compiler/analysis/slopes.h"
 #include "compiler/dialect/channels.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/dialect/launch.h"
@@ -80,13 +81,8 @@ class Distributor {
     Int count;  ///< Of clusters.
   };
 
-  /// Whether a tile's place along an axis sets the end of a loop but not its start, as under a causal mask.
-  bool grows_along(unsigned axis) {
-    const auto is_place = [&](Value value) { return value == domain_.getBody()->getArgument(axis); };
-    return axes_[axis].size > 1 && llvm::any_of(collect<scf::ForOp>(domain_), [&](scf::ForOp loop) {
-             return depends_on(loop.getUpperBound(), is_place) && !depends_on(loop.getLowerBound(), is_place);
-           });
-  }
+  /// The longest tiles go first, so that short ones fill the last wave.
+  bool runs_backward(unsigned axis) { return axes_[axis].size > 1 && grows_along(domain_, axis); }
 
   /// From the slowest to the fastest. An `each` axis along which a loop's loads repeat, as a batch does for a
   /// bias of attention, runs faster than those along which none do. Tiles that run together then find them in
@@ -113,7 +109,7 @@ class Distributor {
   void record_order() {
     SmallVector<RasterAxis> raster;
     for (const auto& [index, axis] : llvm::enumerate(axes_))
-      raster.push_back({formula_of(axis.count.value(builder_)).value_or(Formula()), grows_along(index)});
+      raster.push_back({formula_of(axis.count.value(builder_)).value_or(Formula()), runs_backward(index)});
     record_raster(kernel_, raster);
   }
 
@@ -127,20 +123,29 @@ class Distributor {
                       llvm::all_of(collect<tile::LoadOp>(kernel_), in_tile) &&
                       llvm::all_of(collect<tile::StoreOp>(kernel_), in_tile_too);
     Builder builder = late ? builder_ : Builder::atBlockBegin(domain_.getLoc(), kernel_.getBody());
+    // Otherwise it precedes the first loop or access, but follows the arithmetic that deals the tiles.
+    if (!late && shares_launch(kernel_)) {
+      builder.setInsertionPoint(&*llvm::find_if_not(*kernel_.getBody(), [](Operation& op) {
+        return is_arithmetic(&op) || isa<sched::WorkerOp, sched::WorkersOp>(op);
+      }));
+    }
     sched::FenceOp::create(builder, sched::FenceKind::previous_kernel);
   }
 
-  void inline_body(const Int& tile) {
+  /// With `in_pairs`, each tile along the last axis is followed by its mirror image.
+  void inline_body(const Int& tile, bool in_pairs = false) {
     const SmallVector<unsigned> order = order_of_axes();
     const auto counts = llvm::map_to_vector(order, [&](unsigned axis) { return axes_[axis].count; });
     const int rows = axes_.size() < 2 ? 1 : axes_[axes_.size() - 2].ctas;
     SmallVector<Int> position(axes_.size());
     for (const auto& [axis, own] :
-         llvm::zip(order, position_of(tile, counts, std::max(phase_.getGroup() / rows, 1))))
+         llvm::zip(order, position_of(tile, counts, in_pairs ? 1 : std::max(phase_.getGroup() / rows, 1))))
       position[axis] = own;
     for (auto [index, axis] : llvm::enumerate(axes_)) {
-      // The longest tiles go first, so that short ones fill the last wave.
-      Int place = grows_along(index) ? axis.count - 1 - position[index] : position[index];
+      Int place = position[index];
+      if (in_pairs && index + 1 == axes_.size())
+        place = pick(place % 2 == 0, place / 2, axis.count - 1 - place / 2);
+      if (runs_backward(index)) place = axis.count - 1 - place;
       if (axes_.size() > 1 && phase_.getPrefetch() > 0) {
         place = Int(builder_,
                     sched::PlaceOp::create(builder_, place.value(builder_), axis.count.value(builder_)));
@@ -177,7 +182,19 @@ class Distributor {
     return {builder_, groups.getRegionIterArgs().back()};
   }
 
+  /// Whole rounds give each worker a pair. What is left goes singly if there are workers enough.
+  void deal_pairs() {
+    const Int rounds = count_ / (workers_ * 2), rest = (count_ % (workers_ * 2)).named("rest");
+    const Int singly = rest <= workers_;
+    const Int more =
+        max(min(rest - pick(singly, worker_, worker_ * 2), pick(singly, Int(1), Int(2))), Int(0));
+    const Int turn = open_loop(0, rounds * 2 + more, 1, "turn");
+    const Int own = pick(singly && turn == rounds * 2, worker_, worker_ * 2 + turn % 2);
+    inline_body((turn / 2 * 2 * workers_ + own).named("tile"), /*in_pairs=*/true);
+  }
+
   void stride_over_tiles() {
+    if (is_triangular(domain_)) return deal_pairs();
     if (!groups_) return inline_body(open_loop(worker_, count_, workers_, "tile"));
     // A ragged domain is entered once for each group. Each deals its tiles on from where the last one
     // stopped.

@@ -94,25 +94,36 @@ class Narrower {
             .getResult());
   }
 
-  /// So does one that takes two values in long runs, as a block's scale does in a tile of two blocks.
+  /// One that takes a few values in runs gives a load for each, as a block's scale does in a tile of two
+  /// blocks.
   bool choose_between_runs() {
-    const auto tiled = llvm::filter_to_vector(indices_, is_tile);
-    const Quotient quotient = tiled.size() == 1 ? quotient_of(tiled[0]).value_or(Quotient()) : Quotient();
-    if (quotient.divisor < long_run || distinct(tiled[0]) != 2 || load_.getChannel() ||
+    const auto has_few_runs = [&](Value index) {
+      const auto own = quotient_of(index);
+      return own && loads_each_run(divisor_along(load_, own->axis), distinct(index),
+                                   llvm::count_if(indices_, is_tile) == 1,
+                                   is_beside_mma(load_) && feeds_math(load_));
+    };
+    const auto* found = llvm::find_if(indices_, has_few_runs);
+    if (found == indices_.end() || load_.getChannel() ||
         llvm::any_of(load_->getUsers(), llvm::IsaPred<tile::MmaOp>))
       return false;
-    const auto scalar_at = [&](int run) {
-      const Value own = (Int(builder_, first_of(quotient)) + run).value(builder_);
-      return reload(llvm::map_to_vector(indices_, [&](Value index) { return is_tile(index) ? own : index; }));
+    const Quotient quotient = quotient_of(*found).value_or(Quotient());
+    const auto load_run = [&](int run) {
+      SmallVector<Value> indices = indices_;
+      indices[found - indices_.begin()] = (Int(builder_, first_of(quotient)) + run).value(builder_);
+      return reload(indices);
     };
     const auto map = [&](Type type, MathFunction function, ValueRange inputs) -> Value {
       return tile::MapOp::create(builder_, type, function, inputs, StringAttr());
     };
-    const Value place = tile::RangeOp::create(builder_, tiled[0].getType(), Int(0).value(builder_));
-    const Value is_first = map(with_element(place.getType(), builder_.getI1Type()), MathFunction::less,
-                               {place, Int(quotient.divisor).value(builder_)});
-    load_.replaceAllUsesWith(
-        map(load_.getType(), MathFunction::where, {is_first, scalar_at(0), scalar_at(1)}));
+    const Value place = tile::RangeOp::create(builder_, found->getType(), Int(0).value(builder_));
+    Value chosen = load_run(0);
+    for (int run = 1; run < distinct(*found); ++run) {
+      const Value is_earlier = map(with_element(place.getType(), builder_.getI1Type()), MathFunction::less,
+                                   {place, Int(run * quotient.divisor).value(builder_)});
+      chosen = map(load_.getType(), MathFunction::where, {is_earlier, chosen, load_run(run)});
+    }
+    load_.replaceAllUsesWith(chosen);
     return true;
   }
 

@@ -46,6 +46,7 @@ void place_accumulators(tile::KernelOp kernel);
 void specialize_warps(tile::KernelOp kernel);
 void pipeline_loops(tile::KernelOp kernel);
 void advance_loads(tile::KernelOp kernel);
+void separate_edges(tile::KernelOp kernel);
 void place_mma_waits(tile::KernelOp kernel);
 void synchronize_channels(tile::KernelOp kernel);
 void allocate_memory(tile::KernelOp kernel);
@@ -95,6 +96,7 @@ inline constexpr std::array scheduling_passes{
     Pass{"specialize-warps", specialize_warps},
     Pass{"pipeline-loops", pipeline_loops},
     Pass{"advance-loads", advance_loads},
+    Pass{"separate-edges", separate_edges},
     Pass{"place-mma-waits", place_mma_waits},
     Pass{"synchronize-channels", synchronize_channels},
     Pass{"allocate-memory", allocate_memory},

@@ -159,12 +159,15 @@ class Expander {
     if (!pipeline_.fills.empty()) fill_rings();
     if (!pipeline_.late) return repeat(from_, loop_.getInitArgs());
 
+    const SmallVector<Operation*> releases = early_releases();
     auto any = scf::IfOp::create(builder_, loop_.getResultTypes(), truth(from_ < to_), true);
     builder_.setInsertionPointToStart(any.elseBlock());
+    for (Operation* release : releases) builder_.clone(*release);
     scf::YieldOp::create(builder_, loop_.getInitArgs());
     builder_.setInsertionPointToStart(any.thenBlock());
     const Values first = trip(from_, loop_.getInitArgs(), false);
     Values state = repeat(from_ + step_, first);
+    for (Operation* release : releases) release->moveBefore(any.thenBlock(), any.thenBlock()->end());
     state[pipeline_.sum] = run_late(*pipeline_.late, state);
     scf::YieldOp::create(builder_, ArrayRef(state).take_front(loop_.getNumResults()));
     return any.getResults();
@@ -172,6 +175,19 @@ class Expander {
 
  private:
   Value truth(const Int& condition) { return condition.value(builder_, builder_.getI1Type()); }
+
+  /// Of what the loop reads from outside, unless the late stage does. The next tile's can then be loaded
+  /// sooner.
+  SmallVector<Operation*> early_releases() {
+    SmallVector<Operation*> releases;
+    for (Operation* op = loop_->getNextNode(); llvm::isa_and_present<sched::ReleaseOp>(op);
+         op = op->getNextNode()) {
+      const auto is_slot = [&](Value value) { return channel_of(value.getDefiningOp()) == channel_of(op); };
+      const auto reads = [&](Operation* late) { return llvm::any_of(late->getOperands(), is_slot); };
+      if (pipeline_.late && llvm::none_of(pipeline_.late->operations, reads)) releases.push_back(op);
+    }
+    return releases;
+  }
 
   void fill_rings() {
     const mlir::OpBuilder::InsertionGuard guard(builder_);

@@ -7,6 +7,7 @@
 //   store
 #include <fmt/format.h>
 
+#include "compiler/analysis/chains.h"
 #include "compiler/analysis/explicit_roles.h"
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/channels.h"
@@ -108,7 +109,8 @@ void share_registers(ArrayRef<sched::RoleOp> roles, const Chip& chip, bool split
   const int groups = static_cast<int>(sched::RoleOp(roles.back()).getFirst()) / warpgroup_warps + 1;
   if (!chip.has(Feature::setmaxnreg) || groups < 3 || compute.getWarps() % warpgroup_warps != 0) return;
   int sums = 0;
-  for (auto mma : collect<tile::MmaOp>(compute)) sums += layout_of(mma.getType()).registers();
+  for (auto mma : collect<tile::MmaOp>(compute))
+    sums += layout_of(mma.getType()).registers() * (is_streamed(mma) ? 2 : 1);
   const bool issues = llvm::all_of(roles.drop_front(), [](sched::RoleOp role) { return role.getElected(); });
   if (sums > 0 && issues && keeps_launch_registers(static_cast<int>(compute.getWarps()), sums)) return;
   const bool busy = splits || collect<sched::MmaIntoOp>(kernel_of(compute)).size() > 1;

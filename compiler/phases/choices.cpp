@@ -87,11 +87,40 @@ class Chooser {
     return {4, 8};
   }
 
+  /// Whether some tile may wait for another.
+  [[nodiscard]] bool is_ordered() const {
+    const ArrayRef<Phase> phases = sequence_.joined;
+    return !sequence_.whole.loops.empty() || llvm::any_of(phases, [&](const Phase& later) {
+      return std::any_of(phases.begin(), &later,
+                         [&](const Phase& earlier) { return sequence_.conflict(earlier, later); });
+    });
+  }
+
+  /// Otherwise a CTA runs one phase alone, and may have warps that only load if all others have as many.
+  [[nodiscard]] bool can_have_roles() const {
+    const auto is_by_tma = [](const TransferFacts& one) {
+      return one.box || (one.contiguous < 0 && !one.fetchable);
+    };
+    const auto suits = [&](const Phase& phase) {
+      return !phase.facts().mmas.empty() && llvm::all_of(phase.facts().transfers, is_by_tma);
+    };
+    return (setting_.chip.has(Feature::wgmma) || setting_.chip.has(Feature::tcgen05)) && !is_ordered() &&
+           llvm::all_of(sequence_.joined, suits);
+  }
+
   /// The phase that needs most decides how many CTAs share an SM. With MMAs that is two of 4 warps, so that
   /// one can load for the next phase while the other ends this one, and otherwise one.
   void add_one(bool repack, int warps) {
     const bool multiplies =
         llvm::any_of(sequence_.joined, [](const Phase& phase) { return !phase.facts().mmas.empty(); });
+    const auto asks_for = [&](bool roles) {
+      return llvm::any_of(keys_by_phase(request_, sequence_.joined),
+                          [&](const Schedule& keys) { return keys.specialize == roles; });
+    };
+    if (can_have_roles() && !asks_for(false)) {
+      attempt([&] { add_one(repack, warps, 1, /*specialize=*/true); });
+      if (asks_for(true)) return;
+    }
     const std::size_t before = found_.size();
     if (multiplies && warps <= 4) {
       // A refusal of the roomier attempt below says more.
@@ -101,7 +130,7 @@ class Chooser {
     if (found_.size() == before) attempt([&] { add_one(repack, warps, multiplies ? 1 : 0); });
   }
 
-  void add_one(bool repack, int warps, int ctas_per_sm) {
+  void add_one(bool repack, int warps, int ctas_per_sm, bool specialize = false) {
     for (const LaunchDescription::Loop& loop : sequence_.whole.loops) {
       const auto is_count = [&](const Formula::Step& step) {
         return step.op == Formula::Op::integer && step.value >= sequence_.whole.loops[0].argument;
@@ -113,7 +142,8 @@ class Chooser {
           ": the extent of a loop around these tiles depends on an outer loop, which launches=one "
           "cannot count; use launches=several");
     }
-    const Schedule shape{.specialize = false, .cluster = {1, 1}, .pair = false, .warps = warps, .spread = 1};
+    const Schedule shape{
+        .specialize = specialize, .cluster = {1, 1}, .pair = false, .warps = warps, .spread = 1};
     std::vector<Schedule> requests = keys_by_phase(request_, sequence_.joined);
     for (auto [keys, phase] : llvm::zip(requests, sequence_.joined)) {
       const bool has_roles = llvm::any_of(phase.facts().transfers, std::mem_fn(&TransferFacts::slots));
@@ -125,16 +155,12 @@ class Chooser {
             phase.line()));
       }
       keys = keys.with(shape);
-      if (!keys.prefetch && phase.streams_unchanging()) keys.prefetch = early_trips;
+      if (!specialize && !keys.prefetch && phase.streams_unchanging()) keys.prefetch = early_trips;
     }
     Setting setting = setting_;
     setting.chip.shared_bytes -= worker_shared_bytes * std::max(ctas_per_sm, 1);
     setting.ctas_per_sm = ctas_per_sm;
-    const ArrayRef<Phase> phases = sequence_.joined;
-    setting.joined = !sequence_.whole.loops.empty() || llvm::any_of(phases, [&](const Phase& later) {
-      return std::any_of(phases.begin(), &later,
-                         [&](const Phase& earlier) { return sequence_.conflict(earlier, later); });
-    });
+    setting.joined = is_ordered();
     add({.repack = repack, .launches = Launches::one}, sequence_.joined, requests, setting);
   }
 
@@ -189,12 +215,13 @@ class Chooser {
     for (std::vector<Candidate>& own : plans)
       thin_out(own, 2 + static_cast<std::size_t>(most_variants * own.front().microseconds / microseconds));
     for (const auto& [index, own] : llvm::enumerate(plans)) {
-      int spare = std::numeric_limits<int>::max();
-      for (const std::vector<Candidate>& other : plans)
-        if (&other != &own) spare = std::min(spare, other.front().spare_registers);
+      std::vector<int> spare;
+      for (const std::vector<Candidate>& other : plans) spare.push_back(other.front().spare_registers);
       for (const Candidate& candidate : ArrayRef(own).drop_front(index == 0 ? 0 : 1)) {
+        spare[index] = candidate.spare_registers;
         found_.push_back({best, microseconds + (candidate.microseconds - own.front().microseconds),
-                          std::min(spare, candidate.spare_registers)});
+                          std::ranges::min(spare),
+                          best.launches == Launches::one ? std::vector<int>() : spare});
         found_.back().schedule.phases[index] = candidate.schedule;
       }
     }

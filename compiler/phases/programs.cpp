@@ -58,6 +58,19 @@ void take_grid_as_parameters(tile::KernelOp kernel) {
   }
 }
 
+/// Warps without a role may fill up a phase's last warpgroup. A further one would keep registers that
+/// `setmaxnreg` waits for.
+void share_block_size(ArrayRef<tile::KernelOp> kernels) {
+  const int most = *llvm::max_element(llvm::map_to_vector(kernels, threads_of));
+  for (tile::KernelOp kernel : kernels) {
+    if (most > static_cast<int>(llvm::alignTo(threads_of(kernel), warp_size * warpgroup_warps)))
+      refuse(kernel.getLoc(),
+             "launches=one needs as many warpgroups here as in the other phases; use specialize=off");
+    if (most > threads_of(kernel))
+      kernel->setAttr(block_size, mlir::Builder(kernel.getContext()).getI32IntegerAttr(most));
+  }
+}
+
 JoinedPhase describe(tile::KernelOp kernel) {
   JoinedPhase phase{
       .line = line_of(kernel.getLoc()), .raster = raster_of(kernel), .group = phase_of(kernel).getGroup()};
@@ -79,21 +92,25 @@ Program one_launch(const Sequence& sequence, const Schedule& schedule, Target ta
   for (const auto& [index, keys] : llvm::enumerate(keys_by_phase(schedule, sequence.joined))) {
     sequence.joined[index].open(unit, keys, target, observer);
     tile::KernelOp kernel = kernels.emplace_back(unit.kernel<tile::KernelOp>());
-    kernel->setAttr(shared_launch, mlir::UnitAttr::get(kernel.getContext()));
+    launch.has_roles = team_of(kernel).getSpecialize();
+    if (!launch.has_roles) kernel->setAttr(shared_launch, mlir::UnitAttr::get(kernel.getContext()));
     touches.push_back(touches_of(kernel));
     run_scheduling_passes(unit, observer);
     launch.phases.push_back(describe(kernel));
     launch.phases.back().serial = sequence.joined[index].is_serial();
     launch.phases.back().worker = static_cast<int>(kernel.getBody()->getNumArguments());
     launch.shared_bytes = std::max(launch.shared_bytes, memory_of(kernel).getSharedBytes());
-    launch.tensor_columns = std::max(launch.tensor_columns, memory_of(kernel).getTensorColumns());
+    if (!launch.has_roles)
+      launch.tensor_columns = std::max(launch.tensor_columns, memory_of(kernel).getTensorColumns());
   }
-  const std::vector<std::vector<Wait>> waits = waits_of(touches, sequence);
+  share_block_size(kernels);
+  const std::vector<std::vector<Wait>> waits =
+      launch.has_roles ? std::vector<std::vector<Wait>>(kernels.size()) : waits_of(touches, sequence);
   for (auto [phase, kernel, own] : llvm::zip(launch.phases, kernels, waits)) {
     const tile::MemoryAttr memory = memory_of(kernel);
-    kernel.setMemoryAttr(tile::MemoryAttr::get(kernel.getContext(), memory.getSharedBytes(),
-                                               memory.getTensorColumns(), launch.tensor_address(),
-                                               memory.getPartialBytes()));
+    kernel.setMemoryAttr(tile::MemoryAttr::get(
+        kernel.getContext(), memory.getSharedBytes(), memory.getTensorColumns(),
+        launch.has_roles ? memory.getTensorAddress() : launch.tensor_address(), memory.getPartialBytes()));
     take_grid_as_parameters(kernel);
     unit.select(kernel);
     phase.code = run_lowering_passes(unit, observer);

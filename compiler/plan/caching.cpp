@@ -36,8 +36,12 @@ int usual_prefetch(const Problem& problem, const Plan& plan) {
     bytes += plan.elements(transfer) * transfer.element_bytes /
              std::min<double>(readers(problem, plan, transfer), most_trips);
   }
-  return static_cast<int>(
-      std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, most_trips))));
+  // Threads that unpack an operand take longer for each trip, so fewer cover the start.
+  const auto is_unpacked = [&](const TransferFacts& one) {
+    return plan.fetches(one) && one.element_bytes == 1 && one.contiguous < 0;
+  };
+  const int trips = std::ranges::any_of(facts.transfers, is_unpacked) ? most_trips / 2 : most_trips;
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::min<double>(most_bytes / bytes, trips))));
 }
 
 bool is_read_once(const Problem& problem, const Plan& plan) {

@@ -50,7 +50,7 @@ class Model {
     }
     if (plan_.work == Schedule::Work::persistent && facts_.countable &&
         !std::ranges::all_of(facts_.axes, &AxisFacts::is_known)) {
-      clocks *= uneven_deal;
+      clocks *= deals_evenly() ? 1 : uneven_deal;
     }
     const int registers = footprint_.registers_for(plan_);
     const int slack = facts_.mmas.size() > 2 ? unhoisted_registers : 0;
@@ -110,6 +110,12 @@ class Model {
     double ways = 1;    ///< The pieces of a cut tile.
     double clocks = 0;  ///< In its loops, and in saving all partial sums but the last.
   };
+
+  /// Whether the pairs of a triangle fill their last wave nearly as well as the hardware's queue would.
+  [[nodiscard]] bool deals_evenly() const {
+    const double waves = tiles_ / 2 / workers_;
+    return facts_.triangular && std::ceil(waves) <= waves * pair_waste;
+  }
 
   [[nodiscard]] bool has_fresh_ctas() const { return plan_.work == Schedule::Work::grid; }
   [[nodiscard]] double first_fill() const { return demands_.looped.fills > 0 ? load_latency : 0; }

@@ -33,6 +33,7 @@ inline double row_step = 100;           // where math stands between the MMAs of
 inline double few_warps = 1.2;          // of that math, with no third warpgroup to hide its latencies
 inline double promotion_latency = 280;  // of a wgmma that is awaited at once, beyond its work
 inline double promotion_step = 3;       // for each of a thread's sums, beside another warpgroup's wgmma
+constexpr double streamed_step = 7;  // the same with the wgmmas of its own parts, which it issues in between
 inline double reduction_latency = 250;
 inline double column_exchange = 2800;  // of warps that share the rows of an MMA's result
 inline double column_meeting = 900;    // the same where the next MMA reads it from shared memory anyway
@@ -42,6 +43,7 @@ inline double thread_instructions = 250;  // that a thread without loops costs a
 constexpr int unhoisted_registers = 8;    // that hoist=off frees in a loop with the addresses of many MMAs
 inline double staggered_epilogue = 0.95;  // the part of it that other warpgroups do not cover
 inline double uneven_deal = 1.25;         // of the busiest worker, when unequal tiles are dealt in turn
+constexpr double pair_waste = 1.06;       // up to which pairs of long and short tiles count as even
 
 // Where mma.sync is the fastest instruction. Its warps load their own fragments, and the tensor cores idle
 // for a part of that even on a crowded SM. On Hopper, `sync_efficiency` includes it. These are estimates.

@@ -76,8 +76,13 @@ class Tally {
     Demand& demand = part(mma.loops);
     const double count = trips(mma.loops);
     demand.tensor += count * m * n * product.k / rate;
-    if (mma.only_promoted && product.kind == MmaKind::wgmma) {
-      const double sums = m * n / (warp_size * plan_.warps);
+    const double sums = m * n / (warp_size * plan_.warps);
+    if (mma.only_promoted && product.kind == MmaKind::wgmma && sums > most_promoted_whole &&
+        product.left.contiguous == mma.k &&
+        streams_parts(product.m * warpgroup_warps / grid.rows, product.n / grid.columns,
+                      product.k * product.element_bytes)) {
+      demand.serial += count * ((sums * streamed_step) + promotion_latency);
+    } else if (mma.only_promoted && product.kind == MmaKind::wgmma) {
       demand.serial +=
           count * ((m * n * product.k / rate * warpgroup_warps / plan_.warps) + (sums * promotion_step) +
                    ((sums > most_promoted_whole ? 2 : 1) * promotion_latency));

@@ -161,6 +161,7 @@ struct KernelFacts {
   bool steered = false;        ///< A computed value decides which tiles there are.
   bool whole_rows = false;     ///< It reduces, or computes an MMA's operand.
   bool countable = false;      ///< The host knows the number of tiles.
+  bool triangular = false;     ///< Its tiles differ in length, but their pairs do not.
   int split_axis = -1;         ///< Of the loop that can be split.
   Axes carried;                ///< The axes of that loop's largest result.
   bool stacks_pieces = false;  ///< The results of its pieces are joined as one tile, along that axis.

@@ -221,20 +221,25 @@ void add_registers(const Problem& problem, const Plan& plan, Footprint& footprin
       live -= sums / 2;
     }
   }
-  // Each column of a transposed result has an address of its own.
-  if (plan.swap && (plan.store == Schedule::Store::direct || !facts.countable)) scratch += 32;
   const auto per_thread = [&](double words) {
     return static_cast<int>(std::min(std::ceil(words / (warp_size * plan.warps)), 1e6));
   };
+  // Each column of a transposed result has an address of its own. Where two sums give one, it has fewer.
+  if (plan.swap && (plan.store == Schedule::Store::direct || !facts.countable))
+    scratch += accumulated >= 2 * largest ? 16 : 32;
+  footprint.sums = per_thread(accumulated);
   footprint.held_registers = per_thread(std::max(std::min(accumulated, live), largest));
   footprint.wanted_registers =
       scratch + per_thread(std::max(live + late, facts.mmas.empty() ? 2 * largest : largest));
   if (const double loaded = only_folded_words(problem, plan, largest); loaded > 0) {
     // Where occupancy counts, so do the elements that ptxas takes out ahead of their turn.
     footprint.wanted_registers = scratch + per_thread(loaded + (problem.joined ? 0 : largest / 8));
-    const auto packed = [&](const TransferFacts& transfer) { return is_packed(plan, transfer, largest); };
-    if (problem.joined && std::ranges::any_of(facts.transfers, packed))
-      footprint.held_registers = per_thread(std::max(loaded, largest / 4));
+    // Each weight has instructions of its own, and the code of all phases must fit the instruction cache.
+    double weights = 0;
+    for (const TransferFacts& transfer : facts.transfers) {
+      if (is_packed(plan, transfer, largest) && plan.elements(transfer) * 8 >= largest) weights += largest;
+    }
+    if (problem.joined) footprint.held_registers = std::max(footprint.held_registers, per_thread(weights));
   }
   const bool busy = plan.splits_loop() || (plan.mma == Schedule::Mma::tcgen05 && facts.mmas.size() > 1);
   footprint.register_limit = register_limit(problem, plan, loads_by_threads(facts, plan), busy);
@@ -315,7 +320,7 @@ double mailbox_bytes(const Problem& problem, const Plan& plan) {
 
 int room_per_sm(const Problem& problem, const Plan& plan, const Footprint& footprint) {
   if (footprint.tensor_columns > 0) return 1;
-  if (plan.specialize && !can_share_sm(plan.computing_warps(), footprint.held_registers)) return 1;
+  if (plan.specialize && !can_share_sm(plan.computing_warps(), footprint.sums)) return 1;
   const int by_memory = ctas_by_memory(problem.chip, footprint.shared_bytes(plan.stages));
   const bool one_loader = plan.specialize && !loads_by_threads(problem.facts, plan);
   const int threads = one_loader ? warp_size * (plan.computing_warps() + 1) : plan.threads();

@@ -17,6 +17,7 @@ struct Footprint {
   double small_bytes = 0;  ///< The scratch memory, and all barriers but those rings'.
   double kept_bytes = 0;   ///< For each trip that is kept; `fixed_bytes` includes them.
   int tensor_columns = 0;
+  int sums = 0;              ///< Of a thread, in its MMAs' results.
   int held_registers = 0;    ///< Per computing thread: accumulators, or the largest tile.
   int held_limit = 0;        ///< Past this, no code is worth compiling.
   double copies = 1;         ///< How many threads hold each element of the largest tile.

@@ -137,7 +137,8 @@ std::vector<bool> Menu::swaps() const {
     const std::int64_t columns = problem_.extents[mma.n];
     const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) &&
                            rows * columns < std::int64_t{problem_.sms} * 256 * 256;
-    return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves);
+    const bool is_ragged = !facts_.outer_loops.empty() && problem_.stated[mma.m] && rows < 1024;
+    return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves || is_ragged);
   };
   return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
 }
@@ -293,8 +294,8 @@ std::vector<int> Menu::stages(const Plan& plan, const Footprint& footprint, bool
   if (plan.specialize) {
     // Half of the memory is for a second CTA, of this kernel or of the next.
     const int half = footprint.most_stages((problem_.chip.shared_bytes / 2.0) - 512);
-    const bool fits = can_share_sm(plan.computing_warps(), footprint.held_registers) &&
-                      footprint.tensor_columns == 0 && plan.tiles() <= 2;
+    const bool fits = can_share_sm(plan.computing_warps(), footprint.sums) && footprint.tensor_columns == 0 &&
+                      plan.tiles() <= 2;
     return fits && half >= 3 && half < most ? std::vector{most, half} : std::vector{most};
   }
   // A shallower ring makes room for another CTA.

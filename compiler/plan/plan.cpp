@@ -50,8 +50,9 @@ int Plan::elements(const TransferFacts& transfer, int axis) const {
   if (transfer.divisors.empty()) return sizes[axis];
   const int divisor = transfer.divisors[std::ranges::find(transfer.axes, axis) - transfer.axes.begin()];
   if (divisor % sizes[axis] == 0) return 1;
-  if (divisor >= long_run && sizes[axis] == 2 * divisor && transfer.axes.size() == 1) return 2;
-  const bool is_shared = transfer.scales || transfer.windowed || fetches(transfer);
+  const bool is_shared =
+      transfer.scales || transfer.windowed || fetches(transfer) ||
+      loads_each_run(divisor, sizes[axis] / divisor, transfer.axes.size() == 1, transfer.beside_mma);
   return is_shared && sizes[axis] % divisor == 0 ? sizes[axis] / divisor : sizes[axis];
 }
 

@@ -16,8 +16,11 @@ inline constexpr int tma_rank = 5;
 /// The elements of a TMA box along one dimension, at most.
 inline constexpr int largest_box = 256;
 
-/// If so many neighbours share an element, a tile of two such runs loads two scalars.
-inline constexpr int long_run = 64;
+/// Whether a tile has a load for each of its `runs` of neighbours that share an element. Beside an MMA, the
+/// choice between them mostly follows from the register alone.
+inline bool loads_each_run(int length, int runs, bool is_vector, bool beside_mma) {
+  return runs >= 2 && (beside_mma ? length >= 16 && runs <= 8 : is_vector && length >= 64 && runs == 2);
+}
 
 /// A row of a ring's buffer has 16 bytes at least. So long is a tile whose neighbours share their elements.
 inline int shortest_fetch(int sharers, int element_bytes) {
@@ -73,6 +76,12 @@ inline bool can_share_sm(int warps, int sums) { return keeps_launch_registers(wa
 
 /// A thread's share of a wgmma that is added to a sum of its own. A larger one is made and added in parts.
 inline constexpr int most_promoted_whole = 96;
+/// If a warpgroup has one block of rows, parts of this many columns follow each other without a pause.
+inline constexpr int streamed_columns = 64;
+/// Its left operand then stays in registers, so it must be short and dense along k.
+inline bool streams_parts(int rows, int columns, int depth_bytes) {
+  return rows == 64 && columns % streamed_columns == 0 && depth_bytes <= 128;
+}
 
 /// What a warpgroup keeps beside `warps` that compute. One thread that issues TMA loads or MMAs needs few,
 /// and more if it is `busy` with the pieces of a split or with several MMAs. Threads that copy need their

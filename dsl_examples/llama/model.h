@@ -35,7 +35,7 @@ class Model {
         gate_up_(config.layers, 2 * config.inter, config.hidden, int4),
         down_(config.layers, config.hidden, config.inter, int4),
         step_(jit(Step{config.heads, config.eps}, "llama_step")),
-        few_(jit(Step{config.heads, config.eps, /*by_sums=*/true}, "llama_step")) {
+        few_(jit(Step{config.heads, config.eps, /*by_sums=*/true}, "llama_step").with("stream=on")) {
     load(source);
   }
 

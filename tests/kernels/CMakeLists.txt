@@ -16,7 +16,7 @@ foreach(name limit_test mutation_test variant_test inference_test agreement_test
 endforeach()
 kiln_test(random_test SOURCES random_test.cpp program_test.cpp LIBRARIES kiln_test_rig)
 kiln_test(product_test SOURCES product_test.cpp own_key_test.cpp ring_test.cpp team_test.cpp epilogue_test.cpp
-  LIBRARIES kiln_test_rig)
+  edge_test.cpp LIBRARIES kiln_test_rig)
 kiln_test(algorithm_test SOURCES atomic_test.cpp scan_test.cpp selection_test.cpp while_test.cpp word_test.cpp
   LIBRARIES kiln_test_rig)
 kiln_test(primitive_test SOURCES conv_test.cpp index_test.cpp profile_test.cpp slice_test.cpp

@@ -157,13 +157,16 @@ TEST_CASE("a user's function of the scores sees each one's head and positions") 
   CHECK(o.select(3, 63).download().values() == std::vector<double>{16, 32, 4, 8});
 }
 
-TEST_CASE("causal tiles are left to the hardware's queue, in bands of heads") {
+TEST_CASE("causal tiles go in pairs where those fill their waves, and else to the hardware's queue") {
   const Rig rig(Target::sm_90a, 0, 132);
-  const Array q(bf16, {4, 16, 4096, 128}, rig.device);
-  const Array o(bf16, {4, 16, 4096, 128}, rig.device);
-  const Schedule best = stock("attention", "causal=on").candidates(q, q, q, o).front().schedule;
-  CHECK(best.work == Schedule::Work::grid);
-  CHECK(best.group == 8);
+  const auto best = [&](int heads) {
+    const Array q(bf16, {4, heads, 4096, 128}, rig.device);
+    const Array o(bf16, {4, heads, 4096, 128}, rig.device);
+    return stock("attention", "causal=on").with("tile=128x128").candidates(q, q, q, o).front().schedule;
+  };
+  CHECK(best(16).work == Schedule::Work::persistent);
+  CHECK(best(5).work == Schedule::Work::grid);
+  CHECK(best(5).group == 8);
 }
 
 TEST_CASE("attention refuses heads that form no groups, and a window that is no count") {

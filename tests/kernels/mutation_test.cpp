@@ -71,8 +71,8 @@ bool is_excused(const std::string& context) {
       // A ring's first fills go to slots that were read before the last barrier of the previous tile.
       R"(|@__syncthreads\(\);constint\w+=shared\+\w+_fill_slot)"
       R"(|stage\*\d+<\w+\)\{if\(thread==0\)\{@barrier_wait)"
-      // The fence that publishes a converted operand has also ended the reads of its source.
-      R"(|pin\(acc\);@fence_async_proxy\(\);__syncwarp)"
+      // The barrier that publishes a converted operand has also ended the reads of its source.
+      R"(|pin\(acc\d*\);(//[\w.:]+)?@__syncwarp)"
       // These keep the flag of a split apart from other users of its memory, and a GEMM has none.
       R"(|@role_barrier<[\d,]+>\(\);(if\(thread==0\)\{[^;]*claim_pieces|\w+=came_last))"
       // The wait for tensor-memory loads has already brought the lanes together.
@@ -123,8 +123,8 @@ bool is_reported(const Mutant& mutant, int interleavings) {
       cache::compile({mutant.source, std::string(name_of(mutant.subject->target)), mutant.entry}).output;
   for (int interleaving = 0; interleaving < interleavings; ++interleaving) {
     Rig rig(mutant.subject->target, interleaving, mutant.launch.cluster * 2);
-    // The loop is longer than the ring, shorter, or empty.
-    const Operands operands(rig, mutant.launch.cluster, interleaving == 1 ? 64 : interleaving == 2 ? 0 : 640);
+    // The loop is longer than the ring and ends inside a trip, is shorter, or is empty.
+    const Operands operands(rig, mutant.launch.cluster, interleaving == 1 ? 48 : interleaving == 2 ? 0 : 656);
     const std::array<Argument, 3> arguments{
         {{.tensor = operands.a.tensor()}, {.tensor = operands.b.tensor()}, {.tensor = operands.c.tensor()}}};
     const Launcher launcher(rig.device, output->binary, mutant.launch,

@@ -72,7 +72,8 @@ TEST_CASE("sums that are scaled block by block are exact in parts, and when warp
   Rig rig = rig_for(sm_90a);
   if (rig.target != sm_90a) rig = Rig(sm_90a, 0, 4);
   for (const char* schedule :
-       {"tile=256x128 warps=8 turns=on", "tile=128x256 warps=8", "tile=192x128 warps=12 turns=on"})
+       {"tile=256x128 warps=8 turns=on", "tile=128x256 warps=8", "tile=64x256 warps=4 specialize=off",
+        "tile=128x224 warps=8", "tile=192x128 warps=12 turns=on"})
     CHECK(fp8_fault(rig, "block", "", schedule) == "");
 }
 
@@ -184,6 +185,45 @@ TEST_CASE("the int4 GEMM takes weights and scales in any order and at any addres
   CHECK(int4_fault(rig, "tile=16x64x96 swap=on repack=off",
                    {.w = {.dense = 0, .shift = 1}, .scales = {.skew = 1}}) == "");
   CHECK(int4_fault(rig, "tile=64x48x64 swap=off") == "");
+}
+
+TEST_CASE("scales that lie along k are loaded once for each group of a tile") {
+  on_each({sm_80, sm_90a}, [](Rig& rig) {
+    for (const DType dtype : {bf16, fp16}) {
+      for (const int group : {16, 32, 64})
+        CHECK(int4_fault(rig, "tile=16x64x128 swap=on",
+                         {.group = group, .dtype = dtype, .scales = {.dense = 0, .skew = 1}}) == "");
+    }
+  });
+  const Rig rig(sm_90a);
+  const Guarded scales = rig.output(bf16, {32, 256}, along_k);
+  CHECK_THAT(stock("int4_gemm")
+                 .with("tile=16x128x256 swap=on")
+                 .source(sm_90a, rig.output(bf16, {16, 4096}), rig.output(uint8, {2048, 256}, along_k),
+                         scales, scales, rig.output(bf16, {16, 256})),
+             says("scale_tile[2];") && !says("scale_tile[2]["));
+}
+
+TEST_CASE("fp16 takes both fields of a byte where they lie, with or without a sign") {
+  Rig rig(sm_90a);
+  const Guarded a = rig.input(fp16, {8, 256}), c = rig.output(fp32, {8, 64});
+  const Guarded w = between(rig, uint8, {128, 64}, 0, 255, along_k);
+  for (const Field field : {Field::uint4, Field::int4}) {
+    const Kernel kernel = jit([field](In x, In packed, Out y) {
+                            for (auto [m, n] : tiles(y)) {
+                              Tile acc = zeros({m, n}, fp32);
+                              for (auto k : reduction(x.size(1)))
+                                acc = mma(x(m, k), cast(unpack(packed(k / 2, n), k, field), fp16), acc);
+                              y(m, n) = acc;
+                            }
+                          }).with("tile=8x64x128 swap=on mma=wgmma");
+    const Array weights = table(rig, {256, 64}, [&, q = w.download()](const Coordinates& at) {
+      const int bits = field_of(q(at[0] / 2, at[1]), at[0], 4, 2);
+      return field == Field::int4 ? (bits ^ 8) - 8 : bits;
+    });
+    CHECK_THAT(kernel.source(sm_90a, a, w, c), says("repeat_byte"));
+    CHECK(fault_of([&] { kernel(a, w, c); }, c, product_of(a, weights)) == "");
+  }
 }
 
 TEST_CASE("a user's packed weights take zero points, and NaN past the loop's end has no effect") {

@@ -116,6 +116,28 @@ TEST_CASE("a tile waits for just the tiles that it needs, and races without that
   CHECK(races("awaited < needed", "awaited < 1"));
 }
 
+TEST_CASE("products that wait for nothing share a launch and still have warps that load") {
+  const Kernel both = jit([](In x, In v, In w, Out y, Out z) {
+    for (const auto& [weights, result] : {std::pair(v, y), std::pair(w, z)}) {
+      for (auto [m, n] : tiles(result)) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(x.size(1))) acc = mma(x(m, k), weights(k, n), acc);
+        result(m, n) = acc;
+      }
+    }
+  });
+  // Only the first has sums enough for `setmaxnreg`.
+  const Kernel kernel =
+      both.with("launches=one specialize=on warps=8 phase1.tile=128x128x64 phase2.tile=128x32x64");
+  on_each({Target::sm_90a, Target::sm_100a}, [&](Rig& rig) {
+    const Guarded x = rig.input(bf16, {300, 200}), v = rig.input(bf16, {200, 136}),
+                  w = rig.input(bf16, {200, 40});
+    const Guarded y = rig.output(fp32, {300, 136}), z = rig.output(fp32, {300, 40});
+    CHECK(fault_of([&] { kernel(x, v, w, y, z); }, y, product_of(x, v)) == "");
+    CHECK(fault_of([&] { kernel.with("work=streamk")(x, v, w, y, z); }, z, product_of(x, w)) == "");
+  });
+}
+
 TEST_CASE("trips that only write or only add stay one launch with no waits") {
   const Kernel kernel = jit([](In x, Out y, InOut totals) {
     for (auto g : each(x.size(0))) {
