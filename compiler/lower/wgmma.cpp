@@ -8,7 +8,7 @@
 #include "compiler/lower/instruction_text.h"
 #include "compiler/lower/packed.h"
 #include "compiler/lower/tiles.h"
-#include "compiler/lower/vectors.h"
+#include "compiler/lower/wgmma_operands.h"
 #include "compiler/plan/resources.h"
 
 namespace kiln::compiler {
@@ -101,70 +101,6 @@ Int first_row_of(ThreadCode& t, const AxisLayout& rows) {
   }));
 }
 
-/// The instructions along k.
-int steps_of(tile::MmaOp mma) {
-  return size_of_axis(kernel_of(mma), mma.getK()) * size_of(dtype_of(mma.getA().getType())) / 32;
-}
-
-/// The first `steps` of a left operand that is dense along k, for a warpgroup with one block of rows.
-Value load_left(ThreadCode& t, tile::MmaOp mma, int steps) {
-  const SharedLayout layout = shared_layout_of(buffer_of(mma.getA()));
-  const Value words = t.variable("left", t.i32(), {steps, 1, 4});
-  const Int row = (t.warp_part(mma.getType().getLayout().at(mma.getM())) + t.lane() % 16).named("row");
-  t.repeat(steps, "step", [&](const Int& step) {
-    const Int column = (step * 2 + t.lane() / 16) * (16 / layout.element_bytes);
-    SmallVector<Input> inputs{t.index(mma.getA()) + layout.offset(row, column)};
-    for (int word = 0; word < 4; ++word) inputs.push_back(t.reference(words, {step, 0, word}));
-    t.call(load_matrices(4, false), inputs);
-  });
-  return words;
-}
-
-/// Lets any lane release the slots that its warp has read.
-void end_reads(ThreadCode& t) {
-  fence(t, sched::FenceKind::async_proxy);
-  t.call("__syncwarp");
-}
-
-/// A narrow wgmma waits for its left operand from shared memory. Where all trips of a loop have the same one,
-/// the registers that the results leave hold this many of its steps.
-int steps_to_keep(ThreadCode& t, tile::MmaOp mma) {
-  constexpr int widest = 32, scratch_registers = 40;
-  auto loop = dyn_cast<scf::ForOp>(mma->getParentOp());
-  const Layout layout = mma.getType().getLayout();
-  if (!loop || !loop_axis(loop) || !team_of(t.kernel).getHoist() || is_tile(mma.getA()) ||
-      !loop.isDefinedOutsideOfLoop(mma.getA()) || is_transposed(mma.getA(), mma.getK()) ||
-      layout.at(mma.getM()).registers() > 2 || layout.at(mma.getN()).registers() * 4 > widest ||
-      *loop.getOps<tile::MmaOp>().begin() != mma || !loop.getOps<tile::MaskOp>().empty())
-    return 0;
-  int spare = static_cast<int>(t.role.getRegisters()) - scratch_registers;
-  for (tile::MmaOp other : loop.getOps<tile::MmaOp>()) {
-    if (other.getAcc().getDefiningOp<tile::MmaOp>() == nullptr)
-      spare -= other.getType().getLayout().registers();
-  }
-  return std::clamp(spare / 4, 0, steps_of(mma));
-}
-
-/// A wide sum that is scaled by rows, as in an online softmax, often keeps its value. Null for any other.
-Value rescaled_sum(ThreadCode& t, tile::MmaOp mma) {
-  constexpr int fewest_registers = 128;
-  auto product =
-      t.arrays.contains(mma.getAcc()) ? tile::MapOp() : map_of(mma.getAcc(), MathFunction::multiply);
-  if (!product || dtype_of(product.getType()) != fp32 ||
-      mma.getType().getLayout().registers() < fewest_registers)
-    return {};
-  const Value sum = product.getInputs()[0], factor = product.getInputs()[1];
-  if (sum.getType() != product.getType() || !is_tile(factor) || has_axis(factor.getType(), mma.getN()))
-    return {};
-  const Value array = t.new_array(sum.getType(), "acc");
-  fill_array(t, array, sum);
-  const auto changes = [&](const Registers& at) {
-    return t.expression(t.builder.getI1Type(), "($0 != 1.0f)", element(t, factor, at));
-  };
-  if_any_in_warp(t, layout_of(factor.getType()), changes, [&] { fill_array(t, array, product); });
-  return array;
-}
-
 }  // namespace
 
 Value descriptor(ThreadCode& t, Value buffer, StringRef k, std::uint64_t fields, const Int& mn,
@@ -192,18 +128,8 @@ void Wgmmas::issue(tile::MmaOp mma) {
   if (promotion_in_parts(mma)) {
     in_parts_ = mma;
   } else {
-    issue(mma, acc, {.left = kept_left(mma)});
+    issue(mma, acc, {.left = kept_left(t_, mma)});
   }
-}
-
-Value Wgmmas::kept_left(tile::MmaOp mma) {
-  const int steps = steps_to_keep(t_, mma);
-  if (steps == 0) return {};
-  const mlir::OpBuilder::InsertionGuard guard(t_.builder);
-  t_.builder.setInsertionPoint(t_.builder.getBlock()->getParentOp());
-  const Value left = load_left(t_, mma, steps);
-  end_reads(t_);
-  return left;
 }
 
 bool Wgmmas::promotes(tile::MapOp map) {

@@ -29,7 +29,6 @@ class Wgmmas {
   using AddPart = llvm::function_ref<void(Value part, int index)>;
 
   void issue(tile::MmaOp mma, Value acc, Part own);
-  Value kept_left(tile::MmaOp mma);
   void take_parts_in_turn(tile::MmaOp mma, int count, Type part_type, AddPart add);
   void stream_parts(tile::MmaOp mma, int count, Type part_type, Value sum, AddPart add);
 

@@ -1,9 +1,9 @@
 // Beside MMAs, the trips that need no mask get a loop of their own. ptxas overlaps math only between two
 // branches, and each mask's test is one.
 //
-//   for n = 0 to %end step 128 {                        for n = 0 to %edge step 128 { use %x }
-//     use (tile.mask %x ... unless %n + 127 < %end) }   for n = %edge to %end step 128 { use (tile.mask %x
-//     ...) }
+//   for n = 0 to %end step 64 {                   for n = 0 to %edge step 64 { use %x }
+//     %y = tile.mask %x unless %n + 63 < %end     for n = %edge to %end step 64 {
+//     use %y }                                      %y = tile.mask %x unless %n + 63 < %end; use %y }
 #include "compiler/analysis/scalars.h"
 #include "compiler/dialect/integer.h"
 #include "compiler/passes/cloning.h"
@@ -35,6 +35,7 @@ class Separator {
     const Int step(builder_, loop_.getStep());
     // All tests hold for the trips from `low` up to `high`.
     Int low = from.widened(), high = to.widened();
+    bool has_head = false;
     for (const Value test : llvm::SetVector<Value>(tests.begin(), tests.end())) {
       if (!varies(test)) {
         high = pick(at_zero(test), high, from.widened());
@@ -49,22 +50,19 @@ class Separator {
         high = min(high, gap + (strict ? 0 : 1));
       } else {
         low = max(low, gap + (strict ? 1 : 0));
-        has_head_ = true;
+        has_head = true;
       }
     }
     const auto trip_from = [&](const Int& place) {
       const Value inside =
           max(min(place, to.widened()), from.widened()).value(builder_, builder_.getI64Type());
-      return from +
-             ceil_div(
-                 Int(builder_, builder_.createOrFold<arith::TruncIOp>(builder_.getI32Type(), inside)) - from,
-                 step) *
-                 step;
+      const Int narrow(builder_, builder_.createOrFold<arith::TruncIOp>(builder_.getI32Type(), inside));
+      return from + ceil_div(narrow - from, step) * step;
     };
-    const Int begin = has_head_ ? trip_from(low).named("first_inner") : from;
+    const Int begin = has_head ? trip_from(low).named("first_inner") : from;
     const Int end = trip_from(max(low, high)).named("edge");
-    if (has_head_) add_loop(begin, false);
-    add_loop(end, true);
+    if (has_head) add_loop(begin, /*is_inner=*/false);
+    add_loop(end, /*is_inner=*/true);
   }
 
  private:
@@ -131,7 +129,6 @@ class Separator {
   scf::ForOp loop_;
   Builder builder_;
   SmallVector<tile::MaskOp> masks_;
-  bool has_head_ = false;
 };
 
 }  // namespace

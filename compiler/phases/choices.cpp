@@ -149,10 +149,10 @@ class Chooser {
       const bool has_roles = llvm::any_of(phase.facts().transfers, std::mem_fn(&TransferFacts::slots));
       if (has_roles || keys.with(shape) != shape.with(keys) || keys.work == Schedule::Work::clc) {
         throw UserError(fmt::format(
-            "schedule: launches=one needs specialize=off cluster=1x1 pair=off spread=1 and the same warps in "
+            "schedule: launches=one needs specialize={} cluster=1x1 pair=off spread=1 and the same warps in "
             "all phases, and takes neither work=clc nor explicit roles, which the phase at {} breaks; use "
             "launches=several",
-            phase.line()));
+            specialize ? "on" : "off", phase.line()));
       }
       keys = keys.with(shape);
       if (!specialize && !keys.prefetch && phase.streams_unchanging()) keys.prefetch = early_trips;
