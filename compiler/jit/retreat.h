@@ -1,6 +1,7 @@
 // Finds a schedule that ptxas compiles without spills, by backing off from the planner's first choice.
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
