@@ -47,8 +47,11 @@ TEST_CASE_METHOD(AttentionFixture, "attention between heads that lie side by sid
 TEST_CASE_METHOD(AttentionFixture, "a causal mask is computed, and a cap and a gate go into the kernel") {
   const Value x = tanh(scores({2, 70, 32}, 70, fp32) / 5) * 5;
   const Value p = softmax(where(counting({70}) <= counting({70, 1}), x, -HUGE_VAL), -1);
-  output({matmul(p, input({2, 70, 32})) * sigmoid(input({2, 70, 1}))});
-  const Plan plan = verify({.dtype = tf32}, 4e-3);
+  const Value gate = input({2, 70, 1});
+  output({matmul(p, input({2, 70, 32})) * sigmoid(gate)});
+  verify({}, 1e-5);
+  // tf32 truncates the scores' operands too, and an exponential magnifies that error.
+  const Plan plan = verify({.dtype = tf32}, 8e-3);
   CHECK_THAT(plan.explain(), says("less_equal") && says("then sigmoid, multiply") && says("launches: 1"));
 }
 
