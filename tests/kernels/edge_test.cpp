@@ -82,7 +82,7 @@ TEST_CASE("persistent workers take each tile of a triangle once") {
       kernel.with(fmt::format("sms={}", 1 + ((index + (index / 24)) % 4)))(x, y);
     };
     return fault_of(launch, y,
-                    [](const Coordinates& at) { return static_cast<double>(((at[1] / 32) + 1) * 32); });
+                    [](const Coordinates& at) { return static_cast<double>(at[1] - (at[1] % 32) + 32); });
   });
 }
 
