@@ -28,6 +28,12 @@ inline bool written_by_threads(sched::ChannelOp channel) {
   return channel.getWriter() == sched::Agent::threads || channel.getWriter() == sched::Agent::cp_async;
 }
 
+/// Whether a buffer of one of its slots is an operand of `op`.
+inline bool takes_slot(Operation* op, sched::ChannelOp channel) {
+  return llvm::any_of(op->getOperands(),
+                      [&](Value operand) { return channel_of(operand.getDefiningOp()) == channel; });
+}
+
 /// Whether threads load from its slots themselves, perhaps beside an MMA that reads them asynchronously.
 bool read_by_threads(sched::ChannelOp channel);
 

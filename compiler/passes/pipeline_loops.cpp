@@ -182,8 +182,7 @@ class Expander {
     SmallVector<Operation*> releases;
     for (Operation* op = loop_->getNextNode(); llvm::isa_and_present<sched::ReleaseOp>(op);
          op = op->getNextNode()) {
-      const auto is_slot = [&](Value value) { return channel_of(value.getDefiningOp()) == channel_of(op); };
-      const auto reads = [&](Operation* late) { return llvm::any_of(late->getOperands(), is_slot); };
+      const auto reads = [&](Operation* late) { return takes_slot(late, channel_of(op)); };
       if (pipeline_.late && llvm::none_of(pipeline_.late->operations, reads)) releases.push_back(op);
     }
     return releases;

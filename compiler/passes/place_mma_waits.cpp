@@ -74,10 +74,7 @@ class Waiter {
 
   bool defer(Operation* release) {
     for (Group& group : llvm::reverse(in_flight_)) {
-      const auto read = [&](Value operand) {
-        return channel_of(operand.getDefiningOp()) == channel_of(release);
-      };
-      if (llvm::none_of(group.mma->getOperands(), read)) continue;
+      if (!takes_slot(group.mma, channel_of(release))) continue;
       group.releases.push_back(release);
       return true;
     }

@@ -28,7 +28,6 @@ Operation* cheapest_place(Operation* release) {
 
 /// Whether a proxy fence, such as that of a computed operand, already follows the threads' reads of the slot.
 bool is_fenced(Operation* release) {
-  const auto is_slot = [&](Value value) { return channel_of(value.getDefiningOp()) == channel_of(release); };
   for (Operation* op = release->getPrevNode(); op != nullptr && op->getNumRegions() == 0;
        op = op->getPrevNode()) {
     if (auto fence = dyn_cast<sched::FenceOp>(op); fence && fence.getKind() == sched::FenceKind::async_proxy)
@@ -36,8 +35,7 @@ bool is_fenced(Operation* release) {
     const auto fences = [&](tile::MmaOp mma) { return is_streamed(mma) && promotion_of(mma) == op; };
     if (llvm::any_of(op->getBlock()->getOps<tile::MmaOp>(), fences)) return true;
     auto mma = dyn_cast<tile::MmaOp>(op);
-    if (!(mma && mma.getInstruction() == tile::Instruction::wgmma) &&
-        llvm::any_of(op->getOperands(), is_slot))
+    if (!(mma && mma.getInstruction() == tile::Instruction::wgmma) && takes_slot(op, channel_of(release)))
       break;
   }
   return false;
