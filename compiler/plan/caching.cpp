@@ -55,7 +55,7 @@ bool is_read_once(const Problem& problem, const Plan& plan) {
   constexpr double small = 1 << 20;
   return std::ranges::all_of(problem.facts.transfers, [&](const TransferFacts& transfer) {
     return transfer.store || problem.bytes[transfer.argument] < small ||
-           readers(problem, plan, transfer) == 1;
+           readers(problem, plan, transfer) <= sharers(problem, plan, transfer);
   });
 }
 

@@ -99,8 +99,19 @@ class Model {
         plan_.splits_loop() ? problem_.sms : std::min<double>(problem_.sms, tiles_ * plan_.ctas());
     const double drawn =
         problem_.sms < problem_.chip.sms ? dram_rate() : std::min(dram_rate(), stream_rate * sms);
-    return {demands_.dram_bytes / drawn, tiles_ * plan_.ctas() * demands_.fetched / rate,
-            demands_.first_reads / l2_rate};
+    return {demands_.dram_bytes / drawn * (1 + uneven_draw()),
+            tiles_ * plan_.ctas() * demands_.fetched / rate, demands_.first_reads / l2_rate};
+  }
+
+  /// The part of DRAM's time that streamed weights lose where the SMs do not all keep asking.
+  [[nodiscard]] double uneven_draw() const {
+    if (!plan_.specialize || !streams_weights(problem_)) return 0;
+    const double ctas = tiles_ * plan_.ctas();
+    const double slots = problem_.sms * std::ceil(ctas / problem_.sms);
+    const double idle = plan_.splits_loop() || !facts_.countable ? 0 : 1 - (ctas / slots);
+    const double ahead = std::max(plan_.stages - 1, 1);
+    return (idle_draw * idle) + (thin_ring / (ahead * ahead)) +
+           (room_per_sm(problem_, plan_, footprint_) > 1 ? crowded_draw : 0);
   }
 
   /// The work of the worker that finishes last.

@@ -93,7 +93,12 @@ inline double straddled_lines = 1.8;  // of the requests for a row that starts i
 inline double l2_share = 0.06;
 inline double first_share = 0.022;
 inline double dram_share = 0.06;
-inline double covering_ctas = 5;  // on an SM, so that one is always loading
+// More of DRAM's time, where a product with few rows streams its weights.
+inline double idle_draw = 0.12;     // if all SMs were idle in its last wave
+inline double thin_ring = 0.29;     // with one slot ahead; it falls with their square
+inline double crowded_draw = 0.05;  // where CTAs may double up on an SM
+inline double row_pieces = 0.085;   // over the lines that a trip takes of each row
+inline double covering_ctas = 5;    // on an SM, so that one is always loading
 inline double repack_traffic = 2.2;
 inline double repack_microseconds = 1.2;  // for each tensor
 

@@ -242,6 +242,10 @@ class Tally {
     if (movement.run == line_bytes && facts_.mmas.empty() && !transfer.store &&
         std::ranges::any_of(facts_.transfers, crosses))
       return lone_lines;
+    // Each trip of a product asks for a piece of every row, and DRAM serves long pieces best.
+    if (movement.run >= line_bytes && movement.tma && plan_.specialize && streams_weights(problem_) &&
+        std::ranges::count(transfer.loops, transfer.dense) > 0 && trips({transfer.dense}) > 1)
+      return 1 + (row_pieces * ((static_cast<double>(line_bytes) / movement.run) - 0.5));
     if (movement.run >= line_bytes) return 1;
     if (!facts_.mmas.empty() || transfer.dense < 0) return 1.1;
     // Short rows that are whole follow each other, but requests for less than a word keep few bytes in

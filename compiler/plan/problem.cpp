@@ -85,6 +85,17 @@ bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& t
   return std::ranges::all_of(inner, [&](int axis) { return plan.sizes[axis] >= problem.extents[axis]; });
 }
 
+bool streams_weights(const Problem& problem) {
+  const KernelFacts& facts = problem.facts;
+  if (facts.chained || problem.joined) return false;
+  return std::ranges::any_of(facts.mmas, [&](const MmaFacts& mma) {
+    if (mma.b.transfer < 0 || problem.extents[mma.m] > 128) return false;
+    const TransferFacts& load = facts.transfers[mma.b.transfer];
+    return load.box && load.element_bytes == 2 && load.dense == mma.k &&
+           problem.bytes[load.argument] > problem.chip.l2_megabytes * 1e6 / 2;
+  });
+}
+
 int cluster_side(const Problem& problem, const Plan& plan, int axis) {
   const Axes& domain = problem.facts.domain;
   if (domain.size() < 2) return 1;

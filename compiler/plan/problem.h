@@ -41,6 +41,10 @@ struct Problem {
 /// Whether TMA could make any load a page at a time.
 bool has_pages(const Problem& problem);
 
+/// Whether few rows meet 16-bit weights that are dense along the reduction and too large for L2, as in
+/// decoding. What the model knows of that case ranks narrower types worse.
+bool streams_weights(const Problem& problem);
+
 /// Whether a tile that is not staged holds several whole rows, which lie end to end.
 bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& transfer);
 

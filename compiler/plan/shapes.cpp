@@ -67,6 +67,10 @@ Knobs mma_knobs(const Problem& problem, const Plan& plan, bool thorough) {
     if (contains(depth.axes, transfer.dense) && transfer.fetched_from > depth.sizes.back())
       depth.sizes.push_back(transfer.fetched_from);
   }
+  // DRAM serves long pieces of the weights' rows best, and very few columns leave room for them.
+  if (plan.swap && plan.mma != Schedule::Mma::sync && streams_weights(problem) &&
+      problem.extents[columns.axes.front()] <= 32 && depth.sizes.back() < 256)
+    depth.sizes.push_back(256);
   // A short axis that a loop covers many times, as a few channels under each tap, would pay for padding each
   // time.
   const auto is_short = [&](int axis) {

@@ -68,6 +68,10 @@ class FitTest(unittest.TestCase):
         self.assertGreater(np.mean(shares), 0.94)
         self.assertGreater(np.min(shares), 0.8)
 
+    def test_the_model_ranks_products_with_few_rows_well(self) -> None:
+        model = self.model(timings.load(ROOT / "tools/bench/few_rows.csv"))
+        self.assertGreater(np.mean(model.shares(model.today, list(model.workloads.values()))), 0.945)
+
     def test_a_fit_finds_the_constant_that_made_the_timings(self) -> None:
         model = self.model(SMALL)
         workloads = list(model.workloads.values())

@@ -36,6 +36,25 @@ TEST_CASE("the shape decides on splitting, swapping and repacking") {
   CHECK(plans("", {131072, 64, 147})[0].schedule.repack == false);
 }
 
+TEST_CASE("few rows may read long pieces of weights that are too large for L2") {
+  const auto deepest = [](const Shape& mnk) {
+    int most = 0;
+    for (const Estimate& one : plans("", mnk)) most = std::max(most, one.schedule.tile[2]);
+    return most;
+  };
+  CHECK(deepest({16, 14336, 4096}) == 256);
+  CHECK(deepest({16, 2048, 1024}) == 128);
+  CHECK(deepest({512, 14336, 4096}) <= 128);
+}
+
+TEST_CASE("weights that one cluster reads for all rows are marked evict-first") {
+  const auto stream = [](const std::string& cluster) {
+    return plans("tile=64x64x64 cluster=" + cluster, {128, 14336, 2048})[0].schedule.stream;
+  };
+  CHECK(stream("2x1") == true);
+  CHECK(stream("1x1") == false);
+}
+
 TEST_CASE("rows that start inside sectors are shared more widely than aligned ones") {
   const auto ctas = [](std::int64_t k) {
     const Schedule best = plans("", {2208, 648, k})[0].schedule;
