@@ -144,4 +144,18 @@ std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request)
   return others;
 }
 
+std::vector<Estimate> plainer(std::span<const Estimate> leaders, const Schedule& request) {
+  std::vector<Estimate> others;
+  for (const Estimate& leader : leaders) {
+    const Schedule& schedule = leader.schedule;
+    if (request.cluster.empty() && schedule.pair != true &&
+        std::ranges::any_of(schedule.cluster, [](int side) { return side > 1; }))
+      others.emplace_back(leader).schedule.cluster = {1, 1};
+  }
+  for (const Estimate& leader : leaders) {
+    if (!request.prefetch && leader.schedule.prefetch > 0) others.emplace_back(leader).schedule.prefetch = 0;
+  }
+  return others;
+}
+
 }  // namespace kiln::detail

@@ -18,6 +18,10 @@ std::vector<Estimate> neighbours(std::span<const Estimate> ranked, const Schedul
 /// `best` with other values of the hints to L2 that `request` leaves open. The model does not rank those.
 std::vector<Schedule> other_hints(const Schedule& best, const Schedule& request);
 
+/// Each of `leaders` without multicast, and then each without prefetching, where `request` allows that.
+/// Either helps one schedule and harms the next, by as much as the two differ.
+std::vector<Estimate> plainer(std::span<const Estimate> leaders, const Schedule& request);
+
 /// `base` with each phase as in the first of `faster` that changes only that phase.
 Schedule with_best_phases(const Schedule& base, std::span<const Schedule> faster);
 

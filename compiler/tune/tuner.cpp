@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <ostream>
@@ -121,16 +122,25 @@ class Tuner {
     return best;
   }
 
+  /// Kiln's schedules that took less time, the fastest first.
+  [[nodiscard]] std::vector<Estimate> faster_than(double microseconds) const {
+    std::multimap<double, Estimate> by_time;
+    for (const Entrant& entrant : entrants_) {
+      if (entrant.failure.empty() && entrant.name != detail::cublas_name &&
+          entrant.microseconds < microseconds)
+        by_time.emplace(entrant.microseconds, Estimate{entrant.schedule, entrant.estimate});
+    }
+    std::vector<Estimate> sorted;
+    for (const auto& [time, estimate] : by_time) sorted.push_back(estimate);
+    return sorted;
+  }
+
   /// Phases add their times, so the changes that each paid alone are tried together.
   [[nodiscard]] Schedule joint_phases() const {
     const Entrant& base = entrants_.front();
-    std::multimap<double, Schedule> by_time;
-    for (const Entrant& entrant : entrants_) {
-      if (entrant.failure.empty() && (!base.failure.empty() || entrant.microseconds < base.microseconds))
-        by_time.emplace(entrant.microseconds, entrant.schedule);
-    }
     std::vector<Schedule> faster;
-    for (const auto& [microseconds, schedule] : by_time) faster.push_back(schedule);
+    for (const Estimate& one : faster_than(base.failure.empty() ? base.microseconds : HUGE_VAL))
+      faster.push_back(one.schedule);
     return detail::with_best_phases(base.schedule, faster);
   }
 
@@ -141,12 +151,7 @@ class Tuner {
     const double close = best->microseconds * 1.03;
     const std::size_t first = entrants_.size();
     const Estimate winner{best->schedule, best->estimate};
-    std::vector<Estimate> rivals;
-    for (const Entrant& entrant : entrants_) {
-      if (&entrant != best && entrant.failure.empty() && entrant.name != detail::cublas_name &&
-          entrant.microseconds <= close && entrant.schedule.prefetch.value_or(0) > 0 && !request_.prefetch)
-        rivals.emplace_back(entrant.schedule, entrant.estimate).schedule.prefetch = 0;
-    }
+    const std::vector<Estimate> leaders = faster_than(close);
     const auto challenge = [&](const Estimate& estimate, std::size_t places) {
       if (entrants_.size() < first + places) enter(estimate);
     };
@@ -155,8 +160,8 @@ class Tuner {
       challenge(estimate, options_.candidates / 3);
     for (const Schedule& other : detail::other_hints(winner.schedule, request_))
       challenge({other, winner.microseconds}, options_.candidates * 3 / 4);
-    // Prefetching helps one schedule and harms the next, by as much as they differ.
-    for (const Estimate& rival : rivals) challenge(rival, options_.candidates * 3 / 4);
+    for (const Estimate& plainer : detail::plainer(leaders, request_))
+      challenge(plainer, options_.candidates);
     // Those that did not compile cleanly hand their places on.
     const auto failed = static_cast<std::size_t>(std::ranges::count_if(
         std::span(entrants_).first(first), [](const Entrant& e) { return !e.faults.empty(); }));

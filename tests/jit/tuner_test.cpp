@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/jit/records.h"
 #include "compiler/tune/shortlist.h"
@@ -115,6 +116,19 @@ TEST_CASE_METHOD(Script, "the winner is tried with other hints to L2, except tho
   const Tuning pinned = kernel.with("prefetch=4").tune(a, b, c);
   REQUIRE(pinned.rows.size() == 2);
   CHECK(row(pinned, "stages=2 prefetch=4 stream=off").schedule != pinned.chosen);
+}
+
+TEST_CASE_METHOD(Script, "schedules close to the winner are tried without multicast, unless it is pinned") {
+  estimates = {{"stages=2 cluster=2x1", 1}, {"stages=3 cluster=1x2", 2}, {"stages=4 cluster=2x1", 3}};
+  times = {{2, 100}, {3, 101}, {4, 150}};
+  const auto alone = [](const Tuning& tuning) {
+    std::set<std::string> found;
+    for (const Tuning::Row& one : tuning.rows)
+      if (one.schedule.ends_with("cluster=1x1")) found.insert(one.schedule);
+    return found;
+  };
+  CHECK(alone(kernel.tune(a, b, c)) == std::set<std::string>{"stages=2 cluster=1x1", "stages=3 cluster=1x1"});
+  CHECK(alone(kernel.with("cluster=2x1").tune(a, b, c)).empty());
 }
 
 #ifdef KILN_MOCK_CUBLAS
