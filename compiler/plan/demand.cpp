@@ -324,16 +324,20 @@ class Tally {
     if (staged) demand.shared += slot_write_share * load.bytes / parts / shared_rate;
     if (staged && !transfer.loops.empty()) {
       demand.fills = std::max(demand.fills, load.count);
-    } else if (staged && transfer.preloadable) {
-      return;
-    } else if (is_first(index, [&](const TransferFacts& other) {
-                 return other.loops == transfer.loops && !other.store && !plan_.stages_load(other);
+    } else if (!(staged && transfer.preloadable) && !is_hidden(transfer) &&
+               is_first(index, [&](const TransferFacts& other) {
+                 return other.loops == transfer.loops && !other.store && !plan_.stages_load(other) &&
+                        !is_hidden(other);
                })) {
-      // A few numbers, such as a block's scales, are loaded a trip ahead.
-      const bool hidden = !facts_.mmas.empty() && !transfer.loops.empty() &&
-                          (plan_.elements(transfer) <= 2 || transfer.by_rows);
-      if (!hidden) demand.stall += load.count * load_latency;
+      demand.stall += load.count * load_latency;
     }
+  }
+
+  /// A few numbers, such as a block's scales, are loaded a trip ahead or while the MMA runs.
+  [[nodiscard]] bool is_hidden(const TransferFacts& load) const {
+    const bool is_short = load.axes.size() == 1 && problem_.extents[load.axes[0]] <= 32;
+    return !facts_.mmas.empty() && !load.loops.empty() &&
+           (load.by_rows || is_short || plan_.elements(load) <= 2);
   }
 
   /// To L2.

@@ -55,6 +55,35 @@ TEST_CASE("weights that one cluster reads for all rows are marked evict-first") 
   CHECK(stream("1x1") == false);
 }
 
+// C++ compilers evaluate the operands of `x(m) * y(n)` in different orders.
+TEST_CASE("an estimate does not depend on the order of two loads") {
+  const auto estimate = [](bool rows_first, std::int64_t rows) {
+    const Kernel scaled = jit([=](In a, In b, In by_row, In by_block, Out c) {
+      for (auto [m, n] : tiles(c)) {
+        Tile acc = zeros({m, n}, fp32);
+        for (auto k : reduction(a.size(1)).by(128)) {
+          const auto load = [&](bool of_rows) -> Tile {
+            if (of_rows) return by_row(m, k.first() / 128);
+            return by_block(k.first() / 128);
+          };
+          const Tile first = load(rows_first);
+          const Tile second = load(!rows_first);
+          acc += mma(a(m, k), b(k, n)) * (first * second);
+        }
+        c(m, n) = acc;
+      }
+    });
+    return scaled.on(make_simulator({.device = typical_device(Target::sm_90a)}))
+        .with("tile=64x128 swap=on repack=off spread=1 work=grid")
+        .candidates(Tensor::row_major(&nowhere, e4m3, {rows, 4096}),
+                    Tensor::column_major(&nowhere, e4m3, {4096, 2048}),
+                    Tensor::column_major(&nowhere, fp32, {rows, 32}), Tensor::row_major(&nowhere, fp32, {32}),
+                    Tensor::row_major(&nowhere, bf16, {rows, 2048}))[0]
+        .microseconds;
+  };
+  for (const int rows : {18, 50}) CHECK(estimate(true, rows) == Approx(estimate(false, rows)));
+}
+
 TEST_CASE("rows that start inside sectors are shared more widely than aligned ones") {
   const auto ctas = [](std::int64_t k) {
     const Schedule best = plans("", {2208, 648, k})[0].schedule;
