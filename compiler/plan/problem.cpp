@@ -87,11 +87,14 @@ bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& t
 
 bool streams_weights(const Problem& problem) {
   const KernelFacts& facts = problem.facts;
-  if (facts.chained || problem.joined) return false;
+  if (facts.chained || !facts.countable || problem.joined) return false;
+  const auto is_box = [&](const OperandFacts& one) {
+    return one.transfer >= 0 && facts.transfers[one.transfer].box;
+  };
   return std::ranges::any_of(facts.mmas, [&](const MmaFacts& mma) {
-    if (mma.b.transfer < 0 || problem.extents[mma.m] > 128) return false;
+    if (!is_box(mma.a) || !is_box(mma.b) || problem.extents[mma.m] > 128) return false;
     const TransferFacts& load = facts.transfers[mma.b.transfer];
-    return load.box && load.element_bytes == 2 && load.dense == mma.k &&
+    return load.element_bytes == 2 && load.dense == mma.k &&
            problem.bytes[load.argument] > problem.chip.l2_megabytes * 1e6 / 2;
   });
 }

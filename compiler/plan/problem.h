@@ -42,7 +42,7 @@ struct Problem {
 bool has_pages(const Problem& problem);
 
 /// Whether few rows meet 16-bit weights that are dense along the reduction and too large for L2, as in
-/// decoding. What the model knows of that case ranks narrower types worse.
+/// decoding. What the model knows of that case misranks narrower types, gathered rows and groups.
 bool streams_weights(const Problem& problem);
 
 /// Whether a tile that is not staged holds several whole rows, which lie end to end.
