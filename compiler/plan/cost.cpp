@@ -108,7 +108,7 @@ class Model {
     if (!plan_.specialize || !streams_weights(problem_)) return 0;
     const double ctas = tiles_ * plan_.ctas();
     const double slots = problem_.sms * std::ceil(ctas / problem_.sms);
-    const double idle = plan_.splits_loop() || !facts_.countable ? 0 : 1 - (ctas / slots);
+    const double idle = plan_.splits_loop() ? 0 : 1 - (ctas / slots);
     const double ahead = std::max(plan_.stages - 1, 1);
     return (idle_draw * idle) + (thin_ring / (ahead * ahead)) +
            (room_per_sm(problem_, plan_, footprint_) > 1 ? crowded_draw : 0);

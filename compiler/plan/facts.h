@@ -173,6 +173,12 @@ struct KernelFacts {
   std::vector<Axes> sent;    ///< The tiles that its CTAs then send each other.
   bool all_receive = false;  ///< Otherwise only the first CTA goes on after the reduction.
   std::string why_no_spread;
+
+  /// Whether TMA can load each of the MMA's operands as one box.
+  [[nodiscard]] bool takes_boxes(const MmaFacts& mma) const {
+    const auto is_box = [&](int transfer) { return transfer >= 0 && transfers[transfer].box; };
+    return is_box(mma.a.transfer) && is_box(mma.b.transfer);
+  }
 };
 
 }  // namespace kiln::compiler

@@ -80,10 +80,7 @@ std::vector<Mma> Menu::instructions() const {
   std::erase_if(all, [&](Mma mma) { return !supports(problem_.chip, facts_, mma); });
   // Where TMA feeds a faster instruction, mma.sync wins only on tiles too small for that one.
   const auto suits_sync = [&](const MmaFacts& mma) {
-    const auto by_threads = [&](const OperandFacts& operand) {
-      return operand.transfer < 0 || !facts_.transfers[operand.transfer].box;
-    };
-    return by_threads(mma.a) || by_threads(mma.b) || has_small_matrices(problem_, 64);
+    return !facts_.takes_boxes(mma) || has_small_matrices(problem_, 64);
   };
   if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);
   return all;
@@ -116,12 +113,7 @@ std::vector<bool> Menu::roles(Mma mma) const {
   if (mma == Mma::wgmma && facts_.mmas.size() > 2 && std::ranges::none_of(facts_.transfers, streams))
     return {true, false};
   // The instructions with which threads copy are taken from those that multiply fp32.
-  const auto is_by_tma = [&](const OperandFacts& one) {
-    return one.transfer >= 0 && facts_.transfers[one.transfer].box;
-  };
-  const auto gains = [&](const MmaFacts& one) {
-    return one.a.dtype == fp32 && is_by_tma(one.a) && is_by_tma(one.b);
-  };
+  const auto gains = [&](const MmaFacts& one) { return one.a.dtype == fp32 && facts_.takes_boxes(one); };
   if (mma == Mma::sync && std::ranges::any_of(facts_.mmas, gains)) return {true, false};
   return {mma != Mma::sync};
 }

@@ -88,11 +88,8 @@ bool is_one_run(const Problem& problem, const Plan& plan, const TransferFacts& t
 bool streams_weights(const Problem& problem) {
   const KernelFacts& facts = problem.facts;
   if (facts.chained || !facts.countable || problem.joined) return false;
-  const auto is_box = [&](const OperandFacts& one) {
-    return one.transfer >= 0 && facts.transfers[one.transfer].box;
-  };
   return std::ranges::any_of(facts.mmas, [&](const MmaFacts& mma) {
-    if (!is_box(mma.a) || !is_box(mma.b) || problem.extents[mma.m] > 128) return false;
+    if (!facts.takes_boxes(mma) || problem.extents[mma.m] > 128) return false;
     const TransferFacts& load = facts.transfers[mma.b.transfer];
     return load.element_bytes == 2 && load.dense == mma.k &&
            problem.bytes[load.argument] > problem.chip.l2_megabytes * 1e6 / 2;
