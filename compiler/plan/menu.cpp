@@ -82,7 +82,13 @@ std::vector<Mma> Menu::instructions() const {
   const auto suits_sync = [&](const MmaFacts& mma) {
     return !facts_.takes_boxes(mma) || has_small_matrices(problem_, 64);
   };
-  if (!thorough_ && std::ranges::none_of(facts_.mmas, suits_sync)) all.resize(1);
+  if (thorough_ || std::ranges::any_of(facts_.mmas, suits_sync)) return all;
+  // It also wins for a few rows among phases, where no warp only loads and each tile sets up TMA anew.
+  const auto has_few_rows = [&](const MmaFacts& mma) { return problem_.extents[mma.m] <= 16; };
+  if (problem_.joined && std::ranges::all_of(facts_.mmas, has_few_rows) &&
+      supports(problem_.chip, facts_, Mma::sync))
+    return {Mma::sync};
+  all.resize(1);
   return all;
 }
 
@@ -122,6 +128,8 @@ std::vector<bool> Menu::roles(Mma mma) const {
 // which come in steps of 8. That pays where they are few, or where the tiles must fit a wave or two
 // closely.
 std::vector<bool> Menu::swaps() const {
+  const bool feeds_another = std::ranges::any_of(
+      facts_.mmas, [](const MmaFacts& mma) { return mma.a.home >= 0 || mma.b.home >= 0; });
   const auto gains = [&](const MmaFacts& mma) {
     const std::int64_t rows = problem_.extents[mma.m];
     // No instruction has more than 256 columns.
@@ -130,7 +138,10 @@ std::vector<bool> Menu::swaps() const {
     const bool few_waves = (rows >= 512 || (rows > 128 && rows % 64 != 0)) &&
                            rows * columns < std::int64_t{problem_.sms} * 256 * 256;
     const bool is_ragged = !facts_.outer_loops.empty() && problem_.stated[mma.m] && rows < 1024;
-    return !facts_.whole_rows && ((rows < 128 && rows < columns) || few_waves || is_ragged);
+    const bool few_rows = rows < 128 && rows < columns;
+    // Work along whole rows is dearer when swapped, so 64 rows must otherwise be at least half empty.
+    if (facts_.whole_rows) return few_rows && (rows - 1) % 64 < 32 && !feeds_another;
+    return few_rows || few_waves || is_ragged;
   };
   return std::ranges::any_of(facts_.mmas, gains) ? std::vector{false, true} : std::vector{false};
 }

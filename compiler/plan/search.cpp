@@ -181,7 +181,7 @@ class Search {
 bool misses_best_instruction(const std::vector<Scored>& found, const Schedule& request,
                              const Problem& problem) {
   if (request.mma || !request.own_mma.empty() || problem.facts.mmas.size() < 2) return false;
-  const Mma best = Menu(request, problem, true).instructions().front();
+  const Mma best = Menu(request, problem, false).instructions().front();
   return std::ranges::none_of(found, [&](const Scored& one) { return one.plan.mma == best; });
 }
 

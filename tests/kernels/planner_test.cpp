@@ -36,6 +36,55 @@ TEST_CASE("the shape decides on splitting, swapping and repacking") {
   CHECK(plans("", {131072, 64, 147})[0].schedule.repack == false);
 }
 
+TEST_CASE("few rows are swapped in a product that is also reduced") {
+  const Kernel normed = jit([](In a, In b, Out c) {
+    for (auto [m, n] : tiles(c)) {
+      Tile acc = zeros({m, n}, fp32), squares = zeros({m}, fp32);
+      for (auto k : reduction(a.size(1))) {
+        acc = mma(a(m, k), b(k, n), acc);
+        squares += sum(cast(a(m, k), fp32) * a(m, k), k);
+      }
+      c(m, n) = acc * rsqrt(squares);
+    }
+  });
+  for (const int rows : {1, 8, 32, 48, 64, 80, 120}) {
+    const Schedule best = normed.on(make_simulator({.device = typical_device(Target::sm_90a)}))
+                              .candidates(Tensor::row_major(&nowhere, bf16, {rows, 4096}),
+                                          Tensor::column_major(&nowhere, bf16, {4096, 4096}),
+                                          Tensor::row_major(&nowhere, bf16, {rows, 4096}))[0]
+                              .schedule;
+    CAPTURE(rows);
+    CHECK(best.swap == (rows <= 32 || rows == 80));
+  }
+}
+
+TEST_CASE("phases in one launch multiply a few rows by mma.sync") {
+  const Kernel layers = jit([](InOut x, In w, InOut y) {
+    for (const auto& [from, to] : {std::pair(x, y), std::pair(y, x)}) {
+      for (auto [m, n] : tiles(to)) {
+        Tile gate = zeros({m, n}, fp32), up = zeros({m, n}, fp32);
+        for (auto k : reduction(from.size(1))) {
+          gate = mma(from(m, k), w(k, n), gate);
+          up = mma(from(m, k), w(k, n + 2048), up);
+        }
+        to(m, n) = silu(gate) * up;
+      }
+    }
+  });
+  const auto instruction = [&](const std::string& request, std::int64_t rows) {
+    const Tensor x = Tensor::row_major(&nowhere, bf16, {rows, 2048});
+    return layers.on(make_simulator({.device = typical_device(Target::sm_90a)}))
+        .with(request)
+        .candidates(x, Tensor::column_major(&nowhere, bf16, {2048, 4096}), x)[0]
+        .schedule.phases[1]
+        .mma;
+  };
+  CHECK(instruction("launches=one", 8) == Schedule::Mma::sync);
+  CHECK(instruction("launches=one", 512) == Schedule::Mma::wgmma);
+  CHECK(instruction("launches=several", 8) == Schedule::Mma::wgmma);
+  CHECK(instruction("launches=one mma=wgmma", 8) == Schedule::Mma::wgmma);
+}
+
 TEST_CASE("few rows may read long pieces of weights that are too large for L2") {
   const auto deepest = [](const Shape& mnk) {
     int most = 0;
