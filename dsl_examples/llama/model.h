@@ -68,7 +68,7 @@ class Model {
     temperature_ = temperature;
     seed_ = seed;
     launch(step_);
-    decode_ = (batch <= 2 ? few_ : step_).with(keys_);
+    decode_ = (suits_sums(batch) ? few_ : step_).with(keys_);
     rows_ = rows_.slice(1, 0, batch);
     lasts_.upload([](const Coordinates& at) { return static_cast<double>(at[0]); });
   }
@@ -111,6 +111,12 @@ class Model {
     int columns;
     Array values, scales;
   };
+
+  /// Sums read the weights again for each sequence, which only small or packed matrices can afford.
+  [[nodiscard]] bool suits_sums(std::int64_t batch) const {
+    const bool is_small = batch * config_.hidden * config_.inter <= 10'000'000;
+    return batch <= (is_small ? 4 : down_.values.tensor().dtype == uint8 ? 2 : 1);
+  }
 
   void load(const Source& source) {
     const Kernel copy = jit(place);

@@ -33,7 +33,7 @@ struct Weights {
 struct Step {
   int heads = 0;
   double eps = 0;
-  /// For one or two rows, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
+  /// For very few rows, tensor cores gain nothing, and sums let a small matrix spread over all SMs.
   bool by_sums = false;
 
   /// Sums take a whole row at once, so that a tile has its weights in registers before its input is ready.

@@ -3,6 +3,7 @@
 With KILN_FULL=1, also against transformers on SmolLM2-135M-Instruct.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -120,8 +121,9 @@ class LlamaTest(unittest.TestCase):
         return [list(tokens) for tokens in zip(*steps, strict=True)]
 
     def test_greedy_tokens_are_the_likeliest_in_bf16_and_in_int4(self) -> None:
-        prompts = [list(range(3, 17)), [199], [5, 0, 5]]
-        for options in ((), ("int4=1",)):
+        few = [list(range(3, 17)), [199], [5, 0, 5]]
+        # Three sequences multiply by sums, and five by mma.
+        for prompts, options in itertools.product((few, [*few, [8], [9, 1]]), ((), ("int4=1",))):
             for prompt, answer in zip(prompts, self.answers(prompts, "steps=5", *options), strict=True):
                 self.assertEqual(len(answer), 5)
                 for step, token in enumerate(answer):
