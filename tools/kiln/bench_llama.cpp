@@ -18,6 +18,7 @@ struct Subject {
   std::string name;
   llama::Config config;
   bool int4 = false;
+  std::size_t batch = 1;
 };
 
 std::vector<Subject> subjects() {
@@ -25,8 +26,10 @@ std::vector<Subject> subjects() {
       .layers = 16, .hidden = 2048, .inter = 8192, .heads = 32, .kv = 8, .vocabulary = 128256};
   const llama::Config small{
       .layers = 30, .hidden = 576, .inter = 1536, .heads = 9, .kv = 3, .vocabulary = 49152};
-  std::vector<Subject> all{
-      {"Llama-3.2-1B bf16", large}, {"Llama-3.2-1B int4", large, true}, {"SmolLM2-135M bf16", small}};
+  std::vector<Subject> all{{"Llama-3.2-1B bf16", large},
+                           {"Llama-3.2-1B int4", large, true},
+                           {"SmolLM2-135M bf16", small},
+                           {"Llama-3.2-1B bf16 batch=8", large, false, 8}};
   for (Subject& subject : all) {
     llama::Config& config = subject.config;
     config.depth = 64;
@@ -53,7 +56,7 @@ void measure_llama(const std::vector<Variant>& variants, const std::function<voi
     for (const Variant& variant : variants) {
       const std::string keys = Schedule::parse("launches=one").with(Schedule::parse(variant.schedule)).str();
       model.schedule(keys);
-      model.start({prompt}, 0, 0);
+      model.start(std::vector(subject.batch, prompt), 0, 0);
       model.advance();
       const std::unique_ptr<Recording> recording = default_device()->record([&](Stream stream) {
         for (int token = 0; token < tokens_in_a_replay; ++token) model.advance(stream);
