@@ -160,12 +160,15 @@ __device__ __forceinline__ void store_traded(T* to, int first, int second, bool 
   if (odd ? second_inside : first_inside) *(int2*)(to + odd * 6) = odd ? make_int2(given, second) : make_int2(first, given);
 })"};
 
+// It must not branch. ptxas 13.0 can merge the branches of neighbouring calls so that the warp stays divided,
+// and a later wgmma then faults.
 const Wrapper prefetch_to_l2{
     "prefetch_to_l2",
     R"(// A prefetch is not coalesced, so of a row's runs of `Bytes` only the first, and one in 64 bytes, ask.
 template <int Bytes>
 __device__ __forceinline__ void prefetch_to_l2(const void* from, bool inside, bool first) {
-  if (inside && (first || (unsigned long long)from % 64 < Bytes)) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+  const int asks = inside & (first | ((unsigned long long)from % 64 < Bytes));
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(from), "r"(asks));
 })"};
 
 /// Whether the tile lies as an accumulator of 16-bit elements does, in pairs of 8 columns.

@@ -30,6 +30,8 @@ TEST_CASE("a prefetch comes before the wait for the previous kernel, unless its 
   const std::string source = body_of(compiled.binary.source);
   CHECK(source.find("prefetch_to_l2<16>(w + ") < source.find("await_previous_kernel();"));
   CHECK(source.find("prefetch_to_l2<16>(x") == std::string::npos);
+  // ptxas can miscompile the branches around prefetches, so they are predicated.
+  CHECK_THAT(compiled.binary.ptx, says("@p prefetch.global.L2") && !says("\tprefetch.global.L2"));
   // A row of 2304 divides among 32 threads, so each warp should have a row of its own.
   CHECK(compiled.schedule.tile[0] >= compiled.schedule.warps);
 }
