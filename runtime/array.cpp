@@ -76,7 +76,8 @@ Array Array::between(DType dtype, const Shape& sizes, int least, int most, std::
   Array array(dtype, sizes, device);
   std::mt19937_64 bits(seed);
   std::uniform_int_distribution<int> uniform(least, most);
-  array.repeat(random_period, [&] { return uniform(bits); });
+  const bool is_wide = std::int64_t{most} - least >= random_period;
+  array.repeat(is_wide ? array.tensor_.count() : random_period, [&] { return uniform(bits); });
   return array;
 }
 

@@ -294,6 +294,16 @@ TEST_CASE("random arrays are standard normal to their last element, and follow t
   CHECK(Array::random(fp32, {1}, 2, gpu()).download()(0) != values[0]);
 }
 
+TEST_CASE("random indices into a large table reach as many rows as independent draws do") {
+  constexpr int draws = 600000, rows = 2000000;
+  std::vector<bool> reached(rows);
+  for (const double row : Array::between(int32, {draws}, 0, rows - 1, 1, gpu()).download().values())
+    reached.at(static_cast<std::size_t>(row)) = true;
+  const double expected = rows * -std::expm1(-1.0 * draws / rows);
+  CHECK(std::abs(static_cast<double>(std::ranges::count(reached, true)) / expected - 1) < 0.01);
+  CHECK(Array::between(int32, {0}, 0, rows - 1, 1, gpu()).download().values().empty());
+}
+
 TEST_CASE("a comparison finds one wrong element, and a sampled one finds corners and NaN") {
   const Array array = Array::full(fp32, {300, 200}, 3, gpu());
   const auto three = [](const Coordinates&) { return 3.0; };

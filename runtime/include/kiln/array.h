@@ -69,7 +69,8 @@ class Array {
   static Array random(DType dtype, const Shape& sizes, std::uint64_t seed,
                       const DevicePointer& device = default_device());
 
-  /// Like `random`, with whole numbers from `least` to `most`.
+  /// Like `random`, with whole numbers from `least` to `most`. Those of a range wider than the period do not
+  /// repeat, since as indices they would then reach only a part of their table, which a cache may hold.
   static Array between(DType dtype, const Shape& sizes, int least, int most, std::uint64_t seed,
                        const DevicePointer& device = default_device());
 
